@@ -1,0 +1,43 @@
+"""Fast convex learning that proves how close each fit is to the optimum."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastcvx._config import __version__ as __version__
+from fastcvx._config import show_config as show_config
+
+if TYPE_CHECKING:
+    from fastcvx.solvers.result import Result as Result
+
+# Names load on first use, because scikit-learn and scipy.optimize are slow to import.
+_HOMES = {
+    "ChainCRF": "chain.crf",
+    "ChainSVM": "chain.svm",
+    "LinearSVC": "linear.svc",
+    "LogisticRegression": "linear.logistic",
+    "LogisticRegressionCV": "linear.cross_validation",
+    "Result": "solvers.result",
+    "bio_transitions": "chain.constraints",
+    "load": "persistence",
+    "logistic_path": "linear.path",
+    "loss_augmented_viterbi": "chain.decode",
+    "minimize": "solvers.minimize",
+    "save": "persistence",
+    "viterbi": "chain.decode",
+}
+_SUBMODULES = ("datasets", "metrics", "objectives", "plot", "prox", "theory")
+
+__all__ = ["show_config", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"fastcvx.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fastcvx' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"fastcvx.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES, *_SUBMODULES})

@@ -1,0 +1,1 @@
+"""Sequence models with label bigrams: decoding, objectives and estimators."""

@@ -1,0 +1,1 @@
+"""Linear models: the design matrix, the objectives on it, and their estimators."""

@@ -1,0 +1,43 @@
+"""Solving with a positive semidefinite matrix that may be singular or badly scaled."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
+
+from fastcvx.solvers.objective import Vector
+
+
+class Cholesky:
+    """The map v → (A + δ·diag A)⁻¹v, with δ at rounding level, or as much more as A needs.
+
+    Attributes
+    ----------
+    pivot : float
+        The smallest pivot of A scaled to a unit diagonal: near δ when A is singular.
+    """
+
+    def __init__(self, matrix: NDArray[Any]) -> None:
+        single = matrix.dtype == np.float32
+        factorise = lapack.spotrf if single else lapack.dpotrf
+        self._solve = blas.strsv if single else blas.dtrsv
+        diagonal = matrix.diagonal()
+        # A coordinate without curvature takes a plain gradient step.
+        diagonal = np.where(diagonal > (1e-30 if single else 1e-290), diagonal, 1)
+        damping = 1e-6 if single else 1e-14
+        while True:
+            damped = matrix.copy()
+            damped.reshape(-1)[:: len(matrix) + 1] = diagonal * (1 + damping)
+            self._factor, failed = factorise(damped.T, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                break
+            damping *= 100
+            if damping > 1e30:
+                raise ValueError("the Hessian holds NaN or infinity")
+        self.pivot = float((self._factor.diagonal() ** 2 / diagonal).min())
+
+    def __call__(self, vector: Vector) -> Vector:
+        half = self._solve(self._factor, vector, lower=True)
+        solution = self._solve(self._factor, half, lower=True, trans=1, overwrite_x=True)
+        return np.asarray(solution, dtype=np.float64)

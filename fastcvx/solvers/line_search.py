@@ -1,0 +1,66 @@
+"""A line search for convex functions, which backs off from points outside the domain."""
+
+import math
+
+import numpy as np
+
+from fastcvx.solvers.objective import Objective, Point, Vector
+
+ARMIJO = 1e-4
+# Below this relative size, a change in a value that sums many terms may be all rounding.
+VALUE_NOISE = 1e-10
+MAX_TRIALS = 60
+STALLED = "stalled: the line search found no lower point"
+
+
+def decreases(start: Point, trial: Point, predicted: float, end_slope: float) -> bool:
+    """Armijo's test for a step whose slopes, times its length, are `predicted` and `end_slope`.
+
+    Where the values differ by no more than rounding, the trapezoid rule on the slopes stands in.
+    """
+    change = trial.value - start.value
+    if abs(change) <= VALUE_NOISE * abs(start.value) >= -predicted:
+        change = (predicted + end_slope) / 2
+    return change <= ARMIJO * predicted
+
+
+def wolfe(
+    objective: Objective, start: Point, direction: Vector, step: float = 1.0, flatness: float = 0.9
+) -> Point | None:
+    """A lower point along `direction` whose slope is at most `flatness` times the first in size.
+
+    Failing that, the last point that was lower; None if there was none.
+    """
+    slope = float(start.gradient @ direction)
+    if not -math.inf < slope < 0:
+        return None
+    low, low_slope, high, high_slope = 0.0, slope, math.inf, math.nan
+    best, shrink = None, 0.1
+    for _ in range(MAX_TRIALS):
+        trial = objective.evaluate(start.x + direction if step == 1 else start.x + step * direction)
+        inside = math.isfinite(trial.value)
+        trial_slope = float(trial.gradient @ direction) if inside else math.nan
+        lower = inside and decreases(start, trial, step * slope, step * trial_slope)
+        if lower and abs(trial_slope) <= -flatness * slope:
+            return trial
+        if lower:
+            best = trial
+        if lower and trial_slope < 0:
+            low, low_slope = step, trial_slope
+        else:
+            high, high_slope = step, trial_slope
+        if high == math.inf:
+            # The secant of the slope finds the minimum of a quadratic.
+            secant = slope / (slope - low_slope) if low_slope > slope else math.inf
+            step *= min(max(secant, 2.0), 100.0)
+        elif low == 0 and not trial.value - start.value < -step * slope:
+            # Far too long. Shrink ever faster: a singular Hessian can be off by any factor.
+            step, shrink = step * shrink, max(shrink * shrink, 1e-16)
+        elif 0 < 100 * low < high:
+            step = math.sqrt(low * high)
+        else:
+            secant = low_slope / (low_slope - high_slope) if high_slope > low_slope else 0.5
+            step = low + (high - low) * min(max(secant, 0.1), 0.9)
+        if high - low <= 1e-6 * low or (low == 0 and np.array_equal(trial.x, start.x)):
+            break
+    return None if best is None or np.array_equal(best.x, start.x) else best

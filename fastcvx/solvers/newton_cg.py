@@ -1,0 +1,33 @@
+"""Truncated Newton, which needs only products with the Hessian."""
+
+import functools
+import itertools
+
+from fastcvx.solvers.line_search import STALLED, wolfe
+from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method
+
+
+@method("newton-cg", Offer.GRADIENT | Offer.HESSIAN_PRODUCT)
+def newton_cg(objective: Objective, x0: Vector) -> Iterates:
+    """x ← x + t·d, where conjugate gradients solve H·d = −∇f to a relative residual η.
+
+    η shrinks with the decrease that is left, which makes the rate superlinear.
+    """
+    point = objective.evaluate(x0)
+    first_value, squared_forcing = point.value, 0.1
+    while True:
+        yield point
+        product = functools.partial(objective.hessian_product, point)
+        steps = conjugate_gradients(product, -point.gradient, objective.preconditioner(point))
+        direction = -point.gradient
+        for direction, _, left in itertools.islice(steps, 20 + 2 * len(x0)):  # noqa: B007
+            if left <= squared_forcing:
+                break
+        following = wolfe(objective, point, direction)
+        if following is None:
+            return STALLED
+        decrease = -float(point.gradient @ direction) / 2
+        following.remaining = decrease * squared_forcing
+        share = decrease / max(first_value - following.value, decrease)
+        point, squared_forcing = following, min(0.1, max(share**0.5, 1e-4))
