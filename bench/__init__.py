@@ -1,0 +1,1 @@
+"""Benchmarks: regression runs of fastcvx alone, and comparisons with its peers."""
