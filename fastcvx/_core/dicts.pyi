@@ -1,0 +1,11 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Encoder:
+    def __init__(self, vocabulary: dict[str, int], learn: bool) -> None: ...
+
+def encode(
+    sequences: list[Any], vocabulary: dict[str, int], learn: bool
+) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]]: ...

@@ -1,0 +1,56 @@
+"""Sequences of feature dicts as one sparse matrix.
+
+Features are named as in CRFsuite, so these positions are all the same: ``{"word": "a"}``,
+``{"word": ["a"]}``, ``{"word": {"a": 1}}``, ``{"word:a": True}`` and ``["word:a"]``.
+"""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fastcvx import _core
+
+
+def holds_dicts(X: list[Any]) -> bool:
+    """Whether the first position of `X` with any content is a feature dict or a list of strings."""
+    for sequence in X:
+        if isinstance(sequence, Mapping):
+            return True  # `encode_dicts` explains that a level of lists is missing.
+        if getattr(sequence, "ndim", 1) != 1 or sparse.issparse(sequence):
+            return False
+        for position in sequence if isinstance(sequence, Sized) else ():  # type: ignore[attr-defined]
+            if not isinstance(position, list | tuple):
+                return isinstance(position, Mapping | set | frozenset)
+            if position:
+                return isinstance(position[0], str | bytes)
+    return False
+
+
+def encode_dicts(
+    X: list[Any], vocabulary: dict[str, int] | None = None
+) -> tuple[sparse.csr_array, NDArray[np.int64], dict[str, int]]:
+    """A row for each position, the row at which each sequence starts, and each name's column.
+
+    Without a `vocabulary`, one is learnt; with it, other names are ignored. A row's indices are
+    unsorted, and repeated if a name is.
+    """
+    for i, sequence in enumerate(X):
+        if not isinstance(sequence, Sized) or isinstance(sequence, str | bytes | Mapping):
+            raise ValueError(
+                f"X[{i}] is a {type(sequence).__name__}, but must be a sequence: a list with a "
+                "feature dict for each position"
+            )
+        if sparse.issparse(sequence):
+            raise ValueError(f"X[{i}] is a sparse matrix, but feature dicts are needed")
+    learn = vocabulary is None
+    vocabulary = {} if vocabulary is None else vocabulary
+    data, indices, indptr = _core.dicts.encode(X, vocabulary, learn)
+    if indices.size and not 0 <= indices.min() <= indices.max() < len(vocabulary):
+        raise ValueError(f"vocabulary_ must map names to columns 0 to {len(vocabulary) - 1}")
+    # scipy widens the indices to the type of indptr.
+    starts = indptr.astype(np.int32) if len(data) < 2**31 else indptr
+    matrix = sparse.csr_array((data, indices, starts), shape=(len(starts) - 1, len(vocabulary)))
+    return matrix, np.cumsum([0, *map(len, X)], dtype=np.int64), vocabulary
