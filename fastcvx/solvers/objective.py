@@ -30,6 +30,14 @@ class Point:
     """The solver's unproven guess at value − optimum. It tells when a proof is worth trying."""
     cache: Any = None
     """The objective's own by-products, such as per-row curvature."""
+    slack: float = 0.0
+    """For an inexact oracle: the minorant with slope `gradient` touches ``value − slack``."""
+    prox_gradient: Vector | None = None
+    """A subgradient of the prox term at `x`, known from the proximal step that led here."""
+
+    def whole_gradient(self) -> Vector:
+        """`gradient` plus `prox_gradient`, where there is one."""
+        return self.gradient if self.prox_gradient is None else self.gradient + self.prox_gradient
 
 
 Iterates = Generator[Point, None, str]
@@ -128,6 +136,15 @@ class Objective:
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         """Raise the dual, which the objective keeps, block by block, and give the primal point."""
         raise NotImplementedError
+
+
+def land(objective: Objective, target: Vector, step: Any) -> Point:
+    """Evaluate at `target`, the end of a gradient step of size `step`, after the proximal map."""
+    if objective.prox is None:
+        return objective.evaluate(target)
+    point = objective.evaluate(objective.prox.prox(target, step))
+    point.prox_gradient = (target - point.x) / step
+    return point
 
 
 Method = Callable[Concatenate[Objective, Vector, Options], Iterates]
