@@ -1,0 +1,173 @@
+# Unary scores of a batch's rows, and their adjoint. See fastcvx/chain/layout.py for the weights.
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
+from scipy.linalg.cython_blas cimport dgemm
+
+cdef extern from "lanes.h" nogil:
+    void fc_prefetch(const void *address)
+    void fc_add_row(double *y, double a, const double *x, Py_ssize_t width)
+    void fc_gather_rows(
+        double *out, const double *base, const double *table, Py_ssize_t width,
+        const int32_t *rows, const double *values, Py_ssize_t count)
+    void fc_scatter_rows(
+        double *table, const double *row, Py_ssize_t width,
+        const int32_t *rows, const double *values, Py_ssize_t count)
+
+cdef enum:
+    BLAS_ROWS = 1 << 20  # BLAS takes 32-bit sizes.
+    LOOKAHEAD = 24  # Stored entries between a prefetch and its use.
+
+cdef struct Design:
+    const int64_t *starts  # Sequence s has rows starts[s] to starts[s + 1].
+    Py_ssize_t n_columns
+    const double *dense  # NULL for sparse rows.
+    const int64_t *indptr
+    const int32_t *indices
+    const double *values  # NULL if all are 1.
+    Py_ssize_t n_stored
+    Py_ssize_t n_labels
+    Py_ssize_t width
+    Py_ssize_t n_tables
+    const int64_t *offsets  # NULL if every column has a full row of weights.
+    const int32_t *slot_labels
+    Py_ssize_t transition_at
+    Py_ssize_t intercept_at
+    Py_ssize_t start_at
+    Py_ssize_t end_at
+    bint fit_intercept
+
+
+cdef inline const double *doubles(const double[::1] array) except? NULL:
+    if array is None or array.shape[0] == 0:
+        return NULL
+    return &array[0]
+
+
+cdef inline const int32_t *ints(const int32_t[::1] array) except? NULL:
+    if array is None or array.shape[0] == 0:
+        return NULL
+    return &array[0]
+
+
+cdef inline const int64_t *longs(const int64_t[::1] array) except? NULL:
+    if array is None or array.shape[0] == 0:
+        return NULL
+    return &array[0]
+
+
+cdef Design design_of(batch, layout) except *:
+    """Pointers into a Batch and its Layout, valid while those live."""
+    cdef Design design
+    design.starts = longs(batch.starts)
+    design.n_columns = batch.n_features
+    design.dense = doubles(None if batch.dense is None else batch.dense.reshape(-1))
+    design.indptr = longs(batch.indptr)
+    design.indices = ints(batch.indices)
+    design.values = doubles(batch.values)
+    design.n_stored = batch.n_stored
+    design.n_labels = layout.n_labels
+    design.width = layout.width
+    design.n_tables = layout.n_tables
+    design.offsets = longs(layout.offsets)
+    design.slot_labels = ints(layout.slot_labels)
+    design.transition_at = layout.transition_at
+    design.intercept_at = layout.intercept_at
+    design.start_at = layout.start_at
+    design.end_at = layout.end_at
+    design.fit_intercept = layout.fit_intercept
+    return design
+
+
+cdef inline void listed_scores(
+    const Design *design, const double *theta, Py_ssize_t row, double *out
+) noexcept nogil:
+    cdef Py_ssize_t j, slot, first, last
+    cdef double value
+    for j in range(design.indptr[row], design.indptr[row + 1]):
+        if j + 2 * LOOKAHEAD < design.n_stored:
+            fc_prefetch(design.offsets + design.indices[j + 2 * LOOKAHEAD])
+            first = design.offsets[design.indices[j + LOOKAHEAD]]
+            fc_prefetch(theta + first)
+            fc_prefetch(design.slot_labels + first)
+        first, last = design.offsets[design.indices[j]], design.offsets[design.indices[j] + 1]
+        value = design.values[j] if design.values else 1.0
+        if last - first == design.width:
+            fc_add_row(out, value, theta + first, design.width)
+        else:
+            for slot in range(first, last):
+                out[design.slot_labels[slot]] += value * theta[slot]
+
+
+cdef void unary_scores(
+    const Design *design, const double *theta, Py_ssize_t first, Py_ssize_t last, double *out
+) noexcept nogil:
+    """out[i − first, k] = w[k]·x[i] + intercept[k] for rows first to last. Padding gets 0."""
+    cdef int width = <int>design.width, columns = <int>design.n_columns, rows
+    cdef const double *intercept = theta + design.intercept_at
+    cdef double one = 1.0
+    cdef Py_ssize_t i, at
+    if design.indptr and not design.offsets:
+        for i in range(first, last):
+            at = design.indptr[i]
+            fc_gather_rows(
+                out + (i - first) * width, intercept, theta, width, design.indices + at,
+                design.values + at if design.values else NULL, design.indptr[i + 1] - at)
+        return
+    for i in range(first, last):
+        memcpy(out + (i - first) * width, intercept, width * sizeof(double))
+        if design.offsets:
+            listed_scores(design, theta, i, out + (i - first) * width)
+    i = first
+    while design.dense and i < last:
+        rows = <int>min(last - i, <Py_ssize_t>BLAS_ROWS)
+        dgemm(
+            "N", "N", &width, &rows, &columns, &one, <double *>theta, &width,
+            <double *>design.dense + i * columns, &columns, &one, out + (i - first) * width, &width)
+        i += rows
+
+
+cdef inline void listed_scatter(
+    const Design *design, const double *residual, Py_ssize_t row, double *gradient
+) noexcept nogil:
+    cdef Py_ssize_t j, slot, first, last
+    cdef double value
+    for j in range(design.indptr[row], design.indptr[row + 1]):
+        if j + LOOKAHEAD < design.n_stored:
+            fc_prefetch(gradient + design.offsets[design.indices[j + LOOKAHEAD]])
+        first, last = design.offsets[design.indices[j]], design.offsets[design.indices[j] + 1]
+        value = design.values[j] if design.values else 1.0
+        if last - first == design.width:
+            fc_add_row(gradient + first, value, residual, design.width)
+        else:
+            for slot in range(first, last):
+                gradient[slot] += value * residual[design.slot_labels[slot]]
+
+
+cdef void scatter_unary(
+    const Design *design, const double *residual, Py_ssize_t first, Py_ssize_t last,
+    double *gradient,
+) noexcept nogil:
+    """Add residual[i − first, k]·x[i] to w[k], and the residual to the intercept.
+
+    The residual's padding must be 0. Closed slots are written too: see Layout.project.
+    """
+    cdef int width = <int>design.width, columns = <int>design.n_columns, rows
+    cdef double one = 1.0
+    cdef Py_ssize_t i, at
+    for i in range(first, last):
+        fc_add_row(gradient + design.intercept_at, 1.0, residual + (i - first) * width, width)
+        if design.offsets:
+            listed_scatter(design, residual + (i - first) * width, i, gradient)
+        elif design.indptr:
+            at = design.indptr[i]
+            fc_scatter_rows(
+                gradient, residual + (i - first) * width, width, design.indices + at,
+                design.values + at if design.values else NULL, design.indptr[i + 1] - at)
+    i = first
+    while design.dense and i < last:
+        rows = <int>min(last - i, <Py_ssize_t>BLAS_ROWS)
+        dgemm(
+            "N", "T", &width, &columns, &rows, &one, <double *>residual + (i - first) * width,
+            &width, <double *>design.dense + i * columns, &columns, &one, gradient, &width)
+        i += rows

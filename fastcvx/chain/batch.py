@@ -1,0 +1,254 @@
+"""A ragged batch: the rows of all sequences in one checked matrix, dense or sparse."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fastcvx import _core
+from fastcvx._core import threads
+from fastcvx.solvers.objective import Vector
+
+Codes = NDArray[np.int32]
+Offsets = NDArray[np.int64]
+
+MAX_FEATURES = 2**31 - 1
+# Sums of squares of features, times C, must stay far from overflow.
+MAX_VALUE = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Sequence s is rows ``starts[s]:starts[s + 1]``. Kernels trust these arrays."""
+
+    starts: Offsets
+    n_features: int
+    dense: Vector | None = None
+    indptr: Offsets | None = None
+    indices: Codes | None = None
+    """May be unsorted, and may repeat within a row."""
+    values: Vector | None = None
+    """None if all are 1."""
+
+    @classmethod
+    def of_matrix(cls, matrix: Any, starts: Offsets, name: str = "X") -> "Batch":
+        """From a float64 array or a sound CSR matrix of all rows, whose values are checked here."""
+        if matrix.shape[1] > MAX_FEATURES:
+            raise ValueError(f"{name} has {matrix.shape[1]} features; the limit is {MAX_FEATURES}")
+        if sparse.issparse(matrix):
+            values = np.require(matrix.data, np.float64, "CA")
+            indices = np.require(matrix.indices, np.int32, "CA")
+            indptr = np.require(matrix.indptr, np.int64, "CA")
+            batch = cls(starts, matrix.shape[1], None, indptr, indices, _unless_ones(values))
+        else:
+            batch = cls(starts, matrix.shape[1], np.require(matrix, np.float64, "CA"))
+        batch._check_values(name)
+        return batch
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def lengths(self) -> Offsets:
+        return np.diff(self.starts)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def n_stored(self) -> int:
+        return self.n_rows * self.n_features if self.indices is None else len(self.indices)
+
+    def place(self, row: int) -> tuple[int, int]:
+        """The sequence that holds `row`, and its position there."""
+        sequence = int(np.searchsorted(self.starts, row, side="right")) - 1
+        return sequence, int(row - self.starts[sequence])
+
+    def positions(self) -> Offsets:
+        """Each row's position in its sequence."""
+        return np.arange(self.n_rows) - np.repeat(self.starts[:-1], self.lengths)
+
+    def matrix(self) -> Any:
+        """All rows, as an array or a CSR array."""
+        if self.dense is not None:
+            return self.dense
+        assert self.indptr is not None
+        values = np.ones(self.n_stored) if self.values is None else self.values
+        indptr = self.indptr.astype(np.int32) if self.n_stored < 2**31 else self.indptr
+        return sparse.csr_array((values, self.indices, indptr), (self.n_rows, self.n_features))
+
+    def keep(self, sequences: NDArray[np.bool_]) -> "Batch":
+        """The sequences marked in a mask."""
+        starts = starts_of(self.lengths[sequences])
+        if starts[-1] == self.n_rows:
+            return replace(self, starts=starts)
+        return Batch.of_matrix(self.matrix()[np.repeat(sequences, self.lengths)], starts)
+
+    def compressed(self) -> "Batch":
+        """The same rows, stored sparse."""
+        dense = self.dense
+        if dense is None:
+            return self
+        counts = np.empty(self.n_rows, np.int64)
+        parts = threads.map_blocks(
+            lambda rows: _core.chain.compress(dense[slice(*rows)], counts[slice(*rows)]),
+            threads.split(self.n_rows, 4 * dense.size),
+        )
+        indices, values = (np.concatenate(part) for part in zip(*parts, strict=True))
+        indptr = starts_of(counts)
+        return Batch(self.starts, self.n_features, None, indptr, indices, _unless_ones(values))
+
+    def split(self, row_work: float, overhead: float = 0) -> list[tuple[int, int]]:
+        """Blocks (first, last) of whole sequences with about equal numbers of rows."""
+        rows = threads.split(self.n_rows, row_work * self.n_rows, overhead)
+        cuts = np.searchsorted(self.starts, [first for first, _ in rows]).tolist()
+        return [(a, b) for a, b in zip(cuts, [*cuts[1:], len(self)], strict=True) if a < b]
+
+    def _check_values(self, name: str) -> None:
+        values = self.values if self.dense is None else self.dense.reshape(-1)
+        with np.errstate(all="ignore"):
+            if values is None or values @ values <= MAX_VALUE**2:
+                return
+        sound = np.abs(values) <= MAX_VALUE
+        if sound.all():
+            return
+        at = int(sound.argmin())
+        if self.indptr is None or self.indices is None:
+            row, column = divmod(at, self.n_features)
+        else:
+            row, column = int(np.searchsorted(self.indptr, at, "right")) - 1, self.indices[at]
+        sequence, position = self.place(row)
+        found = f"{values[at]:g}, past the limit of {MAX_VALUE:g}: rescale it"
+        if not np.isfinite(values[at]):
+            found = "NaN" if np.isnan(values[at]) else "infinity"
+        raise ValueError(f"{name}[{sequence}][{position}, {column}] is {found}")
+
+
+def starts_of(lengths: Any) -> Offsets:
+    """0, then the running sums of `lengths`."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:], dtype=np.int64)
+    return starts
+
+
+def as_list(name: str, sequences: Any) -> list[Any]:
+    """An ordered collection of sequences as a list."""
+    if (
+        not isinstance(sequences, Iterable)
+        or isinstance(sequences, str | bytes | Mapping | set | frozenset)
+        or sparse.issparse(sequences)
+        or hasattr(sequences, "columns")
+        or getattr(sequences, "ndim", 1) == 0
+    ):
+        raise ValueError(
+            f"{name} must be a list of sequences, not a {type(sequences).__name__}; "
+            f"for one sequence, pass [{name}]"
+        )
+    return list(sequences)
+
+
+def stack(X: list[Any], n_features: int | None = None) -> Batch:
+    """Check a list of (length, n_features) matrices, and join them."""
+    matrices = [
+        x if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind in "biuf" else as_matrix(i, x)
+        for i, x in enumerate(X)
+    ]
+    shapes = [x.shape for x in matrices]
+    filled = [i for i, shape in enumerate(shapes) if shape[0]]
+    starts = starts_of([shape[0] for shape in shapes])
+    if not filled:
+        return Batch(starts, n_features or 0, np.empty((0, n_features or 0)))
+    width = shapes[filled[0]][1] if n_features is None else n_features
+    for i in filled:
+        if shapes[i][1] != width:
+            other = f"X[{filled[0]}] has" if n_features is None else "the model was fitted with"
+            raise ValueError(f"X[{i}] has {shapes[i][1]} features, but {other} {width}")
+    if all(type(matrices[i]) is np.ndarray for i in filled):
+        return Batch.of_matrix(_join_dense([matrices[i] for i in filled], width), starts)
+    return Batch.of_matrix(_join_sparse({i: matrices[i] for i in filled}, width), starts)
+
+
+def as_matrix(i: int, x: Any) -> Any:
+    """X[i] as a real 2-D array or a CSR matrix."""
+    try:
+        if np.ma.is_masked(x):
+            raise ValueError("it has masked entries")
+        x = x if sparse.issparse(x) else np.asarray(x)
+        if x.ndim == 1 and x.shape[0] == 0:
+            return np.empty((0, 0))
+        if x.dtype.kind not in "biufO":
+            raise ValueError(f"its dtype is {x.dtype}")
+        if x.ndim != 2:
+            raise ValueError(f"its shape is {x.shape}; for one sequence, pass [X]")
+        if sparse.issparse(x):
+            return x if x.format == "csr" else _checked_copy(x).tocsr()
+        return x.astype(np.float64) if x.dtype.kind == "O" else x
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(
+            f"X[{i}] must be a (length, n_features) matrix of real numbers: {error}"
+        ) from error
+
+
+def _checked_copy(x: Any) -> Any:
+    """scipy's conversions trust the indices. Its constructors and `check_format` test them."""
+    x = x.copy()
+    if x.format in ("csc", "bsr"):
+        x.check_format(full_check=True)
+    return x
+
+
+def _unless_ones(values: Vector) -> Vector | None:
+    return None if (values == 1).all() else values
+
+
+def _join_dense(arrays: list[Any], width: int) -> Vector:
+    starts = starts_of([len(array) for array in arrays])
+    joined = np.empty((starts[-1], width))
+
+    def copy(block: tuple[int, int]) -> None:
+        first, last = block
+        with np.errstate(over="ignore"):  # A long double may become infinity, which is reported.
+            np.concatenate(arrays[first:last], out=joined[starts[first] : starts[last]])
+
+    # Each copy is too short to be worth handing the GIL to another thread.
+    for block in threads.split(len(arrays), joined.size):
+        copy(block)
+    return joined
+
+
+def _join_sparse(matrices: dict[int, Any], width: int) -> sparse.csr_array:
+    """One canonical CSR array. Structures are tested together, as there may be very many."""
+    pointers, indices, values = [], [], []
+    for i, x in matrices.items():
+        x = x if sparse.issparse(x) else sparse.csr_array(x.astype(np.float64))
+        if not (
+            x.indptr.shape == (x.shape[0] + 1,)
+            and x.indices.shape == x.data.shape == (x.data.size,)
+            and x.indptr.dtype.kind == x.indices.dtype.kind == "i"
+            and x.indptr[0] == 0 <= x.indptr[-1] <= x.data.size
+        ):
+            raise ValueError(f"X[{i}] is malformed: its indptr does not match its indices and data")
+        pointers.append(x.indptr[1:])
+        indices.append(x.indices[: x.indptr[-1]])
+        values.append(x.data[: x.indptr[-1]])
+    names = list(matrices)
+    lengths, stored = [len(part) for part in pointers], starts_of([len(part) for part in indices])
+    indptr = np.concatenate([[0], np.concatenate(pointers) + np.repeat(stored[:-1], lengths)])
+    columns = np.concatenate(indices)
+    for faults, starts, fault in (
+        (np.diff(indptr) < 0, starts_of(lengths), "its indptr falls"),
+        ((columns < 0) | (columns >= width), stored, f"an index is outside 0 to {width - 1}"),
+    ):
+        if faults.any():
+            i = names[int(np.searchsorted(starts, faults.argmax(), "right")) - 1]
+            raise ValueError(f"X[{i}] is malformed: {fault}")
+    with np.errstate(over="ignore"):
+        data = np.concatenate(values, dtype=np.float64)
+    joined = sparse.csr_array((data, columns, indptr), shape=(len(indptr) - 1, width))
+    joined.sum_duplicates()
+    joined.eliminate_zeros()
+    return joined

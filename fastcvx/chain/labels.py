@@ -1,0 +1,95 @@
+"""Label sequences to integer codes and back."""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx.chain.batch import Codes, Offsets, as_list, starts_of
+
+# Inference costs K² a position, and a K×K table of 4096 labels takes 134 MB.
+MAX_LABELS = 4096
+
+
+def label_lists(y: Any, lengths: Offsets) -> list[Any]:
+    """`y` as a list of strings or lists, each as long as its sequence."""
+    y = as_list("y", y)
+    if len(y) != len(lengths):
+        raise ValueError(f"y has {len(y)} sequences but X has {len(lengths)}")
+    for i, (labels, length) in enumerate(zip(y, lengths.tolist(), strict=True)):
+        if not isinstance(labels, str | list):
+            if (
+                not isinstance(labels, Collection)
+                or isinstance(labels, Mapping | set | frozenset)
+                or getattr(labels, "ndim", 1) != 1
+            ):
+                raise ValueError(f"y[{i}] must be a flat sequence of labels, not {labels!r:.60}")
+            plain = isinstance(labels, np.ndarray) and labels.dtype.kind not in "mM"
+            labels = y[i] = labels.tolist() if plain else list(labels)  # type: ignore[attr-defined]
+        if len(labels) != length:
+            raise ValueError(f"y[{i}] has {len(labels)} labels but X[{i}] has {length} rows")
+    return y
+
+
+def find_classes(y: list[Any], used: NDArray[np.bool_]) -> NDArray[Any]:
+    """The distinct labels of the `used` sequences: sorted, or else in order of appearance."""
+    try:
+        found = list(dict.fromkeys(itertools.chain.from_iterable(itertools.compress(y, used))))
+    except TypeError:
+        found = []
+    if not found or not all(map(_is_label, found)):
+        for i in np.flatnonzero(used):
+            for t, label in enumerate(y[i]):
+                if not _is_label(label):
+                    raise ValueError(
+                        f"y[{i}][{t}] is {label!r:.60}, but a label must be hashable and not NaN"
+                    )
+    if len(found) < 2:
+        raise ValueError(f"y has only one class, {found[0]!r}: at least two are needed")
+    if len(found) > MAX_LABELS:
+        raise ValueError(f"y has {len(found)} distinct labels; the limit is {MAX_LABELS}")
+    fractions = sum(isinstance(label, float | np.floating) and label % 1 != 0 for label in found)
+    if fractions > max(20, sum(map(len, y)) / 2):
+        raise ValueError(f"y looks continuous, with {fractions} distinct fractions as labels")
+    with contextlib.suppress(TypeError):
+        found = sorted(found)
+    if len(set(map(type, found))) == 1 and isinstance(found[0], str | int | float | np.generic):
+        classes = np.array(found)
+        # numpy drops trailing NULs, rounds huge integers and forgets subclasses such as enums.
+        kept = class_list(classes)
+        if kept == found and (type(kept[0]) is type(found[0]) or isinstance(found[0], np.generic)):
+            return classes
+    return np.fromiter(found, object, len(found))
+
+
+def class_list(classes: NDArray[Any]) -> list[Any]:
+    """`classes` as the labels that users see."""
+    return list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+
+
+def encode(y: list[Any], classes: NDArray[Any]) -> Codes:
+    """The index in `classes` of each label of all sequences; -1 for any other label."""
+    codes = {label: code for code, label in enumerate(class_list(classes))}
+    labels = itertools.chain.from_iterable(y)
+    try:
+        return np.fromiter(map(codes.get, labels, itertools.repeat(-1)), np.int32)
+    except TypeError as error:
+        raise ValueError(f"y must hold hashable labels: {error}") from error
+
+
+def decode(codes: Codes, lengths: Any, classes: NDArray[Any], as_text: bool) -> list[Any]:
+    """Label sequences, as strings or lists, from their joined codes."""
+    labels = class_list(classes[codes])
+    joined = "".join(labels) if as_text else labels
+    return [joined[a:b] for a, b in itertools.pairwise(starts_of(lengths).tolist())]
+
+
+def _is_label(label: Any) -> bool:
+    try:
+        hash(label)
+        return bool(label == label)
+    except TypeError:
+        return False

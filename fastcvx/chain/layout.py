@@ -1,0 +1,191 @@
+"""Where each weight of a chain model lies in the flat vector θ.
+
+    θ = [ unary | transition (n_tables, K, width) | intercept | start | end (width each) ]
+
+`width` is K padded to a multiple of 4, so that kernels run along labels in whole vectors. The
+unary part is feature-major. Either each column of the batch has a full row of `width` slots, or
+column f has slots ``offsets[f]:offsets[f + 1]``: a full row if it goes with many labels, or else
+one slot for each label in `slot_labels`. Padding and closed slots hold zero.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fastcvx import _core
+from fastcvx.chain.batch import MAX_FEATURES, Batch, Codes, Offsets, starts_of
+from fastcvx.solvers.objective import Vector
+
+# A solver holds several copies of θ, of 8 GB each at this size.
+MAX_WEIGHTS = 2**30
+
+
+class Links(NamedTuple):
+    """The scores that need no features, with -inf for padding and for what is forbidden."""
+
+    transition: Vector
+    start: Vector
+    end: Vector
+
+
+def padded(n_labels: int) -> int:
+    return -(-n_labels // 4) * 4
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The weights for the columns of one batch."""
+
+    n_labels: int
+    n_columns: int
+    n_tables: int
+    fit_intercept: bool
+    allowed: NDArray[np.bool_]
+    """See `constraints.allowed_table`."""
+    offsets: Offsets | None = None
+    slot_labels: Codes | None = None
+    """-1 for a slot of a full row that is closed or is padding."""
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_WEIGHTS:
+            raise ValueError(
+                f"the model needs {self.size:,} weights, and the limit is {MAX_WEIGHTS:,}: use "
+                "all_possible_states=False, position_weights=False, or fewer features or labels"
+            )
+
+    @property
+    def width(self) -> int:
+        return padded(self.n_labels)
+
+    @property
+    def transition_at(self) -> int:
+        return self.n_columns * self.width if self.offsets is None else int(self.offsets[-1])
+
+    @property
+    def intercept_at(self) -> int:
+        return self.transition_at + self.n_tables * self.n_labels * self.width
+
+    @property
+    def start_at(self) -> int:
+        return self.intercept_at + self.width
+
+    @property
+    def end_at(self) -> int:
+        return self.start_at + self.width
+
+    @property
+    def size(self) -> int:
+        return self.end_at + self.width
+
+    @cached_property
+    def closed(self) -> Offsets:
+        """The slots that kernels may write although their weights must stay zero."""
+        unfitted = np.arange(self.size if self.fit_intercept else self.intercept_at, self.size)
+        if self.slot_labels is None:
+            return unfitted
+        return np.concatenate([np.flatnonzero(self.slot_labels < 0), unfitted])
+
+    def project(self, vector: Vector) -> Vector:
+        """Zero the closed slots of `vector`, in place."""
+        vector[self.closed] = 0
+        return vector
+
+    def transition(self, theta: Vector) -> Vector:
+        """A view of shape (n_tables, K, width)."""
+        return theta[self.transition_at : self.intercept_at].reshape(-1, self.n_labels, self.width)
+
+    def biases(self, theta: Vector) -> Vector:
+        """A view of the intercept, start and end, of shape (3, width)."""
+        return theta[self.intercept_at :].reshape(3, self.width)
+
+    @cached_property
+    def barrier(self) -> Vector:
+        """(K + 2, width) of 0 or -inf: the transitions, then the start, then the end."""
+        count = self.n_labels
+        barrier = np.full((count + 2, self.width), -np.inf)
+        barrier[:-1, :count][self.allowed[:, :count]] = 0
+        barrier[-1, :count][self.allowed[:count, count]] = 0
+        return barrier
+
+    def links(self, theta: Vector) -> Links:
+        start, end = self.biases(theta)[1:] + self.barrier[-2:]
+        return Links(self.transition(theta) + self.barrier[:-2], start, end)
+
+    def row_work(self, batch: Batch) -> float:
+        """The cost of a row's unary scores and bigrams, in the units of `threads.split`."""
+        stored = batch.n_stored / max(batch.n_rows, 1)
+        each = self.width / 6 if self.offsets is None else 30
+        return 60 + stored * each + self.n_labels * self.width / 6
+
+    def unary(self, theta: Vector) -> Any:
+        """The (n_columns, K) unary weights: a view, or a CSR array of the open slots."""
+        if self.offsets is None or self.slot_labels is None:
+            return theta[: self.transition_at].reshape(-1, self.width)[:, : self.n_labels]
+        is_open = self.slot_labels >= 0
+        indptr = starts_of(is_open)[self.offsets].astype(np.int32)
+        parts = theta[: self.transition_at][is_open], self.slot_labels[is_open], indptr
+        return sparse.csr_array(parts, shape=(self.n_columns, self.n_labels))
+
+    def put_unary(self, theta: Vector, weights: Any) -> None:
+        """Copy a dense or sparse (n_columns, K) matrix into the open slots of `theta`."""
+        if self.offsets is None or self.slot_labels is None:
+            self.unary(theta)[:] = weights.toarray() if sparse.issparse(weights) else weights
+            return
+        slots = np.flatnonzero(self.slot_labels >= 0)
+        columns = np.repeat(np.arange(self.n_columns), np.diff(self.offsets))
+        if slots.size:
+            theta[slots] = weights[columns[slots], self.slot_labels[slots]]
+
+
+def list_slots(indptr: Any, labels: Any, n_labels: int) -> tuple[Offsets, Codes, Offsets]:
+    """`offsets` and `slot_labels` for a CSR pattern of (column, label) pairs, and each one's slot.
+
+    A full row is added in vectors, which is quicker than walking a list a quarter as long.
+    """
+    width, counts = padded(n_labels), np.diff(indptr)
+    full = counts >= max(width // 4, 2)
+    offsets = starts_of(np.where(full, width, counts))
+    rank = np.arange(len(labels)) - np.repeat(indptr[:-1], counts)
+    slots = np.repeat(offsets[:-1], counts) + np.where(np.repeat(full, counts), labels, rank)
+    slot_labels = np.full(offsets[-1], -1, np.int32)
+    slot_labels[slots] = labels
+    return offsets, slot_labels, slots
+
+
+def seen_pairs(batch: Batch, labels: Codes, n_labels: int) -> tuple[Offsets, Offsets]:
+    """The CSR pattern of the (column, label) pairs that occur in a sparse batch."""
+    seen = np.zeros((batch.n_features, -(-n_labels // 8)), np.uint8)
+    _core.chain.mark_pairs(batch, labels, seen)
+    column, byte = np.nonzero(seen)
+    which, bit = np.nonzero(np.unpackbits(seen[column, byte][:, None], axis=1, bitorder="little"))
+    return starts_of(np.bitwise_count(seen).sum(axis=1)), 8 * byte[which] + bit
+
+
+def used_columns(batch: Batch, n_positions: int) -> tuple[Batch, Offsets]:
+    """The batch without the features that it never uses, and the feature of each column left.
+
+    With `n_positions` above 1, feature f at position p counts as feature ``p·n_features + f``, so
+    that kernels need not know of position weights.
+    """
+    if n_positions == 1 and batch.dense is not None:
+        return batch, np.arange(batch.n_features)
+    batch = batch.compressed()
+    assert batch.indices is not None and batch.indptr is not None
+    features, count = batch.indices, n_positions * batch.n_features
+    if n_positions > 1:
+        shifts = np.minimum(batch.positions(), n_positions - 1) * batch.n_features
+        features = features + np.repeat(shifts, np.diff(batch.indptr))
+    if count > min(16 * len(features), MAX_FEATURES):
+        used, indices = np.unique(features, return_inverse=True)
+    else:
+        is_used = np.zeros(count, bool)
+        is_used[features] = True
+        used = np.flatnonzero(is_used)
+        every = len(used) == count
+        indices = features if every else (np.cumsum(is_used, dtype=np.int32) - 1).take(features)
+    batch = replace(batch, n_features=len(used), indices=indices.astype(np.int32, copy=False))
+    return batch, used.astype(np.int64, copy=False)

@@ -1,0 +1,62 @@
+"""A training set, checked and laid out for the kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx.chain.batch import Batch, Codes, Offsets
+from fastcvx.chain.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
+from fastcvx.solvers.objective import Vector
+
+# Below this share of non-zeros, summing rows of weights beats a matrix product.
+SPARSE_DENSITY = 1 / 3
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What an objective is built from. No sequence is empty, and every weight is positive."""
+
+    batch: Batch
+    layout: Layout
+    labels: Codes
+    """One for each row. Every sequence's labels are a feasible path."""
+    sample_weight: Vector
+    """One for each sequence."""
+    features: Offsets
+    """The feature of each column of `batch`: see `layout.used_columns`."""
+    n_positions: int
+    n_features: int
+
+    @classmethod
+    def build(
+        cls,
+        batch: Batch,
+        labels: Codes,
+        sample_weight: Vector,
+        allowed: NDArray[np.bool_],
+        *,
+        fit_intercept: bool,
+        position_weights: bool,
+        all_possible_states: bool,
+    ) -> "Problem":
+        n_labels, n_features = len(allowed) - 1, batch.n_features
+        n_positions = int(batch.lengths.max()) if position_weights else 1
+        # coef_ is dense, or else has a pointer for each feature.
+        size = n_positions * n_features * (n_labels if all_possible_states else 1)
+        if size > MAX_WEIGHTS:
+            raise ValueError(
+                f"coef_ would hold {size:,} numbers, and the limit is {MAX_WEIGHTS:,}: use "
+                "all_possible_states=False, position_weights=False, or fewer features or labels"
+            )
+        if batch.dense is not None:
+            sample = batch.dense[:: max(1, batch.n_rows // 499)]
+            if not all_possible_states or np.count_nonzero(sample) < SPARSE_DENSITY * sample.size:
+                batch = batch.compressed()
+        batch, features = used_columns(batch, n_positions)
+        shape = n_labels, len(features), max(n_positions - 1, 1), fit_intercept, allowed
+        if all_possible_states:
+            layout = Layout(*shape)
+        else:
+            layout = Layout(*shape, *list_slots(*seen_pairs(batch, labels, n_labels), n_labels)[:2])
+        return cls(batch, layout, labels, sample_weight, features, n_positions, n_features)
