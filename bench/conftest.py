@@ -2,14 +2,14 @@
 
 import pytest
 
-from bench import results
+from bench import report
 
 ROWS = pytest.StashKey[dict]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--peers", action="store_true", help="run the peer comparisons, and only them")
-    parser.addoption("--record", action="store_true", help="merge them into bench/results.json")
+    parser.addoption("--record", action="store_true", help="store them and update the manual")
 
 
 def pytest_configure(config):
@@ -41,13 +41,15 @@ def compare(request):
 
     `ours` and the values of the dict `peers` come from `measure`. Rows of one `group` share a
     table; with ``peer=False`` the other side is a reference, such as fastcvx on one thread.
+    `by` names the figure to compare.
     """
 
-    def record(workload, ours, peers, *, target, group, peer=True):
-        fastest = min(peers, key=lambda name: peers[name]["seconds"])
-        ratio = peers[fastest]["seconds"] / ours["seconds"]
+    def record(workload, ours, peers, *, target, group, peer=True, by="seconds"):
+        fastest = min(peers, key=lambda name: peers[name][by])
+        ratio = peers[fastest][by] / ours[by]
         request.config.stash[ROWS][workload] = {
             "group": group,
+            "by": by,
             "ratio": ratio,
             "target": target,
             "against": fastest,
@@ -67,4 +69,4 @@ def pytest_terminal_summary(terminalreporter, config):
         for name, figures in {"fastcvx": row["fastcvx"], **row["others"]}.items():
             terminalreporter.line(f"{name}: {figures}")
     if rows and config.getoption("--record"):
-        results.merge(rows)
+        report.record(rows)

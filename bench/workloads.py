@@ -111,6 +111,16 @@ def objective(X, y, settings, coef, intercept):
     return float(settings["C"] * loss.sum() + penalty)
 
 
+def excess(value, optimum):
+    """How far `value` is above `optimum`, relatively; for several fits, the worst."""
+    return float(np.max(np.divide(value, optimum)) - 1)
+
+
+def assert_accurate(name, value):
+    """Far below the stored optimum is as wrong as far above it: the data would have changed."""
+    np.testing.assert_allclose(value, tuning()[name]["optimum"], rtol=ACCURACY)
+
+
 def tuning():
     """For each workload its ``optimum``, and the ``tolerances`` of the peers that matter."""
     return json.loads(TUNING.read_text())

@@ -1,0 +1,94 @@
+"""The logistic peers, each as ``fit(X, y, tol, C, l1_ratio, fit_intercept) -> coef, intercept``.
+
+None has an iteration limit. glum, skglm and cyanure average the loss, so their penalty is 1/(C·n).
+"""
+
+import importlib
+import os
+import warnings
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+NO_LIMIT = 100_000
+
+
+def scikit_learn(package, solver, X, y, tol, **settings):
+    estimator = importlib.import_module(f"{package}.linear_model").LogisticRegression
+    model = estimator(solver=solver, tol=tol, max_iter=NO_LIMIT, random_state=0, **settings)
+    model.fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def liblinear(X, y, tol, C, l1_ratio, fit_intercept):
+    from liblinear.liblinearutil import train
+
+    options = f"-q -s {6 if l1_ratio else 0} -m {os.cpu_count()} -c {C} -e {tol}"
+    # Its wrapper converts a dense array row by row in Python, far more slowly than this.
+    model = train(y, sparse.csr_matrix(X), options + " -B 1 -R" * fit_intercept)
+    width = X.shape[1]
+    weights = np.ctypeslib.as_array(model.w, (width + fit_intercept,))
+    weights = weights * (1 if model.get_labels()[0] == 1 else -1)
+    return weights[:width], weights[width:].sum()
+
+
+def glum(X, y, tol, C, l1_ratio, fit_intercept):
+    from glum import GeneralizedLinearRegressor
+
+    model = GeneralizedLinearRegressor(
+        family="binomial",
+        alpha=1 / (C * len(y)),
+        l1_ratio=l1_ratio,
+        fit_intercept=fit_intercept,
+        gradient_tol=tol,
+        max_iter=NO_LIMIT,
+    ).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+def cyanure(X, y, tol, C, l1_ratio, fit_intercept):
+    from cyanure.estimators import LogisticRegression
+
+    model = LogisticRegression(
+        penalty="l1" if l1_ratio else "l2",
+        lambda_1=1 / (C * len(y)),
+        fit_intercept=fit_intercept,
+        tol=tol,
+        max_iter=NO_LIMIT // 10,  # It allocates its history up front.
+    )
+    model.fit(X, y)
+    return model.coef_.T, model.intercept_ if fit_intercept else 0.0
+
+
+def skglm(X, y, tol, C, l1_ratio, fit_intercept):
+    from skglm import SparseLogisticRegression
+
+    model = SparseLogisticRegression(
+        alpha=1 / (C * len(y)),
+        l1_ratio=l1_ratio,
+        fit_intercept=fit_intercept,
+        tol=tol,
+        max_iter=NO_LIMIT,
+    ).fit(X, y)
+    return model.coef_, model.intercept_
+
+
+PEERS = {
+    **{
+        f"scikit-learn {solver}": partial(scikit_learn, "sklearn", solver)
+        for solver in ("lbfgs", "newton-cg", "newton-cholesky", "liblinear")
+    },
+    "intelex lbfgs": partial(scikit_learn, "sklearnex", "lbfgs"),
+    "intelex newton-cg": partial(scikit_learn, "sklearnex", "newton-cg"),
+    "LIBLINEAR": liblinear,
+    "glum": glum,
+    "cyanure": cyanure,
+    "skglm": skglm,
+}
+
+
+def fit(peer, X, y, tol, settings):
+    """Fit with `peer`. Its warnings are ignored, because the benchmark judges the result."""
+    with warnings.catch_warnings(action="ignore"):
+        return PEERS[peer](X, y, tol, **settings)
