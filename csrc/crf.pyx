@@ -1,0 +1,120 @@
+"""Marginals of a batch of sequences, and the likelihood of their labels with its gradient."""
+
+import numpy as np
+
+include "chain/unary.pxi"
+include "chain/viterbi.pxi"
+include "chain/forward_backward.pxi"
+
+# Whole sequences are taken in tiles of up to this many rows, whose tables stay in cache.
+cdef Py_ssize_t TILE_ROWS = 256
+
+
+cdef Py_ssize_t longest(const int64_t *starts, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    cdef Py_ssize_t s, most = 1
+    for s in range(first, last):
+        most = max(most, starts[s + 1] - starts[s])
+    return most
+
+
+def marginals(double[:, ::1] unary, const int64_t[::1] starts, factors, double[:, ::1] out,
+              double[::1] log_partitions):
+    """See marginals.marginals. The entry of an empty sequence is left alone."""
+    cdef Chain chain = chain_of(factors)
+    cdef Py_ssize_t s, at, count = starts.shape[0] - 1
+    cdef double[:, ::1] work = np.empty((2, longest(&starts[0], 0, count) * unary.shape[1]))
+    with nogil:
+        for s in range(count):
+            at = starts[s] - starts[0]
+            if starts[s + 1] > starts[s]:
+                log_partitions[s] = forward_backward(
+                    &chain, &unary[at, 0], starts[s + 1] - starts[s], &work[0, 0], &work[1, 0],
+                    &out[at, 0], 1.0, NULL)
+
+
+cdef double subtract_truth(
+    const Links *links, const double *unary, const int32_t *labels, Py_ssize_t length,
+    double weight, double *residual, double *bigrams,
+) noexcept nogil:
+    """Take `weight` from the count of each true label and bigram. Returns the true score."""
+    cdef Py_ssize_t i, at, width = links.width
+    cdef double score = 0
+    for i in range(length):
+        score += unary[i * width + labels[i]]
+        residual[i * width + labels[i]] -= weight
+        if i:
+            at = table_at(links, i - 1) - links.transition + labels[i - 1] * width + labels[i]
+            score += links.transition[at]
+            bigrams[at] -= weight
+    return score
+
+
+cdef void add_early_products(
+    const Chain *chain, const double *forward, double *backward, Py_ssize_t length, double *products
+) noexcept nogil:
+    """Add α[i] ⊗ (e∘β)[i + 1] to each table but the last, clearing the rows of `backward` used."""
+    cdef Py_ssize_t i, count = chain.links.n_labels, width = chain.links.width
+    cdef Py_ssize_t early = min(length, chain.links.n_tables)
+    for i in range(early - 1):
+        fc_scatter_rows(
+            products + i * count * width, backward + (i + 1) * width, width, chain.every_label,
+            forward + i * width, count)
+    memset(backward, 0, early * width * sizeof(double))
+
+
+cdef void add_late_products(
+    const Links *links, double *forward, double *backward, Py_ssize_t rows, double *products
+) noexcept nogil:
+    """Add the remaining products of a whole tile to the last table, as one matrix product."""
+    cdef int count = <int>links.n_labels, width = <int>links.width, size
+    cdef double one = 1.0
+    cdef Py_ssize_t i = 1
+    products += (links.n_tables - 1) * count * width
+    while i < rows:
+        size = <int>min(rows - i, <Py_ssize_t>BLAS_ROWS)
+        dgemm(
+            "N", "T", &width, &count, &size, &one, backward + i * width, &width,
+            forward + (i - 1) * width, &width, &one, products, &width)
+        i += size
+
+
+def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::1] labels,
+               const double[::1] weights, Py_ssize_t first, Py_ssize_t last, double[::1] gradient):
+    """Σ weight·(log Z − true score) over sequences first to last. Adds its gradient."""
+    cdef Design design = design_of(batch, layout)
+    cdef Chain chain = chain_of(factors)
+    cdef const int64_t *starts = design.starts
+    cdef Py_ssize_t s, stop, at, length, width = design.width
+    cdef double[:, ::1] work = np.empty((4, max(TILE_ROWS, longest(starts, first, last)) * width))
+    cdef double[::1] products = np.zeros(design.intercept_at - design.transition_at)
+    cdef double *unary = &work[0, 0]
+    cdef double *forward = &work[1, 0]
+    cdef double *backward = &work[2, 0]
+    cdef double *residual = &work[3, 0]
+    cdef double *bigrams = &gradient[design.transition_at]
+    cdef double loss, total = 0
+    with nogil:
+        while first < last:
+            stop = first + 1
+            while stop < last and starts[stop + 1] - starts[first] <= TILE_ROWS:
+                stop += 1
+            unary_scores(&design, &theta[0], starts[first], starts[stop], unary)
+            for s in range(first, stop):
+                at, length = (starts[s] - starts[first]) * width, starts[s + 1] - starts[s]
+                loss = forward_backward(
+                    &chain, unary + at, length, forward + at, backward + at, residual + at,
+                    weights[s], bigrams)
+                loss -= subtract_truth(
+                    &chain.links, unary + at, &labels[starts[s]], length, weights[s],
+                    residual + at, bigrams)
+                total += weights[s] * loss
+                add_early_products(&chain, forward + at, backward + at, length, &products[0])
+                fc_add_row(&gradient[design.start_at], 1, residual + at, width)
+                fc_add_row(&gradient[design.end_at], 1, residual + at + (length - 1) * width, width)
+            add_late_products(
+                &chain.links, forward, backward, starts[stop] - starts[first], &products[0])
+            scatter_unary(&design, residual, starts[first], starts[stop], &gradient[0])
+            first = stop
+        for at in range(products.shape[0]):
+            bigrams[at] += products[at] * chain.factors[at]
+    return total

@@ -1,0 +1,25 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx.chain.batch import Batch
+from fastcvx.chain.layout import Layout
+from fastcvx.chain.marginals import Factors
+
+def marginals(
+    unary: NDArray[np.float64],
+    starts: NDArray[np.int64],
+    factors: Factors,
+    out: NDArray[np.float64],
+    log_partitions: NDArray[np.float64],
+) -> None: ...
+def likelihood(
+    batch: Batch,
+    layout: Layout,
+    theta: NDArray[np.float64],
+    factors: Factors,
+    labels: NDArray[np.int32],
+    weights: NDArray[np.float64],
+    first: int,
+    last: int,
+    gradient: NDArray[np.float64],
+) -> float: ...

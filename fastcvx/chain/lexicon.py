@@ -1,0 +1,90 @@
+"""The best word of a list for each sequence, by exact search over shared prefixes."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from fastcvx import _core
+from fastcvx._core import threads
+from fastcvx.chain import labels as label_codes
+from fastcvx.chain.batch import Codes, Offsets
+from fastcvx.chain.marginals import transposed
+from fastcvx.solvers.objective import Vector
+
+
+class Trie:
+    """Words of one length. Nodes are numbered level by level from the root, so leaves come last."""
+
+    def __init__(self, words: Codes) -> None:
+        length = words.shape[1]
+        # Rows compared as raw bytes: any order will do that keeps equal prefixes together.
+        self.words = np.unique(words.view(f"V{words.itemsize * length}")).view(np.int32)
+        self.words = self.words.reshape(-1, length)
+        # Word j has a node of its own at depth i once it has differed from word j − 1.
+        own = np.ones((length, len(self.words)), bool)
+        np.logical_or.accumulate((self.words[1:] != self.words[:-1]).T, axis=0, out=own[:, 1:])
+        nodes = np.cumsum(own, dtype=np.int64).reshape(own.shape)
+        self.labels = np.r_[np.int32(0), self.words.T[own]]
+        self.depths = np.repeat(np.arange(length + 1, dtype=np.int32), np.r_[1, own.sum(axis=1)])
+        self.children = np.r_[1, nodes[1:][own[:-1]], len(self.labels)]
+
+    def best(
+        self, unary: Vector, first_rows: Offsets, forward: Vector, backward: Vector
+    ) -> list[Codes | None]:
+        """The best word for the sequence at each of `first_rows`; None if all are forbidden."""
+        leaves = np.empty(len(first_rows), np.int64)
+
+        def search(block: tuple[int, int]) -> None:
+            rows, found = first_rows[slice(*block)], leaves[slice(*block)]
+            _core.search.best_leaves(
+                unary, rows, forward, backward, self.labels, self.depths, self.children, found
+            )
+
+        # At worst a search visits every node.
+        work = 40 * len(self.labels) + self.words.shape[1] * forward[0].size
+        threads.map_blocks(search, threads.split(len(leaves), len(leaves) * work))
+        first_leaf = len(self.labels) - len(self.words)
+        return [None if leaf < 0 else self.words[leaf - first_leaf] for leaf in leaves.tolist()]
+
+
+def best_words(
+    unary: Vector, starts: Offsets, transition: Vector, lexicon: Any, classes: list[Any]
+) -> list[Codes | None]:
+    """The label codes of each sequence's best word, given the tables of `Scores.tables`.
+
+    None where no word has the sequence's length, labels in `classes` and allowed transitions.
+    """
+    codes, sizes = _encode(lexicon, classes)
+    word_starts, lengths = np.cumsum(sizes) - sizes, np.diff(starts)
+    best: list[Codes | None] = [None] * len(lengths)
+    backward = transposed(transition, -np.inf)
+    for length in np.intersect1d(lengths[lengths > 0], sizes).tolist():
+        words = codes[word_starts[sizes == length, None] + np.arange(length)]
+        words = words[(words >= 0).all(axis=1)]
+        if len(words):
+            sequences = np.flatnonzero(lengths == length)
+            found = Trie(words).best(unary, starts[sequences], transition, backward)
+            for s, word in zip(sequences.tolist(), found, strict=True):
+                best[s] = word
+    return best
+
+
+def _encode(lexicon: Any, classes: list[Any]) -> tuple[Codes, Offsets]:
+    """The joined label codes of all words, with -1 for an unknown label, and each one's length."""
+    if not isinstance(lexicon, Iterable) or isinstance(lexicon, str | bytes):
+        raise ValueError(f"lexicon must be a collection of words, not {lexicon!r:.60}")
+    words = list(lexicon)
+    if not words:
+        raise ValueError("lexicon is empty: pass None to decode without one")
+    for kind in set(map(type, words)):
+        if not issubclass(kind, Collection) or issubclass(kind, Mapping | set | frozenset):
+            i = next(i for i, word in enumerate(words) if type(word) is kind)
+            raise ValueError(f"lexicon[{i}] is {words[i]!r:.60}, not a sequence of labels")
+    try:
+        codes = label_codes.encode(words, np.fromiter(classes, object, len(classes)))
+    except ValueError as error:
+        raise ValueError(f"lexicon must hold hashable labels: {error.__cause__}") from error
+    if len(codes) and codes.max() < 0:
+        raise ValueError(f"lexicon has none of the model's labels, such as {classes[0]!r}")
+    return codes, np.fromiter(map(len, words), np.int64, len(words))
