@@ -1,0 +1,66 @@
+"""Kernels of the linear models.
+
+Weights are (columns + 1, width) with the intercept last; width is 1 for two classes. Per-row
+values are (width, rows), so that the link function runs along rows. Callers check every shape.
+"""
+
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dgemm, dsyrk, ssyrk
+
+ctypedef Py_ssize_t Size
+
+ctypedef fused Real:
+    float
+    double
+
+ctypedef fused Index:
+    int32_t
+    int64_t
+
+cdef extern from "linear/vectors.h" nogil:
+    double fc_exp(double x)
+    double fc_log1p(double x)
+    void fc_prefetch(const void* address)
+    double fc_inner(const double* a, const double* b, Size n)
+    double fc_total(const double* a, Size n)
+    void fc_inner4(const double* a, Size stride, const double* v, Size n, double* out, Size ahead)
+    void fc_combine4(
+        const double* a, Size stride, const double* factors, Size n, double* out, Size ahead
+    )
+    void fc_add_scaled(double factor, const double* a, Size n, double* out)
+
+
+cdef class Scratch:
+    """Zeroed work arrays that live as long as this object."""
+
+    cdef void* blocks[16]
+    cdef int used
+
+    cdef double* take(self, Size count) except NULL:
+        """Room for `count` values of eight bytes."""
+        cdef void* block = calloc(count + 1, 8)
+        if block == NULL:
+            raise MemoryError
+        self.blocks[self.used] = block
+        self.used += 1
+        return <double*>block
+
+    def __dealloc__(self):
+        for i in range(self.used):
+            free(self.blocks[i])
+
+
+include "linear/frame.pxi"
+include "linear/matrix.pxi"
+include "linear/dense.pxi"
+include "linear/sparse.pxi"
+include "linear/columns.pxi"
+include "linear/loss.pxi"
+include "linear/logistic.pxi"
+include "linear/gram.pxi"
+include "linear/epochs.pxi"
+include "linear/coordinate.pxi"
+include "linear/gap.pxi"

@@ -1,0 +1,66 @@
+def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[::1] weights,
+                double[:, ::1] out):
+    """Add Σ w·x, Σ w·x² and Σ w·|x| of each standard column x to the three rows of `out`."""
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i, e, p
+    cdef double weight, value
+    cdef double* first = &out[0, 0]
+    cdef double* second = &out[1, 0]
+    cdef double* absolute = &out[2, 0]
+    cdef bint weighted = weights is not None
+    with nogil:
+        for i in range(start, stop):
+            if matrix.chosen:
+                matrix.prefetch(i + 8)
+            matrix.standard_row(i, frame, &row)
+            weight = weights[i] if weighted else 1
+            if row.positions:
+                for e in range(row.length):
+                    p, value = row.positions[e], row.values[e]
+                    first[p] += weight * value
+                    second[p] += weight * value * value
+                    absolute[p] += weight * fabs(value)
+            else:
+                for p in range(row.length):
+                    value = row.values[p]
+                    first[p] += weight * value
+                    second[p] += weight * value * value
+                    absolute[p] += weight * fabs(value)
+
+
+def add_squares(Matrix matrix, Frame frame, Size start, Size stop, const double[:, ::1] weights,
+                double[:, ::1] out):
+    """out[p, k] += Σᵢ weights[k, i]·xᵢₚ² in standard coordinates."""
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i, e, k, width = weights.shape[0]
+    cdef double* own = scratch.take(width)
+    cdef double* sums = &out[0, 0]
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            for k in range(width):
+                own[k] = weights[k, i]
+            for e in range(row.length):
+                row.values[e] *= row.values[e]
+            if width == 1 and not row.positions:
+                fc_add_scaled(own[0], row.values, row.length, sums)
+            elif width == 1:
+                for e in range(row.length):
+                    sums[row.positions[e]] += own[0] * row.values[e]
+            else:
+                for e in range(row.length):
+                    fc_add_scaled(row.values[e], own, width,
+                                  sums + (row.positions[e] if row.positions else e) * width)
+
+
+def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] out):
+    """out[i] = ‖xᵢ‖² in standard coordinates."""
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            out[i] = fc_inner(row.values, row.values, row.length)

@@ -1,0 +1,124 @@
+def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_length,
+                     Size batch_runs, double step, const double[:, ::1] anchor_state,
+                     const double[::1] anchor_gradient, const double[::1] ridge,
+                     const double[::1] lasso, const double[:, ::1] inverse_metric,
+                     double[::1] x, double[::1] total):
+    """Mini-batch steps x ← prox(x − step·M⁻¹ĝ), adding each iterate to `total`.
+
+    A batch is `batch_runs` of `runs`, the first rows of stretches of `run_length`. ĝ is the
+    anchor's loss gradient, plus the batch's estimate of its change since, plus ridge·x.
+    M⁻¹ is one row for a diagonal, or else square and shared by the classes.
+    """
+    cdef Matrix matrix = loss.matrix
+    cdef Size width = loss.width, most = min(matrix.tile_rows(width), run_length)
+    cdef Size size = x.shape[0], batch = 0, run, start, stop, count, i, p
+    cdef Scratch scratch = Scratch()
+    cdef Tile tile = matrix.new_tile(width, scratch)
+    cdef double* weights = scratch.take((matrix.columns + 1) * width)
+    cdef double* gradient = scratch.take((matrix.columns + 1) * width)
+    cdef double* margins = scratch.take(most * width)
+    cdef double* state = scratch.take(most * width)
+    cdef double* costs = scratch.take(4 * most)
+    cdef double value, threshold, growth = <double>matrix.rows / (run_length * batch_runs)
+    cdef bint diagonal = inverse_metric.shape[0] == 1, sparsifying = lasso is not None
+    with nogil:
+        while batch < runs.shape[0]:
+            frame._to_weights(&x[0], width, weights)
+            memset(gradient, 0, (matrix.columns + 1) * width * sizeof(double))
+            for run in range(batch, min(batch + batch_runs, runs.shape[0])):
+                start, stop = runs[run], min(runs[run] + run_length, matrix.rows)
+                matrix.prefetch(runs[min(run + 2, runs.shape[0] - 1)])
+                while start < stop:
+                    count = min(most, stop - start)
+                    matrix.load(start, count, &tile)
+                    loss.load_margins(&tile, weights, margins)
+                    loss.load_costs(start, count, costs)
+                    loss.link(start, count, margins, state, count, costs + most)
+                    loss.residuals(start, count, state, count, costs, margins)
+                    loss.residuals(start, count, &anchor_state[0, start], anchor_state.shape[1],
+                                   costs, state)
+                    fc_add_scaled(-1, state, count * width, margins)
+                    matrix.add_gradient(&tile, margins, width, gradient)
+                    start += count
+            batch += batch_runs
+            frame._pull_back(gradient, width)
+            for i in range(size):
+                gradient[i] = -step * (growth * gradient[i] + anchor_gradient[i] + ridge[i] * x[i])
+            if diagonal:
+                for i in range(size):
+                    x[i] += inverse_metric[0, i] * gradient[i]
+            elif width == 1:
+                add_combination(&inverse_metric[0, 0], size, size, size, gradient, &x[0], 0)
+            else:
+                for p in range(frame.size):
+                    add_combination(gradient, frame.size, width, width, &inverse_metric[p, 0],
+                                    &x[p * width], 0)
+            if sparsifying:
+                for i in range(size):
+                    value, threshold = x[i], step * inverse_metric[0, i] * lasso[i]
+                    x[i] = value - max(-threshold, min(value, threshold))
+            fc_add_scaled(1, &x[0], size, &total[0])
+
+
+cdef inline void raise_entropy_dual(double* margins, double* dual, Size classes, double coupling,
+                                    double* change) noexcept nogil:
+    """Raise H(q) + marginsᵀq − coupling·‖q − dual‖²/2 over the simplex, from q = dual.
+
+    Each round moves towards p = softmax(margins). The entropy's curvature on the way is at least
+    γ = Σ (p − q)²/max(p, q), so the step γ/(γ + coupling·‖p − q‖²) cannot overshoot.
+    """
+    cdef Size k
+    cdef double top, total, curvature, distance, step
+    for _ in range(3):
+        top, total, curvature, distance = margins[0], 0, 0, 0
+        for k in range(1, classes):
+            top = max(top, margins[k])
+        for k in range(classes):
+            change[k] = fc_exp(margins[k] - top)
+        for k in range(classes):
+            total += change[k]
+        for k in range(classes):
+            change[k] = change[k] / total - dual[k]
+            distance += change[k] * change[k]
+            curvature += change[k] * change[k] / (dual[k] + max(change[k], 1e-300))
+        if not curvature > 0:
+            return
+        step = curvature / (curvature + coupling * distance)
+        fc_add_scaled(step, change, classes, dual)
+        if step > 0.8 or curvature < 1e-3:
+            return
+        fc_add_scaled(-step * coupling, change, classes, margins)
+
+
+def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squares,
+                        double intercept_square, double[:, ::1] dual, double[:, ::1] weights):
+    """One dual step on each row of `order`, for the penalty ‖weights‖²/2.
+
+    `dual` (rows, classes) holds probabilities q, and weights = −Σ cᵢ·xᵢ(qᵢ − yᵢ)ᵀ follows it.
+    `squares` are the rows' ‖xᵢ‖². The intercept acts as a column whose square is given.
+    """
+    cdef Matrix matrix = loss.matrix
+    cdef Size width = loss.width, classes = dual.shape[1], visit, i, k, last = order.shape[0] - 1
+    cdef Size skipped = classes - width  # The first of two classes has margin 0.
+    cdef Scratch scratch = Scratch()
+    cdef Tile tile = matrix.new_tile(width, scratch)
+    cdef double* margins = scratch.take(3 * classes)
+    cdef double* before = margins + classes
+    cdef double cost, coupling
+    with nogil:
+        for visit in range(order.shape[0]):
+            i = order[visit]
+            matrix.prefetch(order[min(visit + 2, last)])
+            fc_prefetch(&dual[order[min(visit + 2, last)], 0])
+            matrix.load(i, 1, &tile)
+            margins[0] = 0
+            loss.load_margins(&tile, &weights[0, 0], margins + skipped)
+            loss.load_costs(i, 1, &cost)
+            # With two classes ‖q − dual‖² counts the one free probability twice.
+            coupling = cost * (squares[i] + intercept_square) / (1 + skipped)
+            memcpy(before, &dual[i, 0], classes * sizeof(double))
+            raise_entropy_dual(margins, &dual[i, 0], classes, coupling, before + classes)
+            for k in range(width):
+                margins[k] = cost * (before[k + skipped] - dual[i, k + skipped])
+                weights[matrix.columns, k] += intercept_square * margins[k]
+            matrix.add_transposed(&tile, margins, width, &weights[0, 0])

@@ -1,0 +1,74 @@
+cdef class Frame:
+    """Standard coordinates: position p holds (X[:, columns[p]] − center[p])·unit[p].
+
+    `columns` is None for all of them. With an intercept, one more position holds 1.
+    """
+
+    cdef const double[::1] center, unit
+    cdef const Size[::1] columns
+    cdef readonly Size count, size
+    cdef bint intercept, chosen
+    # For sparse rows: the positions with a centre, which every row has, and where each column
+    # goes: its position, −1 if it is left out, or −2 − (its place among the centred).
+    cdef Scratch scratch
+    cdef Size* centred
+    cdef Size centred_count
+    cdef int32_t* place
+
+    def __init__(self, const double[::1] center, const double[::1] unit,
+                 const Size[::1] columns, Size all_columns, bint intercept):
+        cdef Size p, j
+        self.center, self.unit, self.columns, self.intercept = center, unit, columns, intercept
+        self.chosen = columns is not None
+        self.count = center.shape[0]
+        self.size = self.count + intercept
+        self.scratch = Scratch()
+        self.centred = <Size*>self.scratch.take(self.count)
+        self.place = <int32_t*>self.scratch.take(all_columns // 2 + 1)
+        memset(self.place, 0xff, all_columns * sizeof(int32_t))
+        for p in range(self.count):
+            j = columns[p] if self.chosen else p
+            self.place[j] = <int32_t>p
+            if center[p] != 0:
+                self.place[j] = <int32_t>(-2 - self.centred_count)
+                self.centred[self.centred_count] = p
+                self.centred_count += 1
+
+    cdef void _to_weights(self, const double* x, Size width, double* weights) noexcept nogil:
+        cdef Size p, k
+        cdef double* intercept = weights + self.count * width
+        if width == 1:
+            for p in range(self.count):
+                weights[p] = x[p] * self.unit[p]
+        else:
+            for p in range(self.count):
+                for k in range(width):
+                    weights[p * width + k] = x[p * width + k] * self.unit[p]
+        for k in range(width):
+            intercept[k] = x[self.count * width + k] if self.intercept else 0
+        for k in range(self.centred_count):
+            p = self.centred[k]
+            fc_add_scaled(-self.center[p], weights + p * width, width, intercept)
+
+    cdef void _pull_back(self, double* sums, Size width) noexcept nogil:
+        cdef Size p, k
+        for k in range(self.centred_count):
+            p = self.centred[k]
+            fc_add_scaled(-self.center[p], sums + self.count * width, width, sums + p * width)
+        if width == 1:
+            for p in range(self.count):
+                sums[p] *= self.unit[p]
+        else:
+            for p in range(self.count):
+                for k in range(width):
+                    sums[p * width + k] *= self.unit[p]
+
+    def to_weights(self, const double[::1] x, double[:, ::1] weights):
+        """Write the weights, in the user's units, that the standard coordinates `x` stand for."""
+        with nogil:
+            self._to_weights(&x[0], weights.shape[1], &weights[0, 0])
+
+    def pull_back(self, double[::1] sums, Size width):
+        """Turn a gradient in the weights into one in standard coordinates, in place."""
+        with nogil:
+            self._pull_back(&sums[0], width)

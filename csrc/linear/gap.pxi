@@ -1,0 +1,38 @@
+def penalty_gap(const double[::1] x, const double[::1] gradient, const double[::1] ridge,
+                const double[::1] lasso, const double[::1] slack, double loss, double distance):
+    """The duality gap at x for the penalty R = Σ ridge·x²/2 + lasso·|x|, or inf.
+
+    `gradient` is v + ridge·x, where v = Xᵀ(residuals of the dual point), and `distance` bounds
+    that point's divergence from the model's probabilities. Scaling the residuals by ρ ≤ 1 gives
+        gap ≤ ρ·distance + (1 − ρ)·loss + R(x) + R*(−ρv) + ρ·vᵀx,
+    taken at ρ = 1 and at the largest ρ where R* is 0. Each v may move by its rounding `slack`.
+    """
+    cdef Size j
+    cdef double weight, excess, room, dual, whole = distance, share = 1, penalty = 0, inner = 0
+    cdef bint sparsifying = lasso is not None, rounded = slack is not None
+    with nogil:
+        for j in range(x.shape[0]):
+            weight = lasso[j] if sparsifying else 0
+            room = slack[j] if rounded else 0
+            # Split the gradient into −(a subgradient of lasso·|x|) and what is left over.
+            if x[j] == 0:
+                dual = max(-weight, min(gradient[j], weight))
+            else:
+                dual = -weight if x[j] > 0 else weight
+            excess = gradient[j] - dual
+            excess -= max(-room, min(excess, room))
+            if x[j] * excess > 0 and fabs(excess) > ridge[j] * fabs(x[j]) and weight > 0:
+                # v lies on the near side of the L1 threshold, where R* is flat.
+                whole += x[j] * (excess - ridge[j] * x[j] / 2)
+                room = fabs(excess - ridge[j] * x[j]) - 2 * weight
+                if room > 0:
+                    whole += room * room / (2 * ridge[j])
+            elif excess != 0:
+                whole += excess / ridge[j] * excess / 2
+            dual += excess - ridge[j] * x[j]
+            if share * fabs(dual) > weight:
+                share = weight / fabs(dual)
+            penalty += ridge[j] * x[j] * x[j] / 2 + weight * fabs(x[j])
+            inner += dual * x[j]
+    cdef double scaled = share * (distance + inner) + (1 - share) * loss + penalty
+    return max(0.0, min(whole if whole == whole else INFINITY, scaled))

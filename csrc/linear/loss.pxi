@@ -1,0 +1,126 @@
+# A dual correction that changes no probability by more than this share of itself stays feasible.
+cdef double SAFE_SHARE = 0.25
+
+
+cdef class Loss:
+    """Σ cᵢ·loss(yᵢ, marginsᵢ) with cᵢ = strength·weights[i], and its passes over the rows.
+
+    A subclass gives the per-row formulas. They share a `state` of `width` numbers a row, with
+    `stride` between classes; `start` is the first row's place in the data.
+    """
+
+    cdef Matrix matrix
+    cdef const int32_t[::1] labels
+    cdef const double[::1] weights
+    cdef const double[:, ::1] offset
+    cdef double strength
+    cdef Size width
+    cdef bint weighted, shifted
+
+    def __init__(self, Matrix matrix, const int32_t[::1] labels, Size width, double strength,
+                 const double[::1] weights, const double[:, ::1] offset):
+        self.matrix, self.labels, self.width, self.strength = matrix, labels, width, strength
+        self.weights, self.weighted = weights, weights is not None
+        self.offset, self.shifted = offset, offset is not None
+
+    cdef void link(self, Size start, Size count, double* margins, double* state, Size stride,
+                   double* work) noexcept nogil:
+        """Margins (spoilt) to the state, and to each row's loss in work[:count] of 3·count."""
+
+    cdef void residuals(self, Size start, Size count, const double* state, Size stride,
+                        const double* costs, double* out) noexcept nogil:
+        """cᵢ times the loss's derivative in the margins."""
+
+    cdef void bend(self, Size count, const double* state, Size stride, const double* costs,
+                   double* changes, double* work) noexcept nogil:
+        """Multiply changes t of the margins by cᵢ·Dᵢ, the second derivative.
+
+        Leaves cᵢ·tᵀDᵢt in work[:count], and in the next `count` the largest share by which Dᵢ·t
+        changes a probability.
+        """
+
+    cdef void pair_curvature(self, Size count, const double* state, Size stride, Size first,
+                             Size second, double* values) noexcept nogil:
+        """Multiply `values` by −Dᵢ[first, second], or by Dᵢ[first, first] if the two are equal."""
+
+    cdef inline void load_costs(self, Size start, Size count, double* costs) noexcept nogil:
+        cdef Size i
+        cdef double strength = self.strength
+        if self.weighted:
+            for i in range(count):
+                costs[i] = strength * self.weights[start + i]
+        else:
+            for i in range(count):
+                costs[i] = strength
+
+    cdef inline void load_margins(self, Tile* tile, const double* weights,
+                                  double* margins) noexcept nogil:
+        cdef Size i, k
+        self.matrix.margins(tile, weights, self.width, margins)
+        if self.shifted:
+            for k in range(self.width):
+                for i in range(tile.count):
+                    margins[k * tile.count + i] += self.offset[tile.start + i, k]
+
+    def evaluate(self, Size start, Size stop, const double[:, ::1] weights, double[:, ::1] state,
+                 double[::1] sums):
+        """Fill in these rows' state, and add their gradient and then their loss to `sums`."""
+        cdef Size count, most = self.matrix.tile_rows(self.width), stride = state.shape[1]
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.matrix.new_tile(self.width, scratch)
+        cdef double* margins = scratch.take(most * (self.width + 4))
+        cdef double* costs = margins + most * self.width
+        cdef double* work = costs + most
+        with nogil:
+            while start < stop:
+                count = min(most, stop - start)
+                self.matrix.load(start, count, &tile)
+                self.load_margins(&tile, &weights[0, 0], margins)
+                self.load_costs(start, count, costs)
+                self.link(start, count, margins, &state[0, start], stride, work)
+                self.residuals(start, count, &state[0, start], stride, costs, margins)
+                self.matrix.add_gradient(&tile, margins, self.width, &sums[0])
+                sums[sums.shape[0] - 1] += fc_inner(costs, work, count)
+                start += count
+
+    def product(self, Size start, Size stop, const double[:, ::1] direction,
+                const double[:, ::1] state, const double[::1] boost, double[::1] sums):
+        """Add these rows' Hessian times `direction` to `sums`, and then two numbers.
+
+        They describe the dual correction boostᵢ·Dᵢ·t, for sampled rows whose costs hold the same
+        boost: its χ² distance, and how many rows it moves by more than SAFE_SHARE.
+        """
+        cdef Size i, count, most = self.matrix.tile_rows(self.width), last = sums.shape[0] - 1
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.matrix.new_tile(self.width, scratch)
+        cdef double* changes = scratch.take(most * (self.width + 4))
+        cdef double* costs = changes + most * self.width
+        cdef double* work = costs + most
+        cdef bint boosted = boost is not None
+        cdef Size unsafe = 0
+        with nogil:
+            while start < stop:
+                count = min(most, stop - start)
+                self.matrix.load(start, count, &tile)
+                self.matrix.margins(&tile, &direction[0, 0], self.width, changes)
+                self.load_costs(start, count, costs)
+                self.bend(count, &state[0, start], state.shape[1], costs, changes, work)
+                self.matrix.add_gradient(&tile, changes, self.width, &sums[0])
+                if boosted:
+                    for i in range(count):
+                        work[i] *= boost[start + i]
+                        work[count + i] *= boost[start + i]
+                sums[last - 1] += fc_total(work, count)
+                for i in range(count):
+                    unsafe += not work[count + i] <= SAFE_SHARE
+                start += count
+            sums[last] += unsafe
+
+    def curvature(self, Size start, Size stop, const double[:, ::1] state, double[:, ::1] out):
+        """out[k, i] = cᵢ·Dᵢ[k, k]."""
+        cdef Size k
+        with nogil:
+            for k in range(self.width):
+                self.load_costs(start, stop - start, &out[k, start])
+                self.pair_curvature(stop - start, &state[0, start], state.shape[1], k, k,
+                                    &out[k, start])

@@ -1,0 +1,114 @@
+cdef struct Tile:
+    # Consecutive rows that stay in cache between a product and its transpose.
+    Size start, count
+    # Dense values: `stride` lies between rows, or between columns if `by_column`.
+    const double* values
+    Size stride
+    bint by_column
+    # How far on the values to prefetch lie, while multiplying and while adding the transpose.
+    Size first_ahead, second_ahead
+    double* buffer
+
+
+cdef struct Row:
+    # One row in standard coordinates. A dense row is in order, and has no `positions`.
+    Size length
+    double* values
+    Size* positions
+
+
+cdef class Matrix:
+    """What kernels know of a design matrix, or of a view of some of its rows."""
+
+    cdef readonly Size rows, columns
+    cdef readonly bint dense
+    cdef const Size[::1] chosen_rows
+    cdef const Size* chosen
+
+    cdef int choose(self, const Size[::1] rows, Size all_rows) except -1:
+        self.chosen_rows = rows
+        self.rows = all_rows if rows is None else rows.shape[0]
+        self.chosen = &rows[0] if rows is not None and self.rows else NULL
+        return 0
+
+    cdef Size tile_rows(self, Size width) noexcept nogil:
+        """The most rows that a tile may have."""
+        return max(8, min(256, 65536 // width))
+
+    cdef Tile new_tile(self, Size width, Scratch scratch) except *:
+        cdef Tile tile
+        tile.buffer = scratch.take(width)
+        return tile
+
+    cdef Row new_row(self, Frame frame, Scratch scratch) except *:
+        cdef Size* positions = NULL
+        if not self.dense:
+            positions = <Size*>scratch.take(frame.size + 1)
+        return Row(frame.size, scratch.take(frame.size + 1), positions)
+
+    cdef void load(self, Size start, Size count, Tile* tile) noexcept nogil:
+        tile.start, tile.count = start, count
+
+    cdef void prefetch(self, Size row) noexcept nogil:
+        """Start fetching a row that will be needed out of order."""
+
+    cdef void add_product(self, Tile* tile, const double* weights, Size width,
+                          double* out) noexcept nogil:
+        """out (width, count) += (tile @ weights)ᵀ."""
+
+    cdef void add_transposed(self, Tile* tile, const double* factors, Size width,
+                             double* out) noexcept nogil:
+        """out (columns, width) += tileᵀ @ factorsᵀ."""
+
+    cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
+        """One row in the coordinates of `frame`."""
+
+    cdef void margins(self, Tile* tile, const double* weights, Size width,
+                      double* out) noexcept nogil:
+        """`add_product` from the intercept up."""
+        cdef Size i, k, count = tile.count
+        cdef double intercept
+        for k in range(width):
+            intercept = weights[self.columns * width + k]
+            for i in range(count):
+                out[k * count + i] = intercept
+        self.add_product(tile, weights, width, out)
+
+    cdef void add_gradient(self, Tile* tile, const double* factors, Size width,
+                           double* out) noexcept nogil:
+        """`add_transposed` with the intercept's column of ones."""
+        cdef Size k
+        self.add_transposed(tile, factors, width, out)
+        for k in range(width):
+            out[self.columns * width + k] += fc_total(factors + k * tile.count, tile.count)
+
+    def times(self, Size start, Size stop, const double[:, ::1] weights, double[:, ::1] out):
+        """out[start:stop] = X[start:stop] @ weights[:-1] + weights[-1]."""
+        cdef Size i, k, width = weights.shape[1], most = self.tile_rows(width)
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.new_tile(width, scratch)
+        cdef double* margins = scratch.take(min(most, stop - start) * width)
+        with nogil:
+            while start < stop:
+                self.load(start, min(most, stop - start), &tile)
+                self.margins(&tile, &weights[0, 0], width, margins)
+                for i in range(tile.count):
+                    for k in range(width):
+                        out[start + i, k] = margins[k * tile.count + i]
+                start += tile.count
+
+    def transposed_times(self, Size start, Size stop, const double[:, ::1] factors,
+                         double[:, ::1] out):
+        """out += [X, 1][start:stop]ᵀ @ factors[start:stop]."""
+        cdef Size i, k, width = factors.shape[1], most = self.tile_rows(width)
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.new_tile(width, scratch)
+        cdef double* part = scratch.take(most * width)
+        with nogil:
+            while start < stop:
+                self.load(start, min(most, stop - start), &tile)
+                for i in range(tile.count):
+                    for k in range(width):
+                        part[k * tile.count + i] = factors[start + i, k]
+                self.add_gradient(&tile, part, width, &out[0, 0])
+                start += tile.count

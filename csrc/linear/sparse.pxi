@@ -1,0 +1,178 @@
+cdef inline double sparse_inner(const Real* values, const Index* columns, Size length,
+                                const double* weights) noexcept nogil:
+    cdef Size e = 0
+    cdef double a = 0, b = 0, c = 0, d = 0
+    while e + 4 <= length:
+        a += values[e] * weights[columns[e]]
+        b += values[e + 1] * weights[columns[e + 1]]
+        c += values[e + 2] * weights[columns[e + 2]]
+        d += values[e + 3] * weights[columns[e + 3]]
+        e += 4
+    while e < length:
+        a += values[e] * weights[columns[e]]
+        e += 1
+    return (a + b) + (c + d)
+
+
+cdef inline void prefetch_weights(const double* weights, Size width) noexcept nogil:
+    cdef Size line
+    for line in range(min(width // 8 + 1, 8)):
+        fc_prefetch(weights + 8 * line)
+
+
+cdef void sparse_product(const Real* values, const Index* columns, const Index* starts,
+                         const Size* chosen, Tile* tile, const double* weights, Size width,
+                         double* out) noexcept nogil:
+    cdef Size i, e, k, row, first, last
+    for i in range(tile.count):
+        row = chosen[tile.start + i] if chosen else tile.start + i
+        first, last = starts[row], starts[row + 1]
+        if width == 1:
+            out[i] += sparse_inner(values + first, columns + first, last - first, weights)
+            continue
+        memset(tile.buffer, 0, width * sizeof(double))
+        for e in range(first, last):
+            prefetch_weights(weights + columns[min(e + 12, last - 1)] * width, width)
+            fc_add_scaled(values[e], weights + columns[e] * width, width, tile.buffer)
+        for k in range(width):
+            out[k * tile.count + i] += tile.buffer[k]
+
+
+cdef void sparse_transposed(const Real* values, const Index* columns, const Index* starts,
+                            const Size* chosen, Tile* tile, const double* factors, Size width,
+                            double* out) noexcept nogil:
+    cdef Size i, e, k, row, first, last
+    cdef double factor
+    for i in range(tile.count):
+        row = chosen[tile.start + i] if chosen else tile.start + i
+        first, last = starts[row], starts[row + 1]
+        if width == 1:
+            factor = factors[i]
+            for e in range(first, last):
+                out[columns[e]] += factor * values[e]
+            continue
+        for k in range(width):
+            tile.buffer[k] = factors[k * tile.count + i]
+        for e in range(first, last):
+            prefetch_weights(out + columns[min(e + 12, last - 1)] * width, width)
+            fc_add_scaled(values[e], tile.buffer, width, out + columns[e] * width)
+
+
+cdef void sparse_standard_row(const Real* values, const Index* columns, const Index* starts,
+                              Size row, Frame frame, Row* out) noexcept nogil:
+    cdef Size e, p, place, length = frame.centred_count
+    for e in range(length):
+        p = out.positions[e] = frame.centred[e]
+        out.values[e] = -frame.center[p] * frame.unit[p]
+    for e in range(starts[row], starts[row + 1]):
+        place = frame.place[columns[e]]
+        if place >= 0:
+            out.positions[length] = place
+            out.values[length] = values[e] * frame.unit[place]
+            length += 1
+        elif place < -1:
+            p = frame.centred[-2 - place]
+            out.values[-2 - place] = (values[e] - frame.center[p]) * frame.unit[p]
+    out.positions[length], out.values[length] = frame.count, 1
+    out.length = length + frame.intercept
+
+
+cdef const void* address(array) except? NULL:
+    cdef const unsigned char[::1] raw = array.view("u1")
+    return &raw[0] if raw.shape[0] else NULL
+
+
+cdef class Sparse(Matrix):
+    """CSR arrays that passed `structure_fault`. `standard_row` also needs no repeated column."""
+
+    cdef object arrays
+    cdef const void* values
+    cdef const void* indices
+    cdef const void* starts
+    cdef bint single, long
+
+    def __init__(self, values, indices, starts, Size columns, const Size[::1] rows):
+        self.arrays = values, indices, starts
+        self.values, self.indices, self.starts = address(values), address(indices), address(starts)
+        self.single, self.long = values.itemsize == 4, indices.itemsize == 8
+        self.columns = columns
+        self.choose(rows, len(starts) - 1)
+
+    cdef void prefetch(self, Size row) noexcept nogil:
+        cdef Size first, last, line
+        cdef Size value_size = 4 if self.single else 8, index_size = 8 if self.long else 4
+        if row >= self.rows:
+            return
+        row = self.chosen[row] if self.chosen else row
+        if self.long:
+            first, last = (<int64_t*>self.starts)[row], (<int64_t*>self.starts)[row + 1]
+        else:
+            first, last = (<int32_t*>self.starts)[row], (<int32_t*>self.starts)[row + 1]
+        for line in range(min((last - first) * value_size // 64 + 1, 24)):
+            fc_prefetch(<char*>self.values + first * value_size + 64 * line)
+        for line in range(min((last - first) * index_size // 64 + 1, 12)):
+            fc_prefetch(<char*>self.indices + first * index_size + 64 * line)
+
+    cdef void add_product(self, Tile* tile, const double* weights, Size width,
+                          double* out) noexcept nogil:
+        if self.single and self.long:
+            sparse_product(<float*>self.values, <int64_t*>self.indices, <int64_t*>self.starts,
+                           self.chosen, tile, weights, width, out)
+        elif self.single:
+            sparse_product(<float*>self.values, <int32_t*>self.indices, <int32_t*>self.starts,
+                           self.chosen, tile, weights, width, out)
+        elif self.long:
+            sparse_product(<double*>self.values, <int64_t*>self.indices, <int64_t*>self.starts,
+                           self.chosen, tile, weights, width, out)
+        else:
+            sparse_product(<double*>self.values, <int32_t*>self.indices, <int32_t*>self.starts,
+                           self.chosen, tile, weights, width, out)
+
+    cdef void add_transposed(self, Tile* tile, const double* factors, Size width,
+                             double* out) noexcept nogil:
+        if self.single and self.long:
+            sparse_transposed(<float*>self.values, <int64_t*>self.indices, <int64_t*>self.starts,
+                              self.chosen, tile, factors, width, out)
+        elif self.single:
+            sparse_transposed(<float*>self.values, <int32_t*>self.indices, <int32_t*>self.starts,
+                              self.chosen, tile, factors, width, out)
+        elif self.long:
+            sparse_transposed(<double*>self.values, <int64_t*>self.indices, <int64_t*>self.starts,
+                              self.chosen, tile, factors, width, out)
+        else:
+            sparse_transposed(<double*>self.values, <int32_t*>self.indices, <int32_t*>self.starts,
+                              self.chosen, tile, factors, width, out)
+
+    cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
+        row = self.chosen[row] if self.chosen else row
+        if self.single and self.long:
+            sparse_standard_row(<float*>self.values, <int64_t*>self.indices,
+                                <int64_t*>self.starts, row, frame, out)
+        elif self.single:
+            sparse_standard_row(<float*>self.values, <int32_t*>self.indices,
+                                <int32_t*>self.starts, row, frame, out)
+        elif self.long:
+            sparse_standard_row(<double*>self.values, <int64_t*>self.indices,
+                                <int64_t*>self.starts, row, frame, out)
+        else:
+            sparse_standard_row(<double*>self.values, <int32_t*>self.indices,
+                                <int32_t*>self.starts, row, frame, out)
+
+
+def has_repeats(const Index[::1] indices, const Index[::1] starts, Size columns, Size start,
+                Size stop):
+    """Whether one of these rows holds a column twice. Rows need not be sorted."""
+    cdef Scratch scratch = Scratch()
+    cdef Index* seen_in = <Index*>scratch.take(columns)
+    cdef Size row, e
+    cdef bint unsorted, repeated = False
+    with nogil:
+        for row in range(start, stop):
+            unsorted = False
+            for e in range(starts[row] + 1, starts[row + 1]):
+                unsorted |= indices[e] <= indices[e - 1]
+            if unsorted:
+                for e in range(starts[row], starts[row + 1]):
+                    repeated |= seen_in[indices[e]] == row + 1
+                    seen_in[indices[e]] = <Index>(row + 1)
+    return repeated

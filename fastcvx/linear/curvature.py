@@ -1,0 +1,182 @@
+"""How much of the Hessian to build, and when.
+
+Passes give exact gradients, so a rough Hessian only slows the last steps and never biases the
+answer. The first one costs about as much as a pass or two. It is rebuilt when the fit has moved
+enough to change the curvature, and at a larger budget when the passes made on it have cost more
+than a better one would.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastcvx._core.threads import map_blocks, split
+from fastcvx.linear.design import Array
+from fastcvx.linear.hessian import PAIRS_PER_ROW, class_hessians, loss_hessian, pin_class_shift
+from fastcvx.linear.likelihood import Sketch
+from fastcvx.linear.scaling import Scaling
+from fastcvx.solvers.factor import Cholesky
+from fastcvx.solvers.objective import LinearMap, Point, Vector
+
+if TYPE_CHECKING:
+    from fastcvx.linear.objective import LinearObjective
+
+# Costs are in the units of `threads.split`. This is the interpreter's share of an iteration.
+STEP_WORK = 200_000
+# Below this an exact float64 Hessian is built, so that small fits do not depend on a sample.
+SMALL_WORK = 1_000_000
+# A factorisation of this side takes a few seconds, and Ctrl-C waits for it.
+MAX_FACTOR_SIDE = 6_000
+ROWS_PER_WEIGHT = 6
+FIRST_BUDGET = 2.0
+MAX_FIRST_COST = 12
+STALE = 2e-3
+RATION = 0.5
+
+
+class Curvature:
+    """The latest Hessian estimate of one objective.
+
+    Attributes
+    ----------
+    sketch : Sketch
+        The rows that it was built from.
+    factored : bool
+        Whether the preconditioner is more than a diagonal.
+    """
+
+    def __init__(self, objective: "LinearObjective", seed: int) -> None:
+        self._objective, self._data, self._seed = objective, objective.data, seed
+        self.sketch = Sketch(self._data)
+        self.factored = False
+        self._pass_work = self._data.work + STEP_WORK + 20 * objective.dimension
+        self._effort = 1.0
+        self._single = True
+        self._lengths: Vector | None = None
+        self._map: LinearMap | None = None
+        self._built_value, self._built_passes, self._built_cost = math.inf, 0.0, 0.0
+        self._exact = False
+
+    def due(self, point: Point) -> bool:
+        """Whether to rebuild at `point`. Slow progress also raises the budget."""
+        passes = self._objective.passes - self._built_passes
+        if self._built_value == math.inf:
+            return True
+        # The drop in the objective measures the curvature-weighted change of the margins.
+        drop = (self._built_value - point.value) / max(point.cache.loss, 1e-300)
+        if passes >= 8 + 3 * max(self._built_cost, self._effort) * (not self._exact):
+            self._effort *= 3
+            return True
+        return passes >= max(RATION * self._built_cost, 0.5) and (
+            drop > STALE * max(1, self._built_cost) ** 2 or drop * passes > 0.3
+        )
+
+    def _row_work(self, size: int) -> float:
+        pairs = self._data.width * (self._data.width - 1) // 2
+        gram = self._data.gram_work(size, self._single)[0]
+        return gram * max(1, min(pairs, PAIRS_PER_ROW)) + 2 * pairs
+
+    def _least_work(self, size: int, side: int) -> float:
+        """The cost of the roughest useful estimate, in factors of `side`."""
+        if side > MAX_FACTOR_SIDE or self._objective.dimension * side > 4 * MAX_FACTOR_SIDE**2:
+            return math.inf
+        rows = min(self._data.rows, ROWS_PER_WEIGHT * size * self._data.width)
+        factors = size * self._data.width * side * (side / 40 + 20)
+        return rows * self._row_work(size) + factors
+
+    def _draw(self, point: Point, size: int, side: int) -> Array:
+        """Choose the rows for an estimate at `point`, and give their state."""
+        data, row_work = self._data, self._row_work(size)
+        pairs = max(1, data.width * (data.width - 1) // 2)
+        self._exact = data.rows * pairs * data.gram_work(size, False)[0] <= SMALL_WORK
+        rows = (
+            max(FIRST_BUDGET * self._pass_work / row_work, ROWS_PER_WEIGHT * size * data.width)
+            * self._effort
+        )
+        if self._exact or 2 * rows > data.rows:
+            self._exact |= rows > data.rows * pairs and self._effort > 1
+            self.sketch, rows = Sketch(data), data.rows
+        else:
+            if self._lengths is None and (self._effort > 1 or not self._objective.statistics.even):
+                # Long standard rows hold the rare columns and the outliers.
+                self._lengths = data.row_squares(self._objective.scaling)
+                self._objective.passes += 1
+            self._seed += 1
+            self.sketch = data.sketch(point.cache.state, int(rows), self._seed, self._lengths)
+        work = rows * row_work + size * data.width * side * (side / 40 + 20)
+        self._built(point, 1.0 if work < SMALL_WORK else work / self._pass_work)
+        return self.sketch.state(point.cache.state)
+
+    def _built(self, point: Point, cost: float) -> None:
+        self._built_value, self._built_cost = point.value, cost
+        self._built_passes = self._objective.passes
+
+    def hessian(self, point: Point, scaling: Scaling) -> Array:
+        """A new estimate of the loss's Hessian on the columns of `scaling`."""
+        state = self._draw(point, scaling.size, scaling.size * self._data.width)
+        rough = not self._exact
+        single = rough and self._single and self._effort < 9
+        return loss_hessian(self.sketch.data, state, scaling, thinned=rough, single=single)
+
+    def preconditioner(self, point: Point) -> LinearMap:
+        if self._map is None or self.due(point):
+            self._map = self._new_preconditioner(point)
+        return self._map
+
+    def _new_preconditioner(self, point: Point) -> LinearMap:
+        objective, size = self._objective, self._objective.scaling.size
+        affordable = MAX_FIRST_COST * self._pass_work * self._effort
+        self.factored = True
+        if self._least_work(size, objective.dimension) <= affordable:
+            return self._whole(point)
+        if self._least_work(size, size) <= affordable:
+            return self._by_class(point)
+        self.factored = self._exact = False
+        self.sketch = Sketch(self._data)
+        objective.passes += 1
+        diagonal = self._data.diagonal(point.cache.state, objective.scaling) + objective.ridge
+        self._built(point, 6.0)
+        inverse = 1 / np.maximum(diagonal, 1e-100 * self._data.mass)
+        return self._without_class_shift(lambda vector: inverse * vector)
+
+    def _whole(self, point: Point) -> LinearMap:
+        hessian = self.hessian(point, self._objective.scaling)
+        hessian.reshape(-1)[:: len(hessian) + 1] += self._objective.ridge
+        pin_class_shift(hessian, self._data.width)
+        factor = Cholesky(hessian)
+        # Pivots this small are at the level of float32's rounding.
+        if self._single and not self._exact and factor.pivot < 1e-5:
+            self._single = False
+            return self._whole(point)
+        return factor
+
+    def _by_class(self, point: Point) -> LinearMap:
+        scaling, width = self._objective.scaling, self._data.width
+        state = self._draw(point, scaling.size, scaling.size)
+        self._exact = False
+        blocks = class_hessians(self.sketch.data, state, scaling, self._effort < 9)
+        blocks.reshape(width, -1)[:, :: scaling.size + 1] += self._objective.ridge[::width]
+        groups = split(width, blocks.size * scaling.size / 40)
+        parts = map_blocks(lambda group: list(map(Cholesky, blocks[slice(*group)])), groups)
+        factors = [factor for part in parts for factor in part]
+
+        def solve(vector: Vector) -> Vector:
+            by_class = vector.reshape(-1, width).T
+            return np.column_stack([f(v) for f, v in zip(factors, by_class, strict=True)]).ravel()
+
+        return self._without_class_shift(solve)
+
+    def _without_class_shift(self, solve: LinearMap) -> LinearMap:
+        """Keep steps summing to zero over the classes, as the optimum does."""
+        width = self._data.width
+        if width == 1:
+            return solve
+        averaging = np.full(width, 1 / width)
+
+        def centred(vector: Vector) -> Vector:
+            solution = solve(vector).reshape(-1, width)
+            solution -= (solution @ averaging)[:, None]
+            return solution.ravel()
+
+        return centred

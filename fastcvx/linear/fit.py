@@ -1,0 +1,245 @@
+"""From a likelihood and settings to optimal weights: the start, the method and the run."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx.linear.design import Array
+from fastcvx.linear.hessian import check_side
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.scaling import ColumnStatistics
+from fastcvx.solvers.dual import dual_ascent
+from fastcvx.solvers.gd import gd
+from fastcvx.solvers.lbfgs import lbfgs
+from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.newton import newton
+from fastcvx.solvers.newton_cg import newton_cg
+from fastcvx.solvers.objective import Iterates, Point, Vector
+from fastcvx.solvers.prox_newton import prox_newton
+from fastcvx.solvers.result import Result
+from fastcvx.solvers.sgd import sgd
+
+SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "dual", "sgd")
+# scikit-learn's names for methods that fastcvx does not have.
+AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
+
+# The first fit is made on this share of the rows, if that leaves enough rows for each weight.
+SAMPLE_SHARE = 1 / 20
+SAMPLE_ROWS_PER_WEIGHT = 12
+MIN_SAMPLED_WORK = 1_500_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Checked settings of a logistic fit, other than C."""
+
+    l1_ratio: float = 0.0
+    intercept: bool = True
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    seed: int = 0
+    verbose: Any = False
+
+    @classmethod
+    def checked(
+        cls,
+        l1_ratio: Any,
+        fit_intercept: Any,
+        solver: Any,
+        tol: Any,
+        max_iter: Any,
+        random_state: Any,
+        verbose: Any,
+    ) -> "Settings":
+        check_choice("solver", solver, SOLVERS + AUTO_ALIASES)
+        check_choice("fit_intercept", fit_intercept, (True, False))
+        return cls(
+            check_number("l1_ratio", l1_ratio, 0, 1),
+            bool(fit_intercept),
+            "auto" if solver in AUTO_ALIASES else solver,
+            check_stopping(tol, max_iter, 1e-2 if solver == "sgd" else 1e-6),
+            max_iter,
+            check_seed(random_state),
+            verbose,
+        )
+
+    def penalty(self, C: float) -> tuple[float, float]:
+        """The weights of ‖w‖₁ and ‖w‖²/2, if the solver can take them."""
+        l1, l2 = (0.0, 0.0) if math.isinf(C) else (self.l1_ratio, 1 - self.l1_ratio)
+        if l1 and self.solver in ("newton", "newton-cg", "lbfgs", "dual"):
+            raise ValueError(
+                f"solver={self.solver!r} cannot take an L1 penalty (l1_ratio={l1:g}): "
+                "use 'auto', 'cd', 'gd' or 'sgd'"
+            )
+        if not l2 and self.solver == "dual":
+            raise ValueError("solver='dual' needs an L2 penalty: use a finite C, or 'auto'")
+        return l1, l2
+
+
+class LogisticProblem:
+    """One data set, ready to be fitted at any C."""
+
+    def __init__(self, data: Likelihood, settings: Settings) -> None:
+        self.data, self.settings = data, settings
+        dimension = (data.columns + 1) * data.width
+        if settings.solver == "newton":
+            check_side(dimension, "solver='newton'", "use solver='auto'")
+        self._sample = _sample(data, settings.seed)
+        self._passes = 0.0
+        if self._sample is not None:
+            self.statistics = ColumnStatistics.measure(self._sample, settings.intercept)
+            self._passes += SAMPLE_SHARE
+        if self._sample is None or not self.statistics.even:
+            self.statistics = ColumnStatistics.measure(data, settings.intercept)
+            self._passes += 1
+
+    def objective(self, C: float) -> LinearObjective:
+        data = self.data if C == 1 or math.isinf(C) else self.data.with_strength(C)
+        if not 1e-150 < data.mass < 1e150:
+            raise ValueError(
+                f"C times the sum of the weights is {data.mass:g}, but must lie between 1e-150 and "
+                "1e150; C=inf fits without a penalty"
+            )
+        penalty = self.settings.penalty(C)
+        return LinearObjective(data, self.statistics, *penalty, self.settings.seed)
+
+    def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
+        """The optimal weights, of shape (columns + 1, width), and the run that found them."""
+        objective, settings = self.objective(C), self.settings
+        objective.passes, self._passes = self._passes, 0.0
+        # Trial steps may overflow. Such points have the value inf, and the methods back off.
+        with np.errstate(all="ignore"):
+            guess = None
+            if start is not None:
+                guess = objective.scaling.from_weights(start)
+            elif settings.solver == "auto" and settings.max_iter != 0:
+                guess = _fit_sample(objective, self._sample)
+            result = run(
+                objective,
+                _iterates(objective, _start(objective, guess), settings),
+                RelativeGap(settings.tol),
+                max_iter=settings.max_iter,
+                verbose=settings.verbose,
+            )
+        weights = objective.scaling.to_weights(result.x)
+        if objective.data.width > 1:
+            _remove_class_shifts(weights, objective)
+        result.x = weights[: objective.scaling.size].T.flatten()
+        result.passes = objective.passes
+        return weights, result
+
+
+def _sample(data: Likelihood, seed: int) -> Likelihood | None:
+    """Rows for a first, cheap fit, if the data is large enough to gain from one."""
+    rows = int(data.rows * SAMPLE_SHARE)
+    enough = rows >= SAMPLE_ROWS_PER_WEIGHT * (data.columns + 1) * data.width
+    return data.sample(rows, seed) if enough and data.work > MIN_SAMPLED_WORK else None
+
+
+def _fit_sample(objective: LinearObjective, sample: Likelihood | None) -> Vector | None:
+    """The optimum of `sample`, to about its own statistical error."""
+    if sample is None:
+        return None
+    sample = sample.with_strength(objective.data.strength)
+    penalty = objective.l1, objective.l2
+    small = LinearObjective(sample, objective.statistics, *penalty, scaling=objective.scaling)
+    # A weak prior keeps the sample's fit finite where the sample is separable.
+    row_mass = sample.mass / sample.rows
+    small.ridge[: small.scaling.count * sample.width] += 0.05 * row_mass
+    guess = _fit_sample(small, _sample(sample, objective.seed))
+    iterates = _fastest(small, _start(small, guess), Settings())
+    for point in (next(iterates, None) for _ in range(30)):
+        if point is not None:
+            guess = point.x
+        if point is None or point.remaining < 0.01 * row_mass * small.dimension:
+            break
+    objective.passes += small.passes * sample.rows / objective.data.rows
+    return guess
+
+
+def _start(objective: LinearObjective, guess: Vector | None) -> Vector:
+    """`guess`, unless the model with only an intercept is better."""
+    data, null = objective.data, np.zeros(objective.dimension)
+    mass, offset = data.class_mass, data.mean_offset()
+    logits = np.log(mass / data.mass) if objective.scaling.intercept else None
+    if logits is not None:
+        intercept = logits[1:] - logits[0] if data.width == 1 else logits
+        intercept = intercept - (0 if offset is None else offset)
+        null[-data.width :] = intercept - (data.width > 1) * intercept.mean()
+    if guess is None:
+        return null
+    if offset is not None:
+        value = objective.evaluate(null).value
+    else:
+        value = data.mass * math.log(data.classes) if logits is None else -float(mass @ logits)
+    if data.width > 1 and not objective.l1:
+        guess = (
+            guess.reshape(-1, data.width) - guess.reshape(-1, data.width).mean(1)[:, None]
+        ).ravel()
+    return guess if objective.evaluate(guess).value <= value else null
+
+
+def _iterates(objective: LinearObjective, x0: Vector, settings: Settings) -> Iterates:
+    if objective.evaluate(x0).value == math.inf:
+        raise ValueError("X or offset holds values so large that the loss overflows: rescale them")
+    if settings.solver == "auto":
+        return _fastest(objective, x0, settings)
+    if settings.solver == "cd":
+        lasso = np.zeros(len(x0)) if objective.lasso is None else objective.lasso
+        return prox_newton(objective, x0, lasso)
+    if settings.solver in ("newton", "newton-cg", "lbfgs"):
+        methods = {"newton": newton, "newton-cg": newton_cg, "lbfgs": lbfgs}
+        return methods[settings.solver](objective, x0)
+    if settings.solver == "gd":
+        return _with_borrowed_bound(objective, gd(objective, x0), settings)
+    stochastic = sgd if settings.solver == "sgd" else dual_ascent
+    iterates = stochastic(objective, x0, np.random.default_rng(settings.seed))
+    return _with_borrowed_bound(objective, iterates, settings)
+
+
+def _fastest(objective: LinearObjective, x0: Vector, settings: Settings) -> Iterates:
+    if objective.lasso is not None:
+        return (yield from prox_newton(objective, x0, objective.lasso))
+    return (yield from lbfgs(objective, x0))
+
+
+def _with_borrowed_bound(
+    objective: LinearObjective, iterates: Iterates, settings: Settings
+) -> Iterates:
+    """Give a first-order method a tight dual point once its progress has become small.
+
+    Its own iterates are too rough in the steep directions to prove much, so the dual point comes
+    from a few second-order steps taken from one of them. The iterates do not see those steps.
+    """
+    goal, bound = RelativeGap(settings.tol), None
+    while True:
+        try:
+            point: Point = next(iterates)
+        except StopIteration as stop:
+            return str(stop.value)
+        if bound is None and point.remaining <= goal.wanted(point):
+            tight = replace(settings, tol=settings.tol / 8)
+            proof = run(
+                objective, _fastest(objective, point.x.copy(), tight), RelativeGap(tight.tol)
+            )
+            bound = -math.inf if proof.gap is None else proof.fun - proof.gap
+        point.bound, point.remaining = -math.inf if bound is None else bound, math.inf
+        yield point
+
+
+def _remove_class_shifts(weights: Array, objective: LinearObjective) -> None:
+    """Of the weights that differ by a shift of all classes, take the shortest optimal ones."""
+    shift = weights.mean(axis=1)
+    if objective.l1 and objective.l2:
+        shift[:-1] = 0
+    elif objective.l1:
+        # The L1 norm is least for any shift between the two middle values.
+        ordered, width = np.sort(weights[:-1], axis=1), weights.shape[1]
+        low, high = ordered[:, (width - 1) // 2], ordered[:, width // 2]
+        shift[:-1] = shift[:-1].clip(np.minimum(low, 0), np.maximum(high, 0))
+    weights -= shift[:, None]

@@ -1,0 +1,248 @@
+"""The logistic loss of a data set: every sum over rows that a solver needs."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx import _core
+from fastcvx._core.threads import map_blocks, split, sum_blocks
+from fastcvx.linear.design import Array, Design, Indices
+from fastcvx.linear.inputs import Targets, margin_count
+from fastcvx.linear.scaling import Scaling
+from fastcvx.solvers.objective import Vector
+
+# The cost of one margin's exp and log, in the units of `threads.split`.
+LINK_WORK = 12
+
+
+class Likelihood:
+    """``strength·Σ weightsᵢ·lossᵢ`` over rows of positive weight.
+
+    Model weights have shape (columns + 1, width), in the user's units. A `state` is what
+    `evaluate` leaves for the other sums at the same weights; callers only pass it back.
+
+    Attributes
+    ----------
+    class_mass : ndarray of shape (classes,)
+        The sum of ``strength·weightsᵢ`` in each class; `mass` is their total.
+    work : float
+        The cost of one pass, in the units of `threads.split`.
+    boost : ndarray or None
+        In a sample, the factor by which each row's weight was raised to stand for others.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        labels: NDArray[np.int32],
+        classes: int,
+        strength: float = 1.0,
+        weights: Vector | None = None,
+        offset: Array | None = None,
+    ) -> None:
+        self.design, self.labels, self.weights, self.offset = design, labels, weights, offset
+        self.classes, self.width = classes, margin_count(classes)
+        self.rows, self.columns = design.rows, design.columns
+        self.work = 1.5 * design.product_work(self.width) + LINK_WORK * self.rows * self.width
+        self.boost: Vector | None = None
+        self._set_strength(strength)
+
+    @classmethod
+    def of(cls, design: Design, targets: Targets, strength: float = 1.0) -> "Likelihood":
+        classes, labels, weights, offset = targets
+        data = cls(design.without_repeats(), labels, len(classes), strength, weights, offset)
+        if weights is None or weights.all():
+            return data
+        design.require_finite()
+        return data.take(np.flatnonzero(weights))
+
+    def _set_strength(self, strength: float) -> None:
+        kernels = _core.linear
+        loss = kernels.BinaryLogistic if self.width == 1 else kernels.MultinomialLogistic
+        self.strength = strength
+        self.kernel = loss(
+            self.design.kernel, self.labels, self.width, strength, self.weights, self.offset
+        )
+
+    def with_strength(self, strength: float) -> "Likelihood":
+        other = copy.copy(self)
+        other._set_strength(strength)
+        return other
+
+    @functools.cached_property
+    def _class_weights(self) -> Vector:
+        if self.weights is None and self.classes == 2:
+            positives = np.count_nonzero(self.labels)
+            return np.array([self.rows - positives, positives], dtype=np.float64)
+        return np.bincount(self.labels, self.weights, self.classes).astype(np.float64)
+
+    @property
+    def class_mass(self) -> Vector:
+        return self.strength * self._class_weights
+
+    @functools.cached_property
+    def _total_weight(self) -> float:
+        return float(self.rows if self.weights is None else self.weights.sum())
+
+    @property
+    def mass(self) -> float:
+        return self.strength * self._total_weight
+
+    def mean_offset(self) -> Vector | None:
+        if self.offset is None:
+            return None
+        return np.asarray(np.average(self.offset, axis=0, weights=self.weights))
+
+    def require_finite(self) -> None:
+        self.design.require_finite()
+
+    def take(self, rows: Indices, boost: Vector | None = None) -> "Likelihood":
+        """These rows, with their weights multiplied by `boost`."""
+        weights = boost
+        if self.weights is not None:
+            weights = self.weights[rows] * (1 if boost is None else boost)
+        offset = None if self.offset is None else self.offset[rows]
+        design, labels = self.design.take(rows), self.labels[rows]
+        part = Likelihood(design, labels, self.classes, self.strength, weights, offset)
+        part.boost = boost
+        return part
+
+    def _draw(self, scores: Vector, count: float, seed: int) -> tuple[Indices, Vector]:
+        """About `count` rows, with chances in proportion to `scores`, and their boosts."""
+        drawn, rows = scores.copy(), np.empty(self.rows, np.intp)
+        kept = _core.linear.sample_rows(drawn, scores.sum() / count, seed, rows)
+        return rows[:kept].copy(), drawn[:kept] / scores[rows[:kept]]
+
+    def sample(self, count: int, seed: int) -> "Likelihood":
+        """About `count` rows from all over the data, with rare classes drawn more often."""
+        scores = (self._class_weights**-0.5)[self.labels]
+        return self.take(
+            *self._draw(scores if self.weights is None else scores * self.weights, count, seed)
+        )
+
+    def sketch(self, state: Array, count: int, seed: int, lengths: Vector | None) -> "Sketch":
+        """About `count` rows that stand for the Hessian, drawn by curvature times `lengths`."""
+        scores = self._curvature(state)
+        scores = scores[0] if self.width == 1 else scores.sum(axis=0)
+        if lengths is not None:
+            scores *= lengths
+        # The floor caps the boosts, which a dual correction on these rows pays for.
+        scores += scores.mean() / 8 + 1e-300
+        rows, boost = self._draw(scores, count, seed)
+        return Sketch(self.take(rows, boost), rows)
+
+    def moments(self, scaling: Scaling) -> Array:
+        """The weighted means of x, x² and |x| for each standard column x."""
+        weights = None if self.weights is None else self.weights / self._total_weight
+        return self.design.moments(scaling, weights) / (self.rows if weights is None else 1)
+
+    def row_squares(self, scaling: Scaling) -> Vector:
+        return self.design.row_squares(scaling)
+
+    def evaluate(self, weights: Array) -> tuple[Vector, Array]:
+        """The flat gradient followed by the loss, and the state."""
+        state = np.empty((self.width, self.rows))
+        sums = self.design.sum_rows(
+            lambda start, stop, out: self.kernel.evaluate(start, stop, weights, state, out),
+            weights.size + 1,
+            self.work,
+        )
+        return sums, state
+
+    def product(self, state: Array, direction: Array) -> Vector:
+        """The flat Hessian times `direction`, followed by two numbers on the dual point that
+        `direction` corrects: its χ² distance, and the count of rows that it moves too far."""
+        add = self.kernel.product
+        return self.design.sum_rows(
+            lambda start, stop, out: add(start, stop, direction, state, self.boost, out),
+            direction.size + 2,
+            self.work,
+        )
+
+    def _curvature(self, state: Array) -> Array:
+        out = np.empty_like(state)
+        self.kernel.curvature(0, self.rows, state, out)
+        return out
+
+    def diagonal(self, state: Array, scaling: Scaling) -> Vector:
+        """The Hessian's diagonal in standard coordinates."""
+        return self.design.squares(scaling, self._curvature(state)).ravel()
+
+    def intercept_hessian(self, state: Array) -> Array:
+        """The (width, width) Hessian in the intercepts."""
+        if self.width == 1:
+            return np.asarray(self._curvature(state).sum(axis=1, keepdims=True))
+        rooted = state if self.weights is None else state * np.sqrt(self.weights)
+        hessian = -self.strength * (rooted @ rooted.T)
+        np.fill_diagonal(hessian, 0)
+        np.fill_diagonal(hessian, -hessian.sum(axis=1))
+        return np.asarray(hessian)
+
+    def even_state(self) -> Array:
+        """The state at equal probabilities, where the curvature is greatest."""
+        return np.full((self.width, self.rows), 1 / self.classes)
+
+    def gram_work(self, size: int, single: bool) -> tuple[float, bool]:
+        """The cost of one row of a Gram matrix, and whether it is taken entry by entry."""
+        read = self.design.work / max(self.rows, 1) + 30
+        by_blas = 2 * size + size * size / (40 if single else 20)
+        stored = self.design.entries * min(1, 2 * size / self.columns) + 2
+        by_entry = 1.5 * stored * stored
+        if self.design.dense or by_blas < by_entry:
+            return read + by_blas, False
+        return read + by_entry, True
+
+    def grams(
+        self, state: Array, scaling: Scaling, pairs: Indices, quanta: Vector, single: bool
+    ) -> Array:
+        """``Σ ωᵢ·xᵢxᵢᵀ`` in standard coordinates for each pair (k, l) of classes.
+
+        ωᵢ is the row's weight times pₖpₗ, or pₖ(1 − pₖ) if k = l. Rows whose ω is below the
+        pair's quantum are sampled. `single` allows float32.
+        """
+        size, frame = scaling.size, scaling.frame
+        row_work, by_entry = self.gram_work(size, single)
+        dtype = np.float32 if single and not by_entry else np.float64
+        divisor = self.mass / max(self.rows, 1)
+        work = self.rows * (row_work * (min(len(pairs), 4) if quanta.any() else len(pairs)))
+
+        def add(block: tuple[int, int], out: Any, group: slice = slice(None)) -> Any:
+            _core.linear.add_grams(
+                *(self.kernel, frame, *block, state),
+                *(pairs[group], quanta[group], divisor, by_entry, out[group]),
+            )
+            return out
+
+        shape = len(pairs), size, size
+        if len(pairs) < 8:
+            blocks = split(self.rows, work, len(pairs) * size * size)
+            halves = sum_blocks(lambda block: add(block, np.zeros(shape, dtype)), blocks)
+        else:
+            halves = np.zeros(shape, dtype)
+            groups = [slice(*group) for group in split(len(pairs), work)]
+            for block in split(self.rows, work / len(groups), np.inf):
+                map_blocks(functools.partial(add, block, halves), groups)
+        grams = np.add(halves, halves.transpose(0, 2, 1), dtype=np.float64)
+        grams *= divisor
+        return np.asarray(grams)
+
+    def column_hessian(self, state: Array, *columns: Any) -> Any:
+        """The kernel that applies the Hessian through column-major arrays."""
+        if self.width == 1:
+            return _core.linear.ColumnHessian(*columns, self._curvature(state), None)
+        costs = self.strength * (1 if self.weights is None else self.weights)
+        return _core.linear.ColumnHessian(*columns, state * costs, state)
+
+
+class Sketch:
+    """Rows of a likelihood, reweighted so that their Hessian estimates that of all its rows."""
+
+    def __init__(self, data: Likelihood, rows: Indices | None = None) -> None:
+        self.data, self._rows = data, rows
+
+    def state(self, whole: Array) -> Array:
+        """The part of a state that belongs to these rows."""
+        return whole if self._rows is None else whole.take(self._rows, axis=1)

@@ -1,0 +1,128 @@
+"""The logistic regression estimator."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastcvx._core import threads
+from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
+from fastcvx.linear.base import LogisticClassifier
+from fastcvx.linear.fit import LogisticProblem, Settings
+from fastcvx.linear.inputs import check_targets
+from fastcvx.linear.likelihood import Likelihood
+
+
+class LogisticRegression(LogisticClassifier):
+    """Binary and multinomial logistic regression that proves how close it is to the optimum.
+
+    It minimises ``C·Σ sᵢ·lossᵢ + l1_ratio·‖w‖₁ + ½(1 − l1_ratio)·‖w‖²``, as scikit-learn does.
+    The intercept is not penalised, and columns need no scaling.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss. ``inf`` is plain maximum likelihood.
+    l1_ratio : float in [0, 1], default=0.0
+        0 is an L2 penalty, 1 is L1, and between them lies the elastic net.
+    fit_intercept : bool, default=True
+    class_weight : dict, "balanced" or None, default=None
+        Multiplies the sample weights. "balanced" gives each class the same total weight.
+    solver : {"auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "dual", "sgd"}, default="auto"
+        "auto" is the fastest. L1 needs "auto", "cd", "gd" or "sgd", and "dual" needs L2.
+        scikit-learn's "liblinear", "sag", "saga" and "newton-cholesky" mean "auto".
+    tol : float or None, default=None
+        The fit succeeds at ``gap ≤ tol·(fun − gap)``. None is 1e-6, or 1e-2 for "sgd".
+    max_iter : int or None, default=None
+        None runs until success or a stall.
+    warm_start : bool, default=False
+        Start from the last fit, if it had the same classes and number of features.
+    n_jobs : int or None, default=None
+        Threads. None uses the cores that the process may use. The result does not depend on it.
+    random_state : int, generator or None, default=0
+        Seeds the samples of rows and their order.
+    verbose : bool or None, default=None
+        Show a progress bar. None shows it after two seconds, on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels of the rows with positive weight.
+    n_iter_ : ndarray of shape (1,)
+    result_ : Result
+        The objective `fun`, its proven `gap`, the `history` and the `passes` over the data.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only after a fit on a frame whose column names are all strings.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
+        """Find the optimum. A fit that fails or is interrupted leaves the earlier model whole.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+            Labels of any sortable type.
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 is a repeated row, and 0 a removed one.
+        offset : array of shape (n_samples,) or (n_samples, n_classes), optional
+            A fixed part of the margins.
+        """
+        C = check_number("C", self.C, 0, math.inf, ends="(]")
+        settings = Settings.checked(
+            *(self.l1_ratio, self.fit_intercept, self.solver, self.tol, self.max_iter),
+            *(self.random_state, self.verbose),
+        )
+        settings.penalty(C)
+        with all_or_nothing(self), threads.using(self.n_jobs):
+            design = self._design(X, reset=True)
+            shape = design.rows, design.columns
+            targets = check_targets(shape, y, sample_weight, self.class_weight, offset)
+            start = None
+            if (
+                self.warm_start
+                and np.array_equal(getattr(self, "classes_", ()), targets.classes)
+                and np.shape(self.coef_)[1:] == (design.columns,)
+            ):
+                start = self._weights(design.columns)
+            problem = LogisticProblem(Likelihood.of(design, targets), settings)
+            self._keep(targets.classes, *problem.solve(C, start))
+        warn_unless_converged(self.result_)
+        return self

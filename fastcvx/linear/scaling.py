@@ -1,0 +1,126 @@
+"""Standard coordinates: the solvers see centred, scaled columns while X stays as it is."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastcvx import _core
+from fastcvx.linear.design import Array, Indices
+from fastcvx.solvers.objective import Vector
+
+if TYPE_CHECKING:
+    from fastcvx.linear.likelihood import Likelihood
+
+# Sums of squares are safe for magnitudes between this and its inverse.
+SAFE_MAGNITUDE = 1e100
+# A sample's moments stand for a column's once this many rows, in effect, carry them.
+ENOUGH_ROWS = 100
+
+
+class Scaling:
+    """Position p holds ``(X[:, columns[p]] − center[p])·unit[p]``; the intercept comes last.
+
+    This changes variables, never the objective. A solver's vector has `width` values for each
+    position. A column that cannot affect the fit has unit 0.
+    """
+
+    def __init__(
+        self,
+        center: Vector,
+        unit: Vector,
+        intercept: bool,
+        columns: Indices | None = None,
+        all_columns: int | None = None,
+    ) -> None:
+        self.center, self.unit, self.intercept, self.columns = center, unit, intercept, columns
+        self.count = len(center)
+        self.size = self.count + intercept
+        self.all_columns = self.count if all_columns is None else all_columns
+
+    @classmethod
+    def identity(cls, columns: int, intercept: bool = False) -> "Scaling":
+        return cls(np.zeros(columns), np.ones(columns), intercept)
+
+    @functools.cached_property
+    def frame(self) -> Any:
+        """The kernels' form."""
+        parts = self.center, self.unit, self.columns, self.all_columns, self.intercept
+        return _core.linear.Frame(*parts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "frame"}
+
+    def take(self, columns: Indices) -> "Scaling":
+        """Only these columns, and the intercept."""
+        parts = self.center[columns], self.unit[columns], self.intercept
+        return Scaling(*parts, columns, self.all_columns)
+
+    def to_weights(self, x: Vector) -> Array:
+        """Weights in the user's units, of shape (columns + 1, width)."""
+        weights = np.empty((self.count + 1, len(x) // self.size))
+        self.frame.to_weights(x, weights)
+        return weights
+
+    def from_weights(self, weights: Array) -> Vector:
+        """The standard coordinates of `weights`."""
+        x = np.empty_like(weights, order="C")
+        x[:-1] = weights[:-1] / np.where(self.unit > 0, self.unit, np.inf)[:, None]
+        x[-1] = weights[-1] + self.center @ weights[:-1]
+        return x[: self.size].ravel()
+
+    def pull_back(self, sums: Vector, width: int) -> Vector:
+        """A gradient in the weights, turned in place into one in standard coordinates."""
+        self.frame.pull_back(sums, width)
+        return sums[: self.size * width]
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """Each column's centre, and its root mean square about that centre.
+
+    Only columns whose mean exceeds their deviation are centred. The others gain little, and in
+    sparse data they are the ones that centring would fill in.
+    """
+
+    center: Vector
+    spread: Vector
+    even: bool
+    """Whether no column rests on a few rows, so that a uniform sample of rows sees them all."""
+    intercept: bool
+
+    @classmethod
+    def measure(cls, data: "Likelihood", intercept: bool) -> "ColumnStatistics":
+        whole = Scaling.identity(data.columns)
+        scaling, columns = whole, np.arange(data.columns)
+        center, unit = np.zeros(data.columns), np.ones(data.columns)
+        spread, even = np.zeros(data.columns), True
+        with np.errstate(all="ignore"):
+            # Columns that overflowed, underflowed or cancelled are measured again, rescaled.
+            for _ in range(6):
+                mean, square, size = data.moments(scaling)
+                if not (size < 1e300 / max(data.mass, data.rows) * unit[columns]).all():
+                    data.require_finite()
+                    raise ValueError(
+                        f"column {columns[np.argmax(size / unit[columns])]} of X is so large that "
+                        "its weighted sum overflows: rescale it"
+                    )
+                unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
+                shifted = (2 * mean * mean > square) & ~unsafe & intercept
+                variance = np.where(shifted, square - mean * mean, square)
+                again = unsafe | (variance < 1e-6 * square)
+                center[columns] += np.where(shifted, mean, 0) / unit[columns]
+                spread[columns] = np.sqrt(np.maximum(variance, 0)) / unit[columns]
+                even &= bool((again | (size * size * data.rows > ENOUGH_ROWS * square)).all())
+                if not again.any():
+                    break
+                unit[columns[unsafe]] /= np.maximum(size[unsafe], 1e-300)
+                columns = columns[again]
+                scaling = Scaling(center[columns], unit[columns], False, columns, data.columns)
+        return cls(center, spread, even, intercept)
+
+    def scaling(self, ridge: float) -> Scaling:
+        """Units that give each column's loss and `ridge`, per unit of weight, equal curvature."""
+        size = np.maximum(np.hypot(self.spread, ridge**0.5), 1e-300)
+        return Scaling(self.center, np.where(self.spread > 0, 1 / size, 0.0), self.intercept)
