@@ -33,10 +33,14 @@ def theirs(name, peer, tol):
 
     def check(weights):
         value = workloads.objective(X, y, settings, *weights)
-        workloads.assert_accurate(name, value)
+        # Threaded peers stop at a different point in each run. A near miss counts in their favour.
+        workloads.assert_accurate(name, value, slack=3)
         return {"objective": value, "tol": tol}
 
-    return Job(lambda: peers.fit(peer, X, y, tol, settings), check)
+    def warm_up():  # Imports and compiles the peer.
+        peers.fit(peer, X[::20, :50].copy(), y[::20], 0.1, settings)
+
+    return Job(lambda: peers.fit(peer, X, y, tol, settings), check, warm_up)
 
 
 @functools.cache

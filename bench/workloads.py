@@ -116,9 +116,9 @@ def excess(value, optimum):
     return float(np.max(np.divide(value, optimum)) - 1)
 
 
-def assert_accurate(name, value):
+def assert_accurate(name, value, slack=1):
     """Far below the stored optimum is as wrong as far above it: the data would have changed."""
-    np.testing.assert_allclose(value, tuning()[name]["optimum"], rtol=ACCURACY)
+    np.testing.assert_allclose(value, tuning()[name]["optimum"], rtol=slack * ACCURACY)
 
 
 def tuning():
