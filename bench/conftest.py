@@ -26,6 +26,8 @@ def regression(benchmark):
     """Time a `Job` with pytest-benchmark, store its figures, and cap its pass count."""
 
     def run(job, max_passes=None):
+        if benchmark.enabled:
+            job.run()  # A cold first call would cut the number of rounds.
         figures = job.check(benchmark(job.run))
         benchmark.extra_info.update(figures)
         if max_passes is not None:
