@@ -67,7 +67,7 @@ def compare(request):
 def pytest_terminal_summary(terminalreporter, config):
     rows = config.stash[ROWS]
     for workload, row in rows.items():
-        terminalreporter.section(f"{workload}: {row['ratio']:.2f}× (target {row['target']}×)", "-")
+        terminalreporter.section(f"{workload}: {row['ratio']:.3g}× (≥ {row['target']:.3g}×)", "-")
         for name, figures in {"fastcvx": row["fastcvx"], **row["others"]}.items():
             terminalreporter.line(f"{name}: {figures}")
     if rows and config.getoption("--record"):

@@ -77,7 +77,11 @@ def amount(figures, by):
 
 
 def verdict(ratio, target):
-    return f"{target:.3g}×" + ("" if ratio >= target else ", **missed**")
+    """The ratio and target cells. A target under 1 is a limit on cost, and reads best inverted."""
+    missed = "" if ratio >= target else ", **missed**"
+    if target < 1:
+        return f"**{digits(1 / ratio)}×** the time | at most {1 / target:.3g}×{missed}"
+    return f"**{digits(ratio)}×** | {target:.3g}×{missed}"
 
 
 def table(group, rows):
@@ -93,13 +97,12 @@ def table(group, rows):
             f"{ours['objective']:.7g}" if "objective" in ours else "",
             row["against"],
             amount(row["others"][row["against"]], by),
-            f"**{digits(row['ratio'])}×**",
             verdict(row["ratio"], row["target"]),
         ]
         yield f"| {' | '.join(cells)} |"
     if group == LOGISTIC:
         mean = statistics.geometric_mean(row["ratio"] for row in rows.values())
-        yield f"| Geometric mean | | | | | | **{digits(mean)}×** | {verdict(mean, MEAN_TARGET)} |"
+        yield f"| Geometric mean | | | | | | {verdict(mean, MEAN_TARGET)} |"
     yield ""
 
 
