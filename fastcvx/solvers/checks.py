@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 
 def number(name: str, given: Any, *, zero: bool = False) -> float:
@@ -44,3 +45,25 @@ def real_array(
         need = f"at least {least:g}" if values[index] < least else "a finite number"
         raise ValueError(f"{name}{place} is {values[index]}, but must be {need}")
     return values
+
+
+def real_matrix(name: str, given: Any) -> Any:
+    """`given` as a finite float64 matrix: a dense array, or CSR without duplicates."""
+    if np.ndim(given) != 2:
+        raise ValueError(f"{name} must have two dimensions, but has shape {np.shape(given)}")
+    if not sparse.issparse(given):
+        matrix = real_array(name, given)
+        return matrix if matrix.flags.forc and matrix.flags.aligned else matrix.copy()
+    if given.dtype.kind == "c" or 0 in given.shape:
+        raise ValueError(f"{name} must hold real numbers, and not be empty")
+    matrix = given.copy()
+    if hasattr(matrix, "check_format"):
+        # scipy's products and conversions trust the indices.
+        matrix.check_format(full_check=True)
+    matrix = sparse.csr_array(matrix, dtype=np.float64)
+    matrix.sum_duplicates()
+    if not np.isfinite(matrix.data).all():
+        k = np.argmin(np.isfinite(matrix.data))
+        place = f"{np.searchsorted(matrix.indptr, k, 'right') - 1}, {matrix.indices[k]}"
+        raise ValueError(f"{name}[{place}] is {matrix.data[k]}, but must be a finite number")
+    return matrix

@@ -1,12 +1,13 @@
-"""Solving with a positive semidefinite matrix that may be singular or badly scaled."""
+"""Solving with a positive semidefinite matrix that may be singular, sparse or badly scaled."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.objective import LinearMap, Vector
 
 
 class Cholesky:
@@ -41,3 +42,16 @@ class Cholesky:
         half = self._solve(self._factor, vector, lower=True)
         solution = self._solve(self._factor, half, lower=True, trans=1, overwrite_x=True)
         return np.asarray(solution, dtype=np.float64)
+
+
+def inverse_of(matrix: Any) -> LinearMap:
+    """The damped inverse of a dense or sparse positive semidefinite matrix."""
+    if isinstance(matrix, np.ndarray):
+        return Cholesky(matrix)
+    from scipy.sparse.linalg import splu
+
+    diagonal = matrix.diagonal()
+    damping = np.where(diagonal > 1e-290, 1e-14 * diagonal, 1 - diagonal)
+    damped = sparse.csc_array(matrix + sparse.diags_array(damping))
+    options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
+    return splu(damped, diag_pivot_thresh=0, **options).solve

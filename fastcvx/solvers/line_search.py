@@ -1,25 +1,26 @@
-"""A line search for convex functions, which backs off from points outside the domain."""
+"""Line searches for convex functions, which back off from points outside the domain."""
 
 import math
 
 import numpy as np
 
-from fastcvx.solvers.objective import Objective, Point, Vector
+from fastcvx.solvers.objective import Objective, Point, Vector, land, norm
 
 ARMIJO = 1e-4
-# Below this relative size, a change in a value that sums many terms may be all rounding.
-VALUE_NOISE = 1e-10
+VALUE_NOISE = Objective.value_noise
 MAX_TRIALS = 60
 STALLED = "stalled: the line search found no lower point"
 
 
-def decreases(start: Point, trial: Point, predicted: float, end_slope: float) -> bool:
+def decreases(
+    start: Point, trial: Point, predicted: float, end_slope: float, noise: float = VALUE_NOISE
+) -> bool:
     """Armijo's test for a step whose slopes, times its length, are `predicted` and `end_slope`.
 
     Where the values differ by no more than rounding, the trapezoid rule on the slopes stands in.
     """
     change = trial.value - start.value
-    if abs(change) <= VALUE_NOISE * abs(start.value) >= -predicted:
+    if abs(change) <= noise * abs(start.value) >= -predicted:
         change = (predicted + end_slope) / 2
     return change <= ARMIJO * predicted
 
@@ -35,12 +36,12 @@ def wolfe(
     if not -math.inf < slope < 0:
         return None
     low, low_slope, high, high_slope = 0.0, slope, math.inf, math.nan
-    best, shrink = None, 0.1
+    best, shrink, noise = None, 0.1, objective.value_noise
     for _ in range(MAX_TRIALS):
-        trial = objective.evaluate(start.x + direction if step == 1 else start.x + step * direction)
+        trial = objective.evaluate(start.x + (direction if step == 1 else step * direction))
         inside = math.isfinite(trial.value)
         trial_slope = float(trial.gradient @ direction) if inside else math.nan
-        lower = inside and decreases(start, trial, step * slope, step * trial_slope)
+        lower = inside and decreases(start, trial, step * slope, step * trial_slope, noise)
         if lower and abs(trial_slope) <= -flatness * slope:
             return trial
         if lower:
@@ -64,3 +65,34 @@ def wolfe(
         if high - low <= 1e-6 * low or (low == 0 and np.array_equal(trial.x, start.x)):
             break
     return None if best is None or np.array_equal(best.x, start.x) else best
+
+
+def unit_step(point: Point) -> float:
+    """A first step size that does not depend on the function's scale: it moves x by 1."""
+    return 1 / (norm(point.gradient) or 1.0)
+
+
+def backtrack(
+    objective: Objective, origin: Point, step: float, share: float = 1.0
+) -> tuple[Point | None, float, float]:
+    """A proximal gradient step from `origin`, cut until step × curvature along it ≤ `share`.
+
+    Returns the point (None if there is none), the step, and the longest step that the curvature
+    would have allowed. Curvature is read from gradients, which stay exact where values are all
+    rounding. A share of 1 proves descent, and ½ the quadratic upper bound with β = 1/step.
+    """
+    shrink = 0.5
+    for _ in range(MAX_TRIALS):
+        trial = land(objective, origin.x - step * origin.gradient, step)
+        if trial.value < math.inf:
+            move = trial.x - origin.x
+            bend = float(move.dot(trial.gradient - origin.gradient))
+            allowed = share * float(move.dot(move)) / bend if bend > 0 else math.inf
+            if step <= allowed * (1 + 1e-9):
+                return trial, step, allowed
+            if allowed > 1e-3 * step:
+                step = min(allowed, 0.8 * step)
+                continue
+        # Far too long, and the curvature out there says little. Shrink ever faster.
+        step, shrink = step * shrink, max(shrink * shrink, 1e-8)
+    return None, step, 0.0

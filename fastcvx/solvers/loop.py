@@ -50,23 +50,28 @@ def run(
     max_iter: int | None = None,
     callback: Callable[[Point], object] | None = None,
     verbose: bool | int | None = False,
+    by_remaining: bool = False,
 ) -> Result:
     """Draw `iterates` until `goal` is met, the method stalls or `max_iter` steps are made.
 
     `callback` sees each iterate after the start, and may raise StopIteration to end the run.
+    `by_remaining` counts it as progress when `Point.remaining` nears the gap that is wanted.
     """
     started = time.perf_counter()
     values: list[float] = []
     times: list[float] = []
     lowest, bound, improved_at = math.inf, -math.inf, 0
+    least_excess = math.inf
     progress = Progress(verbose, max_iter)
     point = next(iterates)
     try:
         while True:
-            nit = len(values)
-            proven = max(point.bound, objective.lower_bound(point, goal.wanted(point)))
+            nit, wanted = len(values), goal.wanted(point)
+            proven = max(point.bound, objective.lower_bound(point, wanted))
             if point.value < lowest or proven > bound:
                 lowest, bound, improved_at = min(lowest, point.value), max(bound, proven), nit
+            if by_remaining and point.remaining < least_excess * wanted:
+                least_excess, improved_at = point.remaining / wanted, nit
             values.append(point.value)
             times.append(time.perf_counter() - started)
             progress.show(nit, times[-1], point.value, point.value - bound)

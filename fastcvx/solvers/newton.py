@@ -1,6 +1,6 @@
 """Damped Newton."""
 
-from fastcvx.solvers.factor import Cholesky
+from fastcvx.solvers.factor import inverse_of
 from fastcvx.solvers.line_search import STALLED, wolfe
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method
 
@@ -14,7 +14,7 @@ def newton(objective: Objective, x0: Vector) -> Iterates:
     """
     point = objective.evaluate(x0)
     while True:
-        direction = -Cholesky(objective.hessian(point))(point.gradient)
+        direction = -inverse_of(objective.hessian(point))(point.gradient)
         point.remaining = -float(point.gradient @ direction) / 2
         yield point
         following = wolfe(objective, point, direction)

@@ -5,7 +5,7 @@ import itertools
 
 from fastcvx.solvers.line_search import STALLED, wolfe
 from fastcvx.solvers.linear_cg import conjugate_gradients
-from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method, norm
 
 
 @method("newton-cg", Offer.GRADIENT | Offer.HESSIAN_PRODUCT)
@@ -19,11 +19,13 @@ def newton_cg(objective: Objective, x0: Vector) -> Iterates:
     while True:
         yield point
         product = functools.partial(objective.hessian_product, point)
-        steps = conjugate_gradients(product, -point.gradient, objective.preconditioner(point))
-        direction = -point.gradient
+        length = norm(point.gradient) or 1.0
+        direction = point.gradient / -length  # Its squares can neither overflow nor underflow.
+        steps = conjugate_gradients(product, direction, objective.preconditioner(point))
         for direction, _, left in itertools.islice(steps, 20 + 2 * len(x0)):  # noqa: B007
             if left <= squared_forcing:
                 break
+        direction *= length
         following = wolfe(objective, point, direction)
         if following is None:
             return STALLED

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.blas import dnrm2
 
 Vector = NDArray[np.float64]
 LinearMap = Callable[[Vector], Vector]
@@ -65,6 +66,24 @@ class Schedule:
     def __call__(self, k: Any) -> Any:
         return self.size / (1 + self.decay * k) ** self.power
 
+    @property
+    def slow(self) -> bool:
+        """Whether the steps fall more slowly than 1/k."""
+        return self.decay == 0 or self.power < 1
+
+
+class Partials(Protocol):
+    """A point that moves one coordinate at a time."""
+
+    curvatures: Vector | None
+    """A bound on the second derivative along each coordinate, if one is known."""
+
+    def partial(self, j: int) -> float:
+        """The derivative of f along coordinate `j` here; NaN outside the domain."""
+
+    def move(self, j: int, old: float, new: float) -> None:
+        """Change coordinate `j` from `old` to `new`."""
+
 
 class Offer(enum.Flag):
     """The optional parts of `Objective`."""
@@ -77,6 +96,20 @@ class Offer(enum.Flag):
     STOCHASTIC_EPOCH = enum.auto()
     DUAL_EPOCH = enum.auto()
     COORDINATE_MODEL = enum.auto()
+    PARTIALS = enum.auto()
+    SMOOTHING = enum.auto()
+
+
+_NEEDS = {
+    Offer.GRADIENT: "a gradient of a smooth function",
+    Offer.HESSIAN: "a Hessian",
+    Offer.HESSIAN_PRODUCT: "a Hessian product",
+    Offer.STOCHASTIC_EPOCH: "sampled gradients",
+    Offer.DUAL_EPOCH: "a dual",
+    Offer.COORDINATE_MODEL: "a coordinate model",
+    Offer.PARTIALS: "partial derivatives",
+    Offer.SMOOTHING: "a max-type term",
+}
 
 
 class Objective:
@@ -84,6 +117,8 @@ class Objective:
 
     offers: Offer = Offer.VALUE
     prox: Prox | None = None
+    value_noise = 1e-10
+    """Below this relative size, a change in a value that sums many terms may be all rounding."""
 
     def evaluate(self, x: Vector) -> Point:
         """The value and a (sub)gradient at `x`."""
@@ -137,14 +172,36 @@ class Objective:
         """Raise the dual, which the objective keeps, block by block, and give the primal point."""
         raise NotImplementedError
 
+    def coordinate_model(self, point: Point, coordinates: NDArray[np.intp]) -> Any:
+        """A `prox_newton.CoordinateModel` of f on these coordinates."""
+        raise NotImplementedError
+
+    def partials(self, point: Point) -> Partials:
+        """A movable copy of `point`."""
+        raise NotImplementedError
+
+    def smoothed(self, x: Vector, blur: float) -> Point:
+        """Like `evaluate`, with the max-type terms smoothed so that they lose at most `blur`.
+
+        `value` is that of the true objective, and `cache` that of the smoothed one.
+        """
+        raise NotImplementedError
+
 
 def land(objective: Objective, target: Vector, step: Any) -> Point:
     """Evaluate at `target`, the end of a gradient step of size `step`, after the proximal map."""
     if objective.prox is None:
         return objective.evaluate(target)
     point = objective.evaluate(objective.prox.prox(target, step))
-    point.prox_gradient = (target - point.x) / step
+    point.prox_gradient = target - point.x
+    point.prox_gradient /= step
     return point
+
+
+def norm(vector: Vector) -> float:
+    """The Euclidean length, also where its square would overflow or underflow."""
+    square = float(vector.dot(vector))
+    return math.sqrt(square) if 1e-280 < square < math.inf or not len(vector) else dnrm2(vector)
 
 
 Method = Callable[Concatenate[Objective, Vector, Options], Iterates]
@@ -161,8 +218,8 @@ def method(
             objective: Objective, x0: Vector, /, *args: Options.args, **options: Options.kwargs
         ) -> Iterates:
             if needs not in objective.offers:
-                missing = str((needs & ~objective.offers).name).lower().replace("_", " ")
-                raise ValueError(f"{name!r} needs a {missing}, which this objective does not offer")
+                missing = " and ".join(_NEEDS[need] for need in needs & ~objective.offers)
+                raise ValueError(f"{name!r} needs {missing}, which this objective does not offer")
             if objective.prox is not None and not takes_prox:
                 raise ValueError(f"{name!r} cannot take an L1 penalty or another prox term")
             return iterate(objective, x0, *args, **options)

@@ -140,7 +140,7 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
         chosen = _working_set(point, lasso)
         if not len(chosen):
             return "stalled: no coordinate can move"
-        model = objective.coordinate_model(point, chosen)  # type: ignore[attr-defined]
+        model = objective.coordinate_model(point, chosen)
         model.minimise()
         start = point.x[chosen]
         full_step, length = model.x - start, 1.0

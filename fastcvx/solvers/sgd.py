@@ -1,6 +1,7 @@
 """Averaged stochastic gradient descent."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -9,13 +10,19 @@ from fastcvx.solvers.objective import Iterates, Objective, Offer, Schedule, Vect
 
 @method("sgd", Offer.STOCHASTIC_EPOCH, takes_prox=True)
 def sgd(
-    objective: Objective, x0: Vector, rng: np.random.Generator, schedule: Schedule | None = None
+    objective: Objective,
+    x0: Vector,
+    rng: np.random.Generator,
+    schedule: Schedule | None = None,
+    *,
+    plain: bool = False,
 ) -> Iterates:
     """x ← prox(x − ηₖ·ĝ) for sampled gradients ĝ. An iterate is the average after an epoch.
 
     The average weights epoch e by e³, which forgets the start and keeps the rates of plain
     averaging: 1/√T, and 1/T with strong convexity. A constant step is halved whenever an epoch
-    makes the average worse, so it needs no tuning.
+    makes the average worse, so it needs no tuning. `plain` is the textbook method: equal weights,
+    and the schedule as given.
     """
     schedule = schedule or objective.schedule()
     point = objective.evaluate(x0)
@@ -24,8 +31,10 @@ def sgd(
         yield point
         x, mean = objective.stochastic_epoch(x, schedule, epoch, point, rng)
         epoch += 1
-        following = objective.evaluate(point.x + 4 / (epoch + 3) * (mean - point.x))
-        if schedule.decay == 0 and not following.value <= point.value:
+        weight = 1 / epoch if plain else 4 / (epoch + 3)
+        following = objective.evaluate(point.x + weight * (mean - point.x))
+        worse = schedule.decay == 0 and not plain and following.value > point.value
+        if worse or not following.value < math.inf:
             schedule = dataclasses.replace(schedule, size=schedule.size / 2)
             x, epoch = point.x, 0
         else:

@@ -6,7 +6,16 @@ import math
 from typing import Literal
 
 from fastcvx.solvers.line_search import MAX_TRIALS
-from fastcvx.solvers.objective import Iterates, Objective, Point, Schedule, Vector, land, method
+from fastcvx.solvers.objective import (
+    Iterates,
+    Objective,
+    Point,
+    Schedule,
+    Vector,
+    land,
+    method,
+    norm,
+)
 
 
 class Minorant:
@@ -33,11 +42,55 @@ class Minorant:
         self.centre -= shift
 
 
+class Plane:
+    """A weighted average of the tangent planes met so far, which lies below a convex function."""
+
+    def __init__(self, x0: Vector) -> None:
+        self._x0, self._slope, self._height, self._count = x0, 0 * x0, 0.0, 0
+
+    def blend(self, point: Point, gradient: Vector) -> None:
+        """Add the plane at `point`. The k-th has weight k³, which forgets the start."""
+        weight, self._count = 4 / (self._count + 4), self._count + 1
+        height = point.value - point.slack + float(gradient @ (self._x0 - point.x))
+        self._height += weight * (height - self._height)
+        self._slope += weight * (gradient - self._slope)
+
+    def errors(self, point: Point) -> tuple[float, float]:
+        """How far the plane lies below `point`, and how far it falls over the distance travelled.
+
+        Long steps raise the first, and short ones the second.
+        """
+        way = point.x - self._x0
+        below = point.value - self._height - float(self._slope @ way)
+        return abs(below), norm(self._slope) * norm(way) if self._count > 1 else math.inf
+
+
+class Distances:
+    """A 1/√k schedule that needs no constants: the farthest distance from x₀ over √Σ‖g‖².
+
+    With `recentre`, each doubling of k moves x₀ to the iterate, and halves the distance if the
+    steps are `too_long` and went less far. Near a sharp minimum the steps then shrink much faster.
+    """
+
+    def __init__(self, x0: Vector, recentre: bool) -> None:
+        self._centre, self._distance, self._lengths = x0, 1e-4 * (norm(x0) or 1.0), 0.0
+        self._count, self._farthest, self._next = 0, 0.0, 64 if recentre else math.inf
+
+    def step(self, point: Point, too_long: bool) -> float:
+        self._count += 1
+        self._farthest = max(self._farthest, norm(point.x - self._centre))
+        if self._count == self._next:
+            self._distance = max(self._distance / (2 if too_long else 1), self._farthest)
+            self._centre, self._farthest, self._next = point.x, 0.0, 2 * self._next
+        self._lengths = math.hypot(self._lengths, norm(point.whole_gradient()))
+        return max(self._distance, self._farthest) / (self._lengths or math.inf)
+
+
 @method("subgradient", takes_prox=True)
 def subgradient(
     objective: Objective,
     x0: Vector,
-    schedule: Schedule | None = None,
+    schedule: Schedule | Distances | None = None,
     *,
     strong_convexity: float = 0.0,
     optimum: float | None = None,
@@ -54,30 +107,43 @@ def subgradient(
     if on_bound and (not strong_convexity > 0 or objective.prox is not None):
         raise ValueError("Polyak's step needs the optimum, or strong convexity and no prox term")
     point = kept = objective.evaluate(x0)
+    plane = Plane(x0) if strong_convexity == 0 and optimum is None else None
     minorant, average, total, bound = None, x0, 0.0, -math.inf
+    below, fall = 0.0, math.inf
     for k in itertools.count():
         gradient = point.whole_gradient()
-        size = float(gradient @ gradient)
+        size = norm(gradient)
         if minorant is None and strong_convexity > 0 and (k > 0 or objective.prox is None):
             minorant = Minorant(point, strong_convexity)
         if schedule is not None:
-            step = schedule(k)
+            step = (
+                schedule(k)
+                if isinstance(schedule, Schedule)
+                else schedule.step(point, below > fall)
+            )
         else:
             target = minorant.lowest if minorant and on_bound else optimum or 0.0
-            step = max(point.value - point.slack - target, 0.0) / (size or math.inf)
+            step = max(point.value - point.slack - target, 0.0) / size / size if size else 0.0
         if minorant is not None:
             minorant.blend(point, min(step * strong_convexity, 1) if on_bound else 2 / (k + 2))
             bound = max(bound, minorant.lowest)
+        if plane is not None and (k > 0 or objective.prox is None):
+            plane.blend(point, gradient)
 
-        if keep == "average" and k > 0 and (size > 0 or objective.prox is not None):
-            weight = k if strong_convexity > 0 else step
+        if keep == "average" and size > 0:
+            weight = step if isinstance(schedule, Schedule) and schedule.slow else k + 1
             total += weight
             average = average + weight / (total or 1.0) * (point.x - average)
-            kept = objective.evaluate(average)
+            kept = objective.evaluate(average) if k else point
         elif point.value <= kept.value:
             kept = point
         bound = max(bound, kept.bound, point.bound)
-        yield dataclasses.replace(kept, bound=bound)
+        if plane is not None:
+            below, fall = plane.errors(kept)
+        remaining = below + fall
+        if size == 0 and point.value <= kept.value:
+            remaining = point.slack
+        yield dataclasses.replace(kept, bound=bound, remaining=remaining)
 
         # Under Polyak's step on the bound, the centre is x − η·g from the second step on.
         move = minorant.centre - point.x if minorant and on_bound else -step * point.gradient

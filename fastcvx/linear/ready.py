@@ -1,0 +1,92 @@
+"""The linear models' losses as `fastcvx.objectives` hands them to `minimize`."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcvx.linear.design import Design, Indices
+from fastcvx.linear.hessian import check_side
+from fastcvx.linear.inputs import Targets, check_matrix, check_targets
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.scaling import ColumnStatistics, Scaling
+from fastcvx.solvers.objective import Offer, Point, Vector
+from fastcvx.solvers.ready import Ready
+from fastcvx.solvers.spectrum import squared_norm
+
+
+def two_classes(X: Any, y: Any, sample_weight: Any) -> tuple[Design, Targets]:
+    design = Design(check_matrix(X)).without_repeats()
+    design.require_finite()
+    targets = check_targets((design.rows, design.columns), y, sample_weight, None, None)
+    if len(targets.classes) != 2:
+        raise ValueError(f"y has {len(targets.classes)} classes, but this objective takes two")
+    return design, targets
+
+
+class Rows:
+    """``diag(factors)·[X, 1]``, or without the ones, as a matrix that can only multiply."""
+
+    def __init__(self, design: Design, factors: Vector, intercept: bool, flip: bool = False):
+        self._design, self._factors, self._intercept, self._flip = design, factors, intercept, flip
+        self.shape = (design.rows, design.columns + intercept)[:: -1 if flip else 1]
+
+    @property
+    def T(self) -> "Rows":
+        return Rows(self._design, self._factors, self._intercept, not self._flip)
+
+    def __getitem__(self, rows: Indices) -> "Rows":
+        return Rows(self._design.take(rows), self._factors[rows], self._intercept)
+
+    def __matmul__(self, vector: Vector) -> Vector:
+        if self._flip:
+            sums = self._design.transposed_times((self._factors * vector)[:, None])
+            return sums[: self.shape[0], 0]
+        weights = np.zeros((self._design.columns + 1, 1))
+        weights[: len(vector), 0] = vector
+        return self._design.times(weights)[:, 0] * self._factors
+
+    def row_norms(self) -> Vector:
+        squares = self._design.row_squares(Scaling.identity(self._design.columns, self._intercept))
+        return np.sqrt(squares) * np.abs(self._factors)
+
+
+class Logistic(LinearObjective, Ready):
+    """The estimator's objective in the user's own coordinates."""
+
+    offers = LinearObjective.offers | Offer.PARTIALS
+    compiled = proves = True
+
+    def __init__(self, data: Likelihood, statistics: ColumnStatistics, l2: float) -> None:
+        scaling = Scaling.identity(data.columns, statistics.intercept)
+        super().__init__(data, statistics, 0.0, l2, scaling=scaling)
+        self.size, self.n_samples = self.dimension, data.rows
+
+    def for_run(self) -> "Logistic":
+        return Logistic(self.data, self.statistics, self.l2)
+
+    def hessian(self, point: Point) -> Any:
+        check_side(self.size, "method='newton'", "use method='auto'")
+        return super().hessian(point)
+
+    def sample_gradient(self, x: Vector, rows: Indices) -> Vector:
+        sums = self.data.take(rows).evaluate(self.scaling.to_weights(x))[0]
+        return self.scaling.pull_back(sums, 1) * (self.n_samples / len(rows)) + self.ridge * x
+
+    @functools.cached_property
+    def _rooted(self) -> Rows:
+        weights = np.ones(self.n_samples) if self.data.weights is None else self.data.weights
+        return Rows(self.data.design, np.sqrt(self.data.strength * weights), self.scaling.intercept)
+
+    def smoothness(self) -> float:
+        return squared_norm(self._rooted) / 4 + self.l2
+
+    def strong_convexity(self) -> float:
+        return 0.0 if self.scaling.intercept else self.l2
+
+    def lipschitz(self, radius: float) -> float:
+        # Each residual is at most 1 in size.
+        of_loss = math.sqrt(squared_norm(self._rooted) * self.data.mass)
+        return of_loss + (self.l2 * radius if self.l2 else 0.0)

@@ -1,0 +1,31 @@
+"""Nonlinear conjugate gradients."""
+
+from fastcvx.solvers.line_search import STALLED, wolfe
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method, norm
+
+
+@method("cg", Offer.GRADIENT)
+def cg(objective: Objective, x0: Vector) -> Iterates:
+    """d ← −g₊ + max(0, g₊ᵀy / dᵀy)·d, where y = g₊ − g (Hestenes-Stiefel), and a near-exact search.
+
+    It keeps three vectors. On a quadratic the error falls as ((√κ − 1)/(√κ + 1))^2T.
+    """
+    point = objective.evaluate(x0)
+    direction, curvature = -point.gradient, 0.0
+    while True:
+        yield point
+        following = None
+        for candidate in direction, -point.gradient:
+            direction = candidate / (norm(candidate) or 1.0)
+            # The first trial is the minimum if the curvature is that of the last step.
+            step = -float(point.gradient @ direction) / curvature if curvature > 0 else 1.0
+            if following := wolfe(objective, point, direction, step, flatness=0.01):
+                break
+        if following is None:
+            return STALLED
+        following.remaining = abs(point.value - following.value)
+        change = following.gradient - point.gradient
+        bend = float(direction @ change)
+        curvature = bend / norm(following.x - point.x)
+        share = float(following.gradient @ (change / bend)) if bend > 0 else 0.0
+        point, direction = following, max(share, 0.0) * direction - following.gradient

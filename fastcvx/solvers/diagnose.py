@@ -1,0 +1,285 @@
+"""Finding out what is wrong with a user's function, at little cost to a run where nothing is."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastcvx.solvers.callables import EPS, Callables
+from fastcvx.solvers.goals import untouched
+from fastcvx.solvers.lbfgs import lbfgs
+from fastcvx.solvers.objective import Iterates, Offer, Point, Vector, norm
+from fastcvx.solvers.problem import Problem
+
+UNBOUNDED = "unbounded: the function keeps falling far from x0, and seems to have no minimum"
+LONG_RUN = 2**17
+REFUTED = "wrong constant: "
+
+
+def _probe(value: Callable[[Vector], float], x: Vector) -> float:
+    """The value at a point that no method asked for, where the function need not be defined."""
+    try:
+        return value(x)
+    except (ArithmeticError, ValueError):
+        return math.inf
+
+
+def refuted_slope(source: Callables, point: Point, direction: Vector) -> float | None:
+    """The slope that the values show along the unit `direction`, if the gradient denies it.
+
+    A convex function's subgradient lies between its backward and forward differences, at any
+    width. Only four differences that agree with each other count, as rounding scatters them.
+    """
+    claimed, scale = float(point.gradient @ direction), max(norm(point.x), 1.0)
+    value = source.value(point.x)
+    for width in scale * np.logspace(-2, -10, 5):
+        widths = width * np.array([1, -1, 0.13, -0.13])
+        values = np.array([_probe(source.value, point.x + w * direction) for w in widths])
+        slopes = (values - value) / widths
+        if not np.isfinite(slopes).all():
+            continue
+        noise = 1e3 * source.eps * abs(value) / width
+        miss = max(slopes.min() - claimed, claimed - slopes.max())
+        spread = np.ptp(slopes) + noise
+        # Values that do not change at all may only be too coarse to show a narrow step.
+        if miss > 10 * spread + 1e-4 * abs(claimed) and (slopes.all() or width > 1e-3 * scale):
+            return float(slopes.mean())
+        if spread <= 1e-4 * abs(claimed):
+            break
+    return None
+
+
+def wrong_gradient(problem: Problem, x: Vector) -> str | None:
+    """A message, if the user's gradient at `x` disagrees with the user's values."""
+    source = problem.base
+    if not (isinstance(source, Callables) and source.exact):
+        return None
+    nan, point = (source.nan, source.nan_at), source.evaluate(x)
+    message = None
+    for direction in point.gradient, np.random.default_rng(0).normal(size=len(x)):
+        if problem.fixed_sum:
+            direction = direction - direction.mean()
+            direction -= direction.mean()
+        if message is None and point.value < math.inf and direction.any():
+            direction = direction / norm(direction)
+            if (slope := refuted_slope(source, point, direction)) is not None:
+                claimed = point.gradient @ direction
+                message = (
+                    f"wrong gradient: jac gives a slope of {claimed:.6g} where fun shows "
+                    f"{slope:.6g}; fc.theory.check_gradient names the coordinate"
+                )
+    source.nan, source.nan_at = nan
+    return message
+
+
+def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
+    """Whether the value still falls along the way from `earlier` to `point`, 10¹² times as far as
+    the run has come."""
+    lowest, way = point.value, point.x - earlier.x
+    way *= max(norm(point.x), norm(point.x - problem.start.x)) / (norm(way) or 1.0)
+    for stretch in np.logspace(2, 12, 6):
+        x = point.x + stretch * way
+        if problem.prox is not None and problem.prox.value(x) == math.inf:
+            return False
+        value = _probe(lambda at: problem.evaluate(at).value, x)
+        if not value < lowest:
+            return False
+        lowest = value
+    return True
+
+
+def _scout_escapes(problem: Problem, point: Point) -> bool:
+    """Whether L-BFGS runs off from `point`. It finds a ray that slower methods only near."""
+    if problem.prox is not None or Offer.GRADIENT not in problem.offers:
+        return False
+    reach = 1e10 * max(norm(point.x), norm(problem.start.x))
+    try:
+        return any(norm(p.x) > reach for p in itertools.islice(lbfgs(problem, point.x, 30), 200))
+    except (ArithmeticError, ValueError):
+        return False
+
+
+def _eps(problem: Problem) -> float:
+    return problem.base.eps if isinstance(problem.base, Callables) else EPS
+
+
+def value_noise(problem: Problem, point: Point) -> float:
+    """The rounding error of the value at `point`, which cancellation can lift above eps·|f|."""
+    eps, rng = _eps(problem), np.random.default_rng(0)
+    nearby = (point.x * (1 + 4 * eps * rng.normal(size=len(point.x))) for _ in range(8))
+    changes = [abs(_probe(lambda at: problem.evaluate(at).value, x) - point.value) for x in nearby]
+    return max(eps * abs(point.value), *(change if change < math.inf else 0 for change in changes))
+
+
+def at_rounding_level(problem: Problem, point: Point, noise: float = 0.0) -> bool:
+    """Whether a gradient step is lost in the rounding of x, or gains less than `noise`."""
+    if not point.gradient.size or (problem.prox is not None and point.prox_gradient is None):
+        return False
+    gradient, eps = point.whole_gradient(), _eps(problem)
+    slope, size = norm(gradient), norm(point.x) or 1.0
+    if slope <= 100 * eps * norm(point.gradient):
+        return True
+    # A kink also reverses the slope, but only a smooth function keeps raising it over this width.
+    width = eps**0.25 * size
+    for part in gradient, gradient * untouched(gradient, problem.start.gradient):
+        if not (slope := norm(part)):
+            continue
+        try:
+            probe = problem.evaluate(point.x - width * (part / slope))
+        except (ArithmeticError, ValueError):
+            return False
+        curvature = float((point.gradient - probe.gradient) @ (part / slope)) / width
+        if not curvature * width > 100 * slope:
+            return False
+        if slope / curvature > 100 * eps * size and slope / curvature * slope > noise:
+            return False
+    return True
+
+
+class Watch:
+    """Passes a method's iterates on, and ends the run when they show a fault in the problem.
+
+    Parameters
+    ----------
+    rays : bool
+        Whether the function may be probed far from the iterates.
+    patience : int
+        From this many iterations on, a run has stalled if doubling its length gains next to
+        nothing.
+
+    Attributes
+    ----------
+    last : Point
+        The latest iterate passed on.
+    doubtful : Vector or None
+        Where to test the gradient before trusting a success: None once the values along the
+        latest measurable step have confirmed it.
+    convex : bool
+        False once the values and a right gradient have shown that the function is not.
+    """
+
+    def __init__(
+        self, problem: Problem, tol: float, *, keep_path: bool, rays: bool, patience: int
+    ) -> None:
+        self._problem, self._tol, self._rays, self._patience = problem, tol, rays, patience
+        self._source = problem.base if isinstance(problem.base, Callables) else None
+        self._checks_left = 3 if self._source is not None and self._source.exact else 0
+        self._idle = self._nan_run = self._calls = 0
+        self.last = problem.start
+        self.path = [problem.start.x] if keep_path else None
+        self.doubtful: Vector | None = problem.start.x
+        self.convex = True
+
+    def over(self, iterates: Iterates) -> Iterates:
+        earlier = self.last = next(iterates)
+        count, milestone, floor = 0, 16, -math.inf
+        try:
+            while True:
+                yield self.last
+                point, count = next(iterates), count + 1
+                if fault := self._bad_value(point) or self._bad_step(self.last, point):
+                    return fault
+                if count == milestone:
+                    if count > 16 and (fault := self._bad_trend(earlier, floor, point, count)):
+                        return fault
+                    earlier, milestone, floor = point, 2 * milestone, self._problem.floor
+                self.last = point
+                if self.path is not None:
+                    self.path.append(point.x)
+        except StopIteration as stop:
+            return str(stop.value)
+
+    def _noise(self, point: Point) -> float:
+        return self._problem.value_noise * (abs(self._problem.start.value) + abs(point.value))
+
+    def _bad_value(self, point: Point) -> str | None:
+        problem, source = self._problem, self._source
+        if source is not None:
+            if source.bottomless:
+                return UNBOUNDED
+            self._nan_run = self._nan_run + 1 if source.nan_at > self._calls else 0
+            self._calls = source.nfev
+            if self._nan_run == 100:
+                return "stalled: every step has to back off"
+        if point.value < problem.floor and point.value < problem.floor - 100 * max(
+            self._noise(point), value_noise(problem, point)
+        ):
+            return wrong_gradient(problem, self.last.x) or (
+                f"{REFUTED}the value fell below the bound that convexity and the given constants "
+                "prove, so strong_convexity or optimum is too large"
+            )
+        self._idle += point.value >= self.last.value
+        if self._idle == 5 and point.value >= self.last.value:
+            if fault := wrong_gradient(problem, point.x):
+                return fault
+            if at_rounding_level(problem, self.last):
+                return "stalled: the steps are at rounding level"
+        return None
+
+    def _bad_step(self, before: Point, point: Point) -> str | None:
+        problem, step = self._problem, point.x - before.x
+        square = float(step.dot(step))
+        if not square < 1e200:
+            return UNBOUNDED if point.value <= before.value else "diverged: the steps are too long"
+        if not point.gradient.size or square == 0 or point.slack or before.slack:
+            return None
+        if problem.prox is None:
+            first, last = float(before.gradient.dot(step)), float(point.gradient.dot(step))
+        elif before.prox_gradient is None or point.prox_gradient is None:
+            return None
+        else:
+            first, last = (float(end.whole_gradient().dot(step)) for end in (before, point))
+        change, bend, noise = point.value - before.value, last - first, self._noise(point)
+
+        if bend > noise / 10:
+            # An error in the gradient that misses the trapezoid rule by this share of the bend
+            # moves the minimum by share²·bend.
+            share = max(abs(change - (first + last) / 2) - noise / 1000, 0) / bend
+            harmless = share * share * bend <= self._tol * (problem.start.value - point.value)
+            self.doubtful = None if harmless and share <= 0.05 else before.x
+        # A convex function changes by no less than its first slope and no more than its last.
+        if self._checks_left and not first - 100 * noise <= change <= last + 100 * noise:
+            self._checks_left -= 1
+            if fault := wrong_gradient(problem, before.x) or wrong_gradient(problem, point.x):
+                return fault
+            self.convex &= bend > -1e-3 * abs(first)
+        least = problem.alpha * square
+        if bend < 0.99 * least and least > 100 * noise and square > 1e-8 * point.x.dot(point.x):
+            return wrong_gradient(problem, before.x) or (
+                f"{REFUTED}the curvature along a step was {bend / square:.6g}, "
+                f"below strong_convexity={problem.alpha:g}"
+            )
+        return None
+
+    def _bad_trend(self, earlier: Point, floor: float, point: Point, count: int) -> str | None:
+        """Judge the second half of the run, which began at `earlier` with the bound `floor`."""
+        problem = self._problem
+        gain, decrease = earlier.value - point.value, problem.start.value - point.value
+        if self._rays and problem.floor == -math.inf:
+            unabated = count >= 256 and gain > 0.4 * decrease
+            if _falls_forever(problem, earlier, point) or (
+                unabated and _scout_escapes(problem, point)
+            ):
+                return UNBOUNDED
+            if unabated and count >= LONG_RUN:
+                return f"unbounded, or too ill-conditioned: no slowing down in {count} iterations"
+        least = self._tol / 1000 * decrease
+        if count < self._patience or abs(gain) > least or problem.floor > floor + least:
+            return None
+        if norm(point.whole_gradient()) < 0.9 * norm(earlier.whole_gradient()):
+            return None
+        return f"stalled: next to no progress in {count // 2} iterations"
+
+    def failure(self, message: str) -> str:
+        """The cause behind a method's `message` that it has stalled or diverged."""
+        problem, point, source = self._problem, self.last, self._source
+        far = norm(point.x) > 1e10 * max(norm(problem.start.x), 1.0)
+        steep = norm(point.whole_gradient()) >= 1e-3 * norm(problem.start.gradient)
+        if (source and source.bottomless) or (far and steep and point.value < problem.start.value):
+            return UNBOUNDED
+        if fault := wrong_gradient(problem, point.x):
+            return fault
+        if self.doubtful is not None and (fault := wrong_gradient(problem, self.doubtful)):
+            return fault
+        return f"{message}, and {source.nan}" if source and source.nan else message

@@ -1,0 +1,85 @@
+"""Accelerated proximal gradient."""
+
+import math
+
+import numpy as np
+
+from fastcvx.solvers.gd import descend, fixed_step
+from fastcvx.solvers.line_search import backtrack, unit_step
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
+
+# The searched step grows by this factor, since a sparse or constrained solution meets far less
+# curvature than β.
+GROWTH = 1.25
+
+
+def _look_ahead(
+    objective: Objective, before: Point, point: Point, momentum: float, flat: bool
+) -> Point:
+    """The point `momentum` times the last step beyond `point`, or `point` if f ends before it.
+
+    Where f is quadratic (`flat`) its gradient extrapolates too, which halves the evaluations.
+    """
+    x = point.x + momentum * (point.x - before.x)
+    if flat:
+        return Point(x, math.nan, point.gradient + momentum * (point.gradient - before.gradient))
+    ahead = objective.evaluate(x)
+    return ahead if np.isfinite(ahead.gradient).all() else point
+
+
+def _is_quadratic(objective: Objective, before: Point, point: Point, tolerance: float) -> bool:
+    """Whether the trapezoid rule gives the change in f from `before` to `point`."""
+    move, change = point.x - before.x, point.value - before.value
+    if objective.prox is not None:
+        change -= objective.prox.value(point.x) - objective.prox.value(before.x)
+    first, last = float(before.gradient @ move), float(point.gradient @ move)
+    return abs(change - (first + last) / 2) <= tolerance * (last - first) + 1e-14 * abs(point.value)
+
+
+@method("fista", Offer.GRADIENT, takes_prox=True)
+def fista(
+    objective: Objective, x0: Vector, *, fixed: bool = False, restart: bool = True
+) -> Iterates:
+    """x₊ = prox(y − η·∇f(y)) from y = x + (t − 1)/t₊·(x − x₋), where t₊ = (1 + √(1 + 4t²))/2.
+
+    With the `fixed` step η = 1/β, f(x_T) − f* ≤ 2β‖x₀ − x*‖²/(T + 1)²; else η is searched for.
+    `restart` resets t whenever the momentum points uphill, which in practice gives a strongly convex
+    function the rate (1 − 1/√κ)^T with no knowledge of κ.
+    """
+    inverse = objective.metric() if fixed else None
+    if fixed and inverse is None:
+        raise ValueError("a fixed step needs the smoothness of the objective")
+    before = objective.evaluate(x0)
+    step, t, count, flat = unit_step(before), 1.0, 0, False
+
+    def step_from(origin: Point) -> Point | None:
+        nonlocal step
+        if fixed:
+            return fixed_step(objective, origin, inverse)
+        following, step, allowed = backtrack(objective, origin, step, 1.0 if restart else 0.5)
+        if count == 1:
+            step = min(allowed, 1e6 * step)  # The first step was a guess.
+        elif restart:
+            step = max(step, min(GROWTH * step, 0.7 * allowed))
+        return following
+
+    def advance(point: Point) -> Point | None:
+        nonlocal before, t, count, flat
+        count += 1
+        if restart and count % 8 == 2:
+            flat = _is_quadratic(objective, before, point, 1e-3)
+        last_t, t = t, 1.0 if count == 1 else (1 + math.sqrt(1 + 4 * t * t)) / 2
+        origin = point
+        if last_t > 1:
+            origin = _look_ahead(objective, before, point, (last_t - 1) / t, flat)
+        following = step_from(origin)
+        if origin is not point:
+            ceiling = point.value + objective.value_noise * abs(point.value)
+            if following is None or (restart and following.value > ceiling):
+                following, t, flat = step_from(point), 1.0, False
+            elif restart and following.whole_gradient().dot(following.x - point.x) > 0:
+                t = 1.0
+        before = point
+        return following
+
+    return descend(objective, before, advance)
