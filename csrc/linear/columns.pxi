@@ -1,6 +1,38 @@
+cdef enum:
+    COLUMN_ROWS = 512
+
+
+cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop,
+                               const double[::1] weights, double[:, ::1] out) except -1:
+    cdef Size i, p, count
+    cdef Size[COLUMN_ROWS] rows
+    cdef double[COLUMN_ROWS] values
+    cdef double[COLUMN_ROWS] weighted
+    cdef bint plain = weights is None
+    with nogil:
+        while start < stop:
+            count = min(<Size>COLUMN_ROWS, stop - start)
+            for i in range(count):
+                rows[i] = start + i
+            for p in range(frame.count):
+                matrix.standard_column(rows, count, frame, p, values)
+                for i in range(count):
+                    weighted[i] = values[i] if plain else values[i] * weights[start + i]
+                out[0, p] += fc_total(weighted, count)
+                out[1, p] += fc_inner(weighted, values, count)
+                for i in range(count):
+                    weighted[i] = fabs(weighted[i])
+                out[2, p] += fc_total(weighted, count)
+            start += count
+    return 0
+
+
 def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[::1] weights,
                 double[:, ::1] out):
     """Add Σ w·x, Σ w·x² and Σ w·|x| of each standard column x to the three rows of `out`."""
+    if matrix.by_column:
+        add_moments_by_column(matrix, frame, start, stop, weights, out)
+        return
     cdef Scratch scratch = Scratch()
     cdef Row row = matrix.new_row(frame, scratch)
     cdef Size i, e, p

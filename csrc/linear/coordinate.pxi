@@ -25,24 +25,26 @@ def matrix_sweep(const double[:, ::1] hessian, const double[::1] lasso, double[:
 cdef class ColumnHessian:
     """The logistic Hessian on chosen coordinates, applied through the columns of X.
 
-    Coordinate j is class classes[j] of column columns[j]: a row of `dense`, or past those a
-    column of the CSC arrays. Row i has the second derivative diag(cᵢpᵢ) − cᵢpᵢpᵢᵀ, where
-    `scaled` is cᵢpᵢ; for two classes `scaled` is all of it and `probabilities` is None.
+    Coordinate j is class classes[j] of units[j] times column columns[j]: a row of `dense`, or past
+    those a column of the CSC arrays.
+
+    Row i has the second derivative diag(cᵢpᵢ) − cᵢpᵢpᵢᵀ, where `scaled` is cᵢpᵢ; for two classes
+    `scaled` is all of it and `probabilities` is None.
     `trace` holds a vector's margins t by class and, for more classes, a last row of pᵢᵀtᵢ.
     """
 
     cdef const double[:, ::1] dense, scaled, probabilities
-    cdef const double[::1] values
+    cdef const double[::1] values, units
     cdef const int32_t[::1] rows
     cdef const Size[::1] starts, columns, classes
     cdef bint coupled
 
     def __init__(self, const double[:, ::1] dense, const double[::1] values,
                  const int32_t[::1] rows, const Size[::1] starts, const Size[::1] columns,
-                 const Size[::1] classes, const double[:, ::1] scaled,
-                 const double[:, ::1] probabilities):
+                 const double[::1] units, const Size[::1] classes,
+                 const double[:, ::1] scaled, const double[:, ::1] probabilities):
         self.dense, self.values, self.rows, self.starts = dense, values, rows, starts
-        self.columns, self.classes = columns, classes
+        self.columns, self.units, self.classes = columns, units, classes
         self.scaled, self.probabilities = scaled, probabilities
         self.coupled = probabilities is not None
 
@@ -69,12 +71,12 @@ cdef class ColumnHessian:
         cdef double total = 0
         if not self.coupled:  # The trace already holds the curvature.
             if rows:
-                return sparse_inner(values, rows, length, margins)
-            return fc_inner(values, margins, length)
+                return self.units[j] * sparse_inner(values, rows, length, margins)
+            return self.units[j] * fc_inner(values, margins, length)
         for e in range(length):
             i = rows[e] if rows else e
             total += values[e] * scaled[i] * (margins[i] - mean[i])
-        return total
+        return self.units[j] * total
 
     cdef void write(self, Size j, double change, double* trace) noexcept nogil:
         """Add `change` to coordinate j of the traced vector."""
@@ -84,6 +86,7 @@ cdef class ColumnHessian:
         cdef const double* scaled = &self.scaled[0, 0]
         cdef double* margins = trace + self.classes[j] * n
         cdef double* mean = trace + self.scaled.shape[0] * n
+        change *= self.units[j]
         if self.coupled:
             scaled = &self.probabilities[self.classes[j], 0]
             for e in range(length):
@@ -97,21 +100,25 @@ cdef class ColumnHessian:
             for e in range(length):
                 margins[e] += change * values[e] * scaled[e]
 
-    def diagonal(self, double[::1] out):
+    def measure(self, double[::1] diagonal, double[::1] largest, double[::1] lengths):
+        """Write the diagonal, and each coordinate's largest magnitude and count of values."""
         cdef const double* values = NULL
         cdef const int32_t* rows = NULL
-        cdef Size j, e, i, k
-        cdef double total, curvature
+        cdef Size j, e, i, k, length
+        cdef double total, curvature, top, value
         with nogil:
-            for j in range(out.shape[0]):
-                total, k = 0, self.classes[j]
-                for e in range(self.column(j, &values, &rows)):
+            for j in range(diagonal.shape[0]):
+                total, top, k = 0, 0, self.classes[j]
+                length = self.column(j, &values, &rows)
+                for e in range(length):
                     i = rows[e] if rows else e
                     curvature = self.scaled[k, i]
                     if self.coupled:
                         curvature *= 1 - self.probabilities[k, i]
-                    total += curvature * values[e] * values[e]
-                out[j] = total
+                    value = self.units[j] * values[e]
+                    total += curvature * value * value
+                    top = max(top, fabs(value))
+                diagonal[j], largest[j], lengths[j] = total, top, length
 
     def add_to_trace(self, const Size[::1] chosen, const double[::1] vector, double[::1] trace):
         """Add vector[c] to coordinate chosen[c] of the traced vector."""
@@ -128,19 +135,28 @@ cdef class ColumnHessian:
             for c in range(chosen.shape[0]):
                 out[c] = self.read(chosen[c], &trace[0])
 
-    def sweep(self, const Size[::1] order, const double[::1] diagonal, const double[::1] ridge,
-              const double[::1] lasso, const double[::1] linear, double[::1] x,
-              double[::1] trace):
-        """`matrix_sweep` in the given order, for the gradient linear + ridge·x + H·(traced)."""
+    def sweep(self, const Size[::1] order, Size repeats, const double[::1] diagonal,
+              const double[::1] ridge, const double[::1] lasso, const double[::1] linear,
+              double[::1] x, double[::1] trace, double[::1] moved):
+        """Coordinate descent for the gradient linear + ridge·x + H·(the traced vector).
+
+        Goes through `order` up to `repeats` times, and stops once a round moves a hundredth as
+        much as the first. Leaves each coordinate's last Hⱼⱼ·Δxⱼ² in `moved`.
+        """
         cdef Size c, j
-        cdef double change, value, slope, moved = 0
+        cdef double change, value, slope, total, first = 0
         with nogil:
-            for c in range(order.shape[0]):
-                j = order[c]
-                slope = linear[j] + ridge[j] * x[j] + self.read(j, &trace[0])
-                value = lasso_step(x[j], slope, diagonal[j], lasso[j])
-                change, x[j] = value - x[j], value
-                if change != 0:
-                    self.write(j, change, &trace[0])
-                    moved += diagonal[j] * change * change
-        return moved
+            for _ in range(repeats):
+                total = 0
+                for c in range(order.shape[0]):
+                    j = order[c]
+                    slope = linear[j] + ridge[j] * x[j] + self.read(j, &trace[0])
+                    value = lasso_step(x[j], slope, diagonal[j], lasso[j])
+                    change, x[j] = value - x[j], value
+                    moved[j] = diagonal[j] * change * change
+                    total += moved[j]
+                    if change != 0:
+                        self.write(j, change, &trace[0])
+                first = first or total
+                if total <= first / 100:
+                    break

@@ -48,7 +48,7 @@ cdef class Dense(Matrix):
     cdef object array
     cdef const char* data
     cdef Size row_step, column_step, item_size
-    cdef bint by_column, in_place
+    cdef bint in_place
 
     def __init__(self, array, const Size[::1] rows):
         cdef const float[:, :] singles
@@ -65,7 +65,7 @@ cdef class Dense(Matrix):
             doubles = array
             self.data = <const char*>&doubles[0, 0]
         # Rows of a few values are too short for the vector units.
-        self.by_column = self.columns < 8 or abs(self.row_step) < abs(self.column_step)
+        self.by_column = self.columns < 12 or abs(self.row_step) < abs(self.column_step)
         cdef Size inner = self.row_step if self.by_column else self.column_step
         cdef Size outer = self.column_step if self.by_column else self.row_step
         cdef Size length = self.rows if self.by_column else self.columns
@@ -176,3 +176,21 @@ cdef class Dense(Matrix):
         for p in range(frame.count):
             values[p] = (values[p] - frame.center[p]) * frame.unit[p]
         values[frame.count] = 1
+
+    cdef void standard_column(self, const Size* rows, Size count, Frame frame, Size position,
+                              double* out) noexcept nogil:
+        cdef Size i, first = (frame.columns[position] if frame.chosen else position)
+        cdef double center = frame.center[position], unit = frame.unit[position]
+        first *= self.column_step
+        if self.chosen and self.item_size == 4:
+            for i in range(count):
+                out[i] = (<const float*>self.data)[first + self.row_start(rows[i])]
+        elif self.chosen:
+            for i in range(count):
+                out[i] = (<const double*>self.data)[first + self.row_start(rows[i])]
+        elif rows[count - 1] - rows[0] == count - 1:
+            self.copy(first + rows[0] * self.row_step, self.row_step, NULL, count, out)
+        else:
+            self.copy(first, self.row_step, rows, count, out)
+        for i in range(count):
+            out[i] = (out[i] - center) * unit

@@ -60,42 +60,46 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
             fc_add_scaled(1, &x[0], size, &total[0])
 
 
-cdef inline void raise_entropy_dual(double* margins, double* dual, Size classes, double coupling,
-                                    double* change) noexcept nogil:
+cdef inline double raise_entropy_dual(double* margins, double* dual, Size classes, double coupling,
+                                      double* change) noexcept nogil:
     """Raise H(q) + marginsᵀq − coupling·‖q − dual‖²/2 over the simplex, from q = dual.
 
     Each round moves towards p = softmax(margins). The entropy's curvature on the way is at least
     γ = Σ (p − q)²/max(p, q), so the step γ/(γ + coupling·‖p − q‖²) cannot overshoot.
+    Returns the first γ/2, which is about the row's share of the gap.
     """
     cdef Size k
-    cdef double top, total, curvature, distance, step
+    cdef double top, total, curvature, distance, step, first = 0
     for _ in range(3):
         top, total, curvature, distance = margins[0], 0, 0, 0
         for k in range(1, classes):
             top = max(top, margins[k])
         for k in range(classes):
             change[k] = fc_exp(margins[k] - top)
+        total = 1 / fc_total(change, classes)
         for k in range(classes):
-            total += change[k]
-        for k in range(classes):
-            change[k] = change[k] / total - dual[k]
+            change[k] = change[k] * total - dual[k]
             distance += change[k] * change[k]
             curvature += change[k] * change[k] / (dual[k] + max(change[k], 1e-300))
         if not curvature > 0:
-            return
+            break
+        first = first or curvature
         step = curvature / (curvature + coupling * distance)
         fc_add_scaled(step, change, classes, dual)
-        if step > 0.8 or curvature < 1e-3:
-            return
+        if step > 0.8 or (classes == 2 and curvature < 1e-4):
+            break
         fc_add_scaled(-step * coupling, change, classes, margins)
+    return first / 2
 
 
 def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squares,
-                        double intercept_square, double[:, ::1] dual, double[:, ::1] weights):
+                        double intercept_square, double[:, ::1] dual, double[:, ::1] weights,
+                        double[::1] gaps):
     """One dual step on each row of `order`, for the penalty ‖weights‖²/2.
 
     `dual` (rows, classes) holds probabilities q, and weights = −Σ cᵢ·xᵢ(qᵢ − yᵢ)ᵀ follows it.
     `squares` are the rows' ‖xᵢ‖². The intercept acts as a column whose square is given.
+    `gaps` gets each row's estimated share of the gap before its step.
     """
     cdef Matrix matrix = loss.matrix
     cdef Size width = loss.width, classes = dual.shape[1], visit, i, k, last = order.shape[0] - 1
@@ -117,7 +121,8 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
             # With two classes ‖q − dual‖² counts the one free probability twice.
             coupling = cost * (squares[i] + intercept_square) / (1 + skipped)
             memcpy(before, &dual[i, 0], classes * sizeof(double))
-            raise_entropy_dual(margins, &dual[i, 0], classes, coupling, before + classes)
+            gaps[i] = cost * raise_entropy_dual(margins, &dual[i, 0], classes, coupling,
+                                                before + classes)
             for k in range(width):
                 margins[k] = cost * (before[k + skipped] - dual[i, k + skipped])
                 weights[matrix.columns, k] += intercept_square * margins[k]

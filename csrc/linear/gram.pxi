@@ -1,3 +1,8 @@
+cdef enum:
+    GRAM_ROWS = 256
+    GRAM_SCAN = 1024
+
+
 cdef struct Thinning:
     # Stratified sampling: one draw from each `quantum` of the running total of small weights.
     double quantum, total, next_draw
@@ -27,6 +32,10 @@ cdef Size thin(Thinning* thinning, double* weights, Size count, Size start,
     """
     cdef Size i, first = 0, kept = 0
     cdef double weight, group
+    if thinning.quantum == 0:
+        for i in range(count):
+            rows[i] = start + i
+        return count
     while first < count:
         if first + 8 <= count:
             group = (((weights[first] + weights[first + 4])
@@ -52,13 +61,25 @@ cdef Size thin(Thinning* thinning, double* weights, Size count, Size start,
     return kept
 
 
-def sample_rows(double[::1] scores, double quantum, uint64_t seed, Size[::1] rows):
-    """`thin` on all of `scores`."""
-    cdef Thinning thinning = new_thinning(quantum, seed)
-    cdef Size kept
+def sample_rows(const double[::1] scores, double floor, double quantum, uint64_t seed, Size start,
+                Size stop, Size[::1] rows, double[::1] boosts):
+    """`thin` these rows by scores + floor. Writes the survivors and the factors by which their
+    weights grew, and returns their number: at most 1 + (the total)/quantum."""
+    cdef Thinning thinning = new_thinning(quantum, seed + start)
+    cdef Size i, count, kept, total = 0
+    cdef double[GRAM_SCAN] weights
+    cdef Size[GRAM_SCAN] survivors
     with nogil:
-        kept = thin(&thinning, &scores[0], scores.shape[0], 0, &rows[0])
-    return kept
+        while start < stop:
+            count = min(<Size>GRAM_SCAN, stop - start)
+            for i in range(count):
+                weights[i] = scores[start + i] + floor
+            kept = min(thin(&thinning, weights, count, start, survivors), rows.shape[0] - total)
+            for i in range(kept):
+                rows[total + i] = survivors[i]
+                boosts[total + i] = weights[i] / (scores[survivors[i]] + floor)
+            start, total = start + count, total + kept
+    return total
 
 
 cdef inline void add_sparse_outer(Row* row, double weight, Size size, Real* out) noexcept nogil:
@@ -84,17 +105,58 @@ cdef inline void write_row(Row* row, double factor, Size size, Real* out) noexce
             out[e] = <Real>(factor * row.values[e])
 
 
-cdef inline void add_outer_products(Real* rows, int count, int size, Real* out) noexcept nogil:
+cdef inline void add_outer_products(Real* rows, int count, int size, bint by_column,
+                                    Real* out) noexcept nogil:
+    """Add rowsᵀ·rows to the lower triangle of `out`."""
     cdef Real one = 1
+    cdef int stride = count if by_column else size
+    cdef char* layout = "T" if by_column else "N"
     if Real is float:
-        ssyrk("U", "N", &size, &count, &one, rows, &size, &one, out, &size)
+        ssyrk("U", layout, &size, &count, &one, rows, &stride, &one, out, &size)
     else:
-        dsyrk("U", "N", &size, &count, &one, rows, &size, &one, out, &size)
+        dsyrk("U", layout, &size, &count, &one, rows, &stride, &one, out, &size)
 
 
-cdef enum:
-    GRAM_ROWS = 256
-    GRAM_SCAN = 1024
+cdef inline void add_by_column(Matrix matrix, Frame frame, const Size* rows, const double* roots,
+                               Size count, double* column, Real* buffer, Real* out) noexcept nogil:
+    """`add_outer_products` of these rows times `roots`, read one column at a time."""
+    cdef Size p, i
+    for p in range(frame.count):
+        matrix.standard_column(rows, count, frame, p, column)
+        for i in range(count):
+            buffer[p * count + i] = <Real>(roots[i] * column[i])
+    for i in range(count * frame.intercept):
+        buffer[frame.count * count + i] = <Real>roots[i]
+    if Real is double:
+        if frame.size <= 16:  # BLAS would spend longer packing than multiplying.
+            for p in range(frame.size):
+                add_inner_products(buffer, min(p + 4 & ~3, frame.size), count, count,
+                                   buffer + p * count, out + p * frame.size, 0)
+                for i in range(p + 1, frame.size):
+                    out[p * frame.size + i] = 0
+            return
+    add_outer_products(buffer, <int>count, <int>frame.size, True, out)
+
+
+cdef inline void add_chosen(Matrix matrix, Frame frame, const Size* rows, double* weights,
+                            Size count, bint by_entry, Row* row, double* column, Real* buffer,
+                            Real* out) noexcept nogil:
+    cdef Size i
+    if not by_entry:
+        for i in range(count):
+            weights[i] = sqrt(weights[i])
+    if matrix.by_column:
+        add_by_column(matrix, frame, rows, weights, count, column, buffer, out)
+        return
+    for i in range(count):
+        matrix.prefetch(rows[min(i + 6, count - 1)])
+        matrix.standard_row(rows[i], frame, row)
+        if by_entry:
+            add_sparse_outer(row, weights[i], frame.size, out)
+        else:
+            write_row(row, weights[i], frame.size, buffer + i * frame.size)
+    if not by_entry:
+        add_outer_products(buffer, <int>count, <int>frame.size, False, out)
 
 
 def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1] state,
@@ -105,39 +167,37 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
     ωᵢ is cᵢ times the pair's curvature, thinned with the pair's quantum, and xᵢ is a standard
     row. `by_entry` multiplies out the stored entries of sparse rows instead of calling BLAS.
     """
-    cdef Matrix matrix = loss.matrix
     cdef Scratch scratch = Scratch()
-    cdef Row row = matrix.new_row(frame, scratch)
-    cdef Size pair, first, count, kept, i, filled, size = frame.size
-    cdef double* weights = scratch.take(GRAM_SCAN)
-    cdef Size* rows = <Size*>scratch.take(GRAM_SCAN)
+    cdef Row row = loss.matrix.new_row(frame, scratch)
+    cdef Size pair, first, count, waiting, done, i, size = frame.size
+    cdef double[GRAM_SCAN + GRAM_ROWS] weights
+    cdef Size[GRAM_SCAN + GRAM_ROWS] rows
+    cdef double[GRAM_ROWS] column
     cdef Real* buffer = <Real*>scratch.take(0 if by_entry else min(GRAM_ROWS, stop - start) * size)
     cdef Real* gram
     cdef Thinning thinning
     with nogil:
         for pair in range(pairs.shape[0]):
             thinning = new_thinning(quanta[pair], pair + start * pairs.shape[0])
-            gram, filled, first = &out[pair, 0, 0], 0, start
+            gram, waiting, first = &out[pair, 0, 0], 0, start
+            for i in range(0 if by_entry else size):
+                gram[i * size + i] *= 2
             while first < stop:
                 count = min(<Size>GRAM_SCAN, stop - first)
-                loss.load_costs(first, count, weights)
+                loss.load_costs(first, count, weights + waiting)
                 loss.pair_curvature(count, &state[0, first], state.shape[1], pairs[pair, 0],
-                                    pairs[pair, 1], weights)
-                kept = thin(&thinning, weights, count, first, rows)
-                for i in range(kept):
-                    matrix.prefetch(rows[min(i + 6, kept - 1)])
-                    matrix.standard_row(rows[i], frame, &row)
-                    if by_entry:
-                        add_sparse_outer(&row, weights[i] / divisor, size, gram)
-                        continue
-                    write_row(&row, sqrt(weights[i] / divisor), size, buffer + filled * size)
-                    filled += 1
-                    if filled == GRAM_ROWS:
-                        add_outer_products(buffer, <int>filled, <int>size, gram)
-                        filled = 0
-                first += count
-            if filled:
-                add_outer_products(buffer, <int>filled, <int>size, gram)
-            if not by_entry:
-                for i in range(size):
-                    gram[i * size + i] /= 2
+                                    pairs[pair, 1], weights + waiting)
+                waiting += thin(&thinning, weights + waiting, count, first, rows + waiting)
+                first, done = first + count, 0
+                while waiting - done >= (GRAM_ROWS if first < stop else 1):
+                    count = min(<Size>GRAM_ROWS, waiting - done)
+                    for i in range(done, done + count):
+                        weights[i] *= 1 / divisor
+                    add_chosen(loss.matrix, frame, rows + done, weights + done, count, by_entry,
+                               &row, column, buffer, gram)
+                    done += count
+                waiting -= done
+                for i in range(waiting):
+                    weights[i], rows[i] = weights[done + i], rows[done + i]
+            for i in range(0 if by_entry else size):
+                gram[i * size + i] /= 2

@@ -22,6 +22,7 @@ cdef class Matrix:
 
     cdef readonly Size rows, columns
     cdef readonly bint dense
+    cdef bint by_column  # Whether loops should run down the columns.
     cdef const Size[::1] chosen_rows
     cdef const Size* chosen
 
@@ -62,6 +63,10 @@ cdef class Matrix:
 
     cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
         """One row in the coordinates of `frame`."""
+
+    cdef void standard_column(self, const Size* rows, Size count, Frame frame, Size position,
+                              double* out) noexcept nogil:
+        """One position of `frame` in these ascending rows. Only if `by_column`."""
 
     cdef void margins(self, Tile* tile, const double* weights, Size width,
                       double* out) noexcept nogil:

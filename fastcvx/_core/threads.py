@@ -10,7 +10,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -25,6 +25,7 @@ MIN_BLOCK_WORK = 400_000
 MAX_BLOCK_WORK = 200_000_000
 
 _threads: ContextVar[int] = ContextVar("fastcvx_threads", default=1)
+_abandoned: ContextVar[Callable[[], bool]] = ContextVar("fastcvx_abandoned", default=bool)
 
 
 @functools.cache
@@ -115,18 +116,29 @@ def split(items: int, work: float, overhead: float = 0) -> list[tuple[int, int]]
     clearing and adding up its own gradient. The count is a power of two, to share out evenly, and
     past two it grows as the square root of the work, to keep the fixed costs small.
     """
+    if work < 2 * MIN_BLOCK_WORK:
+        return [(0, items)]
     affordable = work / (MIN_BLOCK_WORK + 4 * overhead)
     count = max(min(affordable, (2 * affordable) ** 0.5, 64), 2 * work / MAX_BLOCK_WORK, 1)
     blocks = max(1, min(1 << int(count).bit_length() - 1, items))
     return [(items * i // blocks, items * (i + 1) // blocks) for i in range(blocks)]
 
 
+def checkpoint() -> None:
+    """End a long block on a helper thread once its job has failed or been interrupted."""
+    if _abandoned.get()():
+        raise CancelledError
+
+
 def map_blocks(function: Callable[[Block], Out], blocks: Sequence[Block]) -> list[Out]:
     """``[function(block) for block in blocks]``, on threads. `function` should release the GIL."""
     helpers = min(_threads.get(), len(blocks)) - 1
-    if helpers <= 0:
-        return [function(block) for block in blocks]
     results: list[Any] = [None] * len(blocks)
+    if helpers <= 0:
+        for index, block in enumerate(blocks):
+            checkpoint()
+            results[index] = function(block)
+        return results
     tickets = itertools.count()
     stopped = False
 
@@ -134,17 +146,23 @@ def map_blocks(function: Callable[[Block], Out], blocks: Sequence[Block]) -> lis
         while not stopped and (index := next(tickets)) < len(blocks):
             results[index] = function(blocks[index])
 
-    futures = [_shared.pool.submit(work) for _ in range(helpers)]
+    def assist() -> None:
+        _abandoned.set(lambda: stopped)
+        work()
+
+    futures = [_shared.pool.submit(assist) for _ in range(helpers)]
     token = _threads.set(1)  # A block that has blocks of its own runs them serially.
     try:
         work()
+        while futures:
+            if not futures[-1].cancel():
+                futures[-1].result()
+            futures.pop()
     finally:
         stopped = True
         _threads.reset(token)
-        started = [future for future in futures if not future.cancel()]
-        wait(started)
-    for future in started:
-        future.result()
+        if futures:
+            wait([future for future in futures if not future.cancel()])
     return results
 
 
@@ -153,6 +171,9 @@ def sum_blocks(function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any
 
     Blocks run in waves, so that few results are held at once.
     """
+    if len(blocks) == 1:
+        checkpoint()
+        return function(blocks[0])
     wave = 8 * _threads.get()
     total = None
     for first in range(0, len(blocks), wave):

@@ -76,16 +76,17 @@ class Certificate:
         preconditioner = objective.preconditioner(point)
         state = objective.curvature.sketch.state(point.cache.state)
         data, ridge = objective.curvature.sketch.data, objective.ridge
-        slack = self._slack(point) if slack is None else slack
         steps = conjugate_gradients(
             lambda vector: objective.loss_product(data, state, vector)[0] + ridge * vector,
             -point.gradient,
             preconditioner,
         )
         step, left = None, point.gradient
-        for step, residual, _ in itertools.islice(steps, 30):
+        for step, residual, share in itertools.islice(steps, 30):
             left = -residual - ridge * step
-            if self._gap(point, left, 0.0, slack / 2) <= wanted / 3:
+            if slack is None and share * point.remaining < SETTLED * point.value:
+                slack = self._slack(point)
+            if self._gap(point, left, 0.0, None if slack is None else slack / 2) <= wanted / 3:
                 break
         return self._corrected_gap(point, step, left, slack)
 
@@ -131,10 +132,9 @@ class Certificate:
         """
         objective, loss = self._objective, point.cache.loss
         sketch, scaling = objective.curvature.sketch, objective.scaling
+        width = objective.data.width
         size = np.sqrt(sketch.data.diagonal(sketch.state(point.cache.state), scaling) / loss)
-        shifts = np.repeat(np.abs(scaling.center * scaling.unit), objective.data.width)
-        size[: self._penalised] += shifts
-        margin_size = 1 + (size @ np.abs(point.x)) / objective.data.width
-        slack = (size - np.pad(shifts, (0, len(size) - len(shifts)))) * margin_size
-        slack[: self._penalised] += shifts
-        return np.asarray(ROUNDING * loss * slack)
+        size = size[: self._penalised]
+        shift = np.repeat(np.abs(scaling.center * scaling.unit), width)
+        margin_size = 1 + (size + shift) @ np.abs(point.x[: self._penalised]) / width
+        return np.asarray(ROUNDING * loss * (size * margin_size + shift))

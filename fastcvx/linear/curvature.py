@@ -23,16 +23,19 @@ if TYPE_CHECKING:
     from fastcvx.linear.objective import LinearObjective
 
 # Costs are in the units of `threads.split`. This is the interpreter's share of an iteration.
-STEP_WORK = 200_000
+STEP_WORK = 120_000
 # Below this an exact float64 Hessian is built, so that small fits do not depend on a sample.
 SMALL_WORK = 1_000_000
 # A factorisation of this side takes a few seconds, and Ctrl-C waits for it.
 MAX_FACTOR_SIDE = 6_000
+# A sketch has at least this many rows for each weight, and as many as this many passes pay for.
 ROWS_PER_WEIGHT = 6
-FIRST_BUDGET = 2.0
-MAX_FIRST_COST = 12
-STALE = 2e-3
-RATION = 0.5
+FIRST_BUDGET = 0.7
+# A diagonal needs so many more passes that a factor is worth up to this many.
+MAX_FIRST_COST = 40
+# Once the passes on an estimate have cost as much as it did, a drop in the objective by this share
+# of the loss calls for a new one.
+STALE = 0.02
 
 
 class Curvature:
@@ -68,9 +71,8 @@ class Curvature:
         if passes >= 8 + 3 * max(self._built_cost, self._effort) * (not self._exact):
             self._effort *= 3
             return True
-        return passes >= max(RATION * self._built_cost, 0.5) and (
-            drop > STALE * max(1, self._built_cost) ** 2 or drop * passes > 0.3
-        )
+        rent = passes / self._built_cost
+        return rent >= 0.5 and drop * rent**3 > STALE
 
     def _row_work(self, size: int) -> float:
         pairs = self._data.width * (self._data.width - 1) // 2
@@ -105,7 +107,7 @@ class Curvature:
             self._seed += 1
             self.sketch = data.sketch(point.cache.state, int(rows), self._seed, self._lengths)
         work = rows * row_work + size * data.width * side * (side / 40 + 20)
-        self._built(point, 1.0 if work < SMALL_WORK else work / self._pass_work)
+        self._built(point, 2.0 if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work)
         return self.sketch.state(point.cache.state)
 
     def _built(self, point: Point, cost: float) -> None:
@@ -122,21 +124,31 @@ class Curvature:
     def preconditioner(self, point: Point) -> LinearMap:
         if self._map is None or self.due(point):
             self._map = self._new_preconditioner(point)
+            if self.factored and self._data.width == 1:
+                self._map = _stretched(self._map, point)
         return self._map
 
+    def affords_factor(self, side: int | None = None) -> bool:
+        """Whether factors of `side`, by default one for each class, are within the budget."""
+        size = self._objective.scaling.size
+        budget = max(MAX_FIRST_COST * self._effort, 2 * self._objective.passes) * self._pass_work
+        return (side or size) <= 64 or self._least_work(size, side or size) <= budget
+
     def _new_preconditioner(self, point: Point) -> LinearMap:
-        objective, size = self._objective, self._objective.scaling.size
-        affordable = MAX_FIRST_COST * self._pass_work * self._effort
+        objective = self._objective
         self.factored = True
-        if self._least_work(size, objective.dimension) <= affordable:
+        if self.affords_factor(objective.dimension):
             return self._whole(point)
-        if self._least_work(size, size) <= affordable:
+        if self.affords_factor():
             return self._by_class(point)
         self.factored = self._exact = False
         self.sketch = Sketch(self._data)
         objective.passes += 1
-        diagonal = self._data.diagonal(point.cache.state, objective.scaling) + objective.ridge
-        self._built(point, 6.0)
+        diagonal = self._data.diagonal(point.cache.state, objective.scaling)
+        # On wide data most directions feel only the penalty, and a full diagonal misjudges them.
+        diagonal *= min(1, self._data.rows / self._data.columns)
+        diagonal += objective.ridge
+        self._built(point, max(6.0, 2 * objective.passes))
         inverse = 1 / np.maximum(diagonal, 1e-100 * self._data.mass)
         return self._without_class_shift(lambda vector: inverse * vector)
 
@@ -180,3 +192,11 @@ class Curvature:
             return solution.ravel()
 
         return centred
+
+
+def _stretched(solve: LinearMap, point: Point) -> LinearMap:
+    """Lengthen steps that promise a large share of the loss: curvature fades as margins grow, so
+    far from the optimum Newton's step falls short by up to a half."""
+    promised = float(point.gradient @ solve(point.gradient)) / 2
+    stretch = 1 + min(2 * promised / max(point.cache.loss, 1e-300), 1)
+    return lambda vector: stretch * solve(vector)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -97,12 +97,12 @@ class Design:
             return out
 
         size = shape if isinstance(shape, int) else shape[0] * shape[1]
-        blocks = split(self.rows, work, 2 * size)
-        return part(blocks[0]) if len(blocks) == 1 else sum_blocks(part, blocks)
+        total: Array = sum_blocks(part, split(self.rows, work, size))
+        return total
 
     def product_work(self, width: int) -> float:
         """The cost of a product with `width` vectors, which share the reading of X."""
-        return self.work * (1 if width == 1 else 1 + width / 4) + 2.0 * self.rows * width
+        return self.work * (1 if width == 1 else 1 + width / 6) + 1.0 * self.rows * width
 
     def times(self, weights: Array) -> Array:
         """``X @ weights[:-1] + weights[-1]`` for C-ordered weights of shape (columns + 1, K)."""
@@ -126,7 +126,7 @@ class Design:
         return self.sum_rows(
             lambda start, stop, out: add(self.kernel, frame, start, stop, weights, out),
             (3, scaling.size),
-            2 * self.work,
+            3 * self.work + 20 * self.rows,
         )
 
     def squares(self, scaling: "Scaling", weights: Array) -> Array:
@@ -147,32 +147,54 @@ class Design:
         )
         return out
 
+    def row_products(self, center: Vector) -> Array:
+        """``(X − center) @ (X − center).T`` of a dense design."""
+        rows = slice(None) if self.chosen is None else self.chosen
+
+        def part(block: tuple[int, int]) -> Array:
+            total = np.zeros((self.rows, self.rows))
+            for start in range(*block, 1024):
+                columns = slice(start, min(start + 1024, block[1]))
+                centred = self.matrix[rows, columns] - center[columns]
+                total += centred @ centred.T
+            return total
+
+        blocks = split(self.columns, self.work * self.rows / 24, 50 * self.rows**2)
+        return np.asarray(sum_blocks(part, blocks))
+
     @functools.cached_property
     def _by_column(self) -> Any:
-        return (self.matrix if self.chosen is None else self.matrix[self.chosen]).tocsc()
+        if self.dense:
+            return sp.csc_array((self.rows, 0))
+        matrix = (self.matrix if self.chosen is None else self.matrix[self.chosen]).tocsc()
+        return matrix.astype(np.float64, copy=False)
 
-    def standard_columns(self, scaling: "Scaling") -> tuple[Indices, tuple[Any, ...]]:
-        """A column-major copy of the standard columns of `scaling`, for `ColumnHessian`.
-
-        Returns where each position went, and the arrays: dense columns as rows, then CSC values,
-        rows and starts. Centred columns and the intercept are dense.
-        """
+    def standard_columns(self, scaling: "Scaling") -> "Columns":
+        """The columns of `scaling` in column-major order. A sparse matrix is converted once."""
         assert scaling.columns is not None
-        is_dense = np.ones(scaling.size, bool)
-        is_dense[: scaling.count] = self.dense or scaling.center != 0
-        full, sparse = np.flatnonzero(is_dense[: scaling.count]), np.flatnonzero(~is_dense)
+        full = np.flatnonzero(np.logical_or(self.dense, scaling.center))
         dense = np.ones((len(full) + scaling.intercept, self.rows))
         if self.dense:
             for start, stop in split(self.rows, 1000.0 * dense.size):
                 rows = slice(start, stop) if self.chosen is None else self.chosen[start:stop, None]
                 dense[: len(full), start:stop] = self.matrix[rows, scaling.columns].T
-            rest = sp.csc_array((self.rows, 0))
-        else:
+        elif len(full):
             dense[: len(full)] = self._by_column[:, scaling.columns[full]].T.toarray()
-            rest = self._by_column[:, scaling.columns[sparse]]
         dense[: len(full)] -= scaling.center[full, None]
-        dense[: len(full)] *= scaling.unit[full, None]
-        values = rest.data * np.repeat(scaling.unit[sparse], np.diff(rest.indptr))
-        places = np.argsort(np.argsort(~is_dense, kind="stable"))
-        rows32 = rest.indices.astype(np.int32, copy=False)
-        return places, (dense, values, rows32, rest.indptr.astype(np.intp))
+        places = np.append(len(dense) + scaling.columns, len(full))
+        places[full] = np.arange(len(full))
+        sparse = self._by_column
+        arrays = sparse.data, sparse.indices.astype(np.int32, copy=False), sparse.indptr
+        return Columns(
+            (dense, *arrays[:2], arrays[2].astype(np.intp)), places, np.append(scaling.unit, 1)
+        )
+
+
+class Columns(NamedTuple):
+    """Standard columns as the `ColumnHessian` kernel reads them."""
+
+    arrays: tuple[Any, ...]
+    """Centred columns and the intercept as dense rows; then CSC values, rows and starts."""
+    places: Indices
+    """Each position's place among the dense columns or, past those, the sparse ones."""
+    units: Vector

@@ -1,17 +1,19 @@
 """From a likelihood and settings to optimal weights: the start, the method and the run."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx.linear.auto import fastest
 from fastcvx.linear.design import Array
 from fastcvx.linear.hessian import check_side
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
 from fastcvx.linear.scaling import ColumnStatistics
+from fastcvx.linear.start import SAMPLE_SHARE, best_start, draw_sample, first_guess
 from fastcvx.solvers.dual import dual_ascent
 from fastcvx.solvers.gd import gd
 from fastcvx.solvers.lbfgs import lbfgs
@@ -26,11 +28,6 @@ from fastcvx.solvers.sgd import sgd
 SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "dual", "sgd")
 # scikit-learn's names for methods that fastcvx does not have.
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
-
-# The first fit is made on this share of the rows, if that leaves enough rows for each weight.
-SAMPLE_SHARE = 1 / 20
-SAMPLE_ROWS_PER_WEIGHT = 12
-MIN_SAMPLED_WORK = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class LogisticProblem:
         dimension = (data.columns + 1) * data.width
         if settings.solver == "newton":
             check_side(dimension, "solver='newton'", "use solver='auto'")
-        self._sample = _sample(data, settings.seed)
+        self._sample = draw_sample(data, settings.seed)
         self._passes = 0.0
         if self._sample is not None:
             self.statistics = ColumnStatistics.measure(self._sample, settings.intercept)
@@ -118,10 +115,10 @@ class LogisticProblem:
             if start is not None:
                 guess = objective.scaling.from_weights(start)
             elif settings.solver == "auto" and settings.max_iter != 0:
-                guess = _fit_sample(objective, self._sample)
+                guess = first_guess(objective, self._sample, settings.tol)
             result = run(
                 objective,
-                _iterates(objective, _start(objective, guess), settings),
+                _iterates(objective, best_start(objective, guess), settings),
                 RelativeGap(settings.tol),
                 max_iter=settings.max_iter,
                 verbose=settings.verbose,
@@ -134,61 +131,11 @@ class LogisticProblem:
         return weights, result
 
 
-def _sample(data: Likelihood, seed: int) -> Likelihood | None:
-    """Rows for a first, cheap fit, if the data is large enough to gain from one."""
-    rows = int(data.rows * SAMPLE_SHARE)
-    enough = rows >= SAMPLE_ROWS_PER_WEIGHT * (data.columns + 1) * data.width
-    return data.sample(rows, seed) if enough and data.work > MIN_SAMPLED_WORK else None
-
-
-def _fit_sample(objective: LinearObjective, sample: Likelihood | None) -> Vector | None:
-    """The optimum of `sample`, to about its own statistical error."""
-    if sample is None:
-        return None
-    sample = sample.with_strength(objective.data.strength)
-    penalty = objective.l1, objective.l2
-    small = LinearObjective(sample, objective.statistics, *penalty, scaling=objective.scaling)
-    # A weak prior keeps the sample's fit finite where the sample is separable.
-    row_mass = sample.mass / sample.rows
-    small.ridge[: small.scaling.count * sample.width] += 0.05 * row_mass
-    guess = _fit_sample(small, _sample(sample, objective.seed))
-    iterates = _fastest(small, _start(small, guess), Settings())
-    for point in (next(iterates, None) for _ in range(30)):
-        if point is not None:
-            guess = point.x
-        if point is None or point.remaining < 0.01 * row_mass * small.dimension:
-            break
-    objective.passes += small.passes * sample.rows / objective.data.rows
-    return guess
-
-
-def _start(objective: LinearObjective, guess: Vector | None) -> Vector:
-    """`guess`, unless the model with only an intercept is better."""
-    data, null = objective.data, np.zeros(objective.dimension)
-    mass, offset = data.class_mass, data.mean_offset()
-    logits = np.log(mass / data.mass) if objective.scaling.intercept else None
-    if logits is not None:
-        intercept = logits[1:] - logits[0] if data.width == 1 else logits
-        intercept = intercept - (0 if offset is None else offset)
-        null[-data.width :] = intercept - (data.width > 1) * intercept.mean()
-    if guess is None:
-        return null
-    if offset is not None:
-        value = objective.evaluate(null).value
-    else:
-        value = data.mass * math.log(data.classes) if logits is None else -float(mass @ logits)
-    if data.width > 1 and not objective.l1:
-        guess = (
-            guess.reshape(-1, data.width) - guess.reshape(-1, data.width).mean(1)[:, None]
-        ).ravel()
-    return guess if objective.evaluate(guess).value <= value else null
-
-
 def _iterates(objective: LinearObjective, x0: Vector, settings: Settings) -> Iterates:
     if objective.evaluate(x0).value == math.inf:
         raise ValueError("X or offset holds values so large that the loss overflows: rescale them")
     if settings.solver == "auto":
-        return _fastest(objective, x0, settings)
+        return fastest(objective, x0)
     if settings.solver == "cd":
         lasso = np.zeros(len(x0)) if objective.lasso is None else objective.lasso
         return prox_newton(objective, x0, lasso)
@@ -197,15 +144,10 @@ def _iterates(objective: LinearObjective, x0: Vector, settings: Settings) -> Ite
         return methods[settings.solver](objective, x0)
     if settings.solver == "gd":
         return _with_borrowed_bound(objective, gd(objective, x0), settings)
-    stochastic = sgd if settings.solver == "sgd" else dual_ascent
-    iterates = stochastic(objective, x0, np.random.default_rng(settings.seed))
-    return _with_borrowed_bound(objective, iterates, settings)
-
-
-def _fastest(objective: LinearObjective, x0: Vector, settings: Settings) -> Iterates:
-    if objective.lasso is not None:
-        return (yield from prox_newton(objective, x0, objective.lasso))
-    return (yield from lbfgs(objective, x0))
+    rng = np.random.default_rng(settings.seed)
+    if settings.solver == "dual":
+        return dual_ascent(objective, x0, rng)
+    return _with_borrowed_bound(objective, sgd(objective, x0, rng), settings)
 
 
 def _with_borrowed_bound(
@@ -223,10 +165,7 @@ def _with_borrowed_bound(
         except StopIteration as stop:
             return str(stop.value)
         if bound is None and point.remaining <= goal.wanted(point):
-            tight = replace(settings, tol=settings.tol / 8)
-            proof = run(
-                objective, _fastest(objective, point.x.copy(), tight), RelativeGap(tight.tol)
-            )
+            proof = run(objective, fastest(objective, point.x.copy()), RelativeGap(goal.tol / 8))
             bound = -math.inf if proof.gap is None else proof.fun - proof.gap
         point.bound, point.remaining = -math.inf if bound is None else bound, math.inf
         yield point

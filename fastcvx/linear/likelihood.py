@@ -15,7 +15,7 @@ from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
 # The cost of one margin's exp and log, in the units of `threads.split`.
-LINK_WORK = 12
+LINK_WORK = 6
 
 
 class Likelihood:
@@ -46,7 +46,7 @@ class Likelihood:
         self.design, self.labels, self.weights, self.offset = design, labels, weights, offset
         self.classes, self.width = classes, margin_count(classes)
         self.rows, self.columns = design.rows, design.columns
-        self.work = 1.5 * design.product_work(self.width) + LINK_WORK * self.rows * self.width
+        self.work = design.product_work(self.width) + LINK_WORK * self.rows * self.width
         self.boost: Vector | None = None
         self._set_strength(strength)
 
@@ -110,18 +110,28 @@ class Likelihood:
         part.boost = boost
         return part
 
-    def _draw(self, scores: Vector, count: float, seed: int) -> tuple[Indices, Vector]:
-        """About `count` rows, with chances in proportion to `scores`, and their boosts."""
-        drawn, rows = scores.copy(), np.empty(self.rows, np.intp)
-        kept = _core.linear.sample_rows(drawn, scores.sum() / count, seed, rows)
-        return rows[:kept].copy(), drawn[:kept] / scores[rows[:kept]]
+    def _draw(self, scores: Vector, floor: float, count: int, seed: int) -> tuple[Indices, Vector]:
+        """About `count` rows and their boosts. A row's chance is in proportion to its score plus
+        `floor` times the mean score."""
+        mean = float(scores.sum()) / self.rows + 1e-300
+        quantum = (1 + floor) * mean * self.rows / count
+
+        def draw(block: tuple[int, int]) -> tuple[Indices, Vector]:
+            room = min(block[1] - block[0], count + 2)
+            rows, boosts = np.empty(room, np.intp), np.empty(room)
+            terms = scores, floor * mean, quantum, seed
+            kept = _core.linear.sample_rows(*terms, *block, rows, boosts)
+            return rows[:kept], boosts[:kept]
+
+        rows, boosts = zip(*map_blocks(draw, split(self.rows, 8.0 * self.rows)), strict=True)
+        return np.concatenate(rows), np.concatenate(boosts)
 
     def sample(self, count: int, seed: int) -> "Likelihood":
         """About `count` rows from all over the data, with rare classes drawn more often."""
-        scores = (self._class_weights**-0.5)[self.labels]
-        return self.take(
-            *self._draw(scores if self.weights is None else scores * self.weights, count, seed)
-        )
+        scores = (self._class_weights.clip(1e-300) ** -0.5).take(self.labels)
+        if self.weights is not None:
+            scores *= self.weights
+        return self.take(*self._draw(scores, 0.0, count, seed))
 
     def sketch(self, state: Array, count: int, seed: int, lengths: Vector | None) -> "Sketch":
         """About `count` rows that stand for the Hessian, drawn by curvature times `lengths`."""
@@ -130,8 +140,7 @@ class Likelihood:
         if lengths is not None:
             scores *= lengths
         # The floor caps the boosts, which a dual correction on these rows pays for.
-        scores += scores.mean() / 8 + 1e-300
-        rows, boost = self._draw(scores, count, seed)
+        rows, boost = self._draw(scores, 1 / 8, count, seed)
         return Sketch(self.take(rows, boost), rows)
 
     def moments(self, scaling: Scaling) -> Array:
@@ -187,8 +196,8 @@ class Likelihood:
 
     def gram_work(self, size: int, single: bool) -> tuple[float, bool]:
         """The cost of one row of a Gram matrix, and whether it is taken entry by entry."""
-        read = self.design.work / max(self.rows, 1) + 30
-        by_blas = 2 * size + size * size / (40 if single else 20)
+        read = self.design.work / max(self.rows, 1) + (10 if self.columns < 12 else 40)
+        by_blas = 2 * size + size * size / (48 if single else 24)
         stored = self.design.entries * min(1, 2 * size / self.columns) + 2
         by_entry = 1.5 * stored * stored
         if self.design.dense or by_blas < by_entry:
@@ -205,9 +214,9 @@ class Likelihood:
         """
         size, frame = scaling.size, scaling.frame
         row_work, by_entry = self.gram_work(size, single)
-        dtype = np.float32 if single and not by_entry else np.float64
+        dtype = np.float32 if single and not by_entry and size > 16 else np.float64
         divisor = self.mass / max(self.rows, 1)
-        work = self.rows * (row_work * (min(len(pairs), 4) if quanta.any() else len(pairs)))
+        work = self.rows * row_work * (4 if len(pairs) > 4 and quanta[0] else len(pairs))
 
         def add(block: tuple[int, int], out: Any, group: slice = slice(None)) -> Any:
             _core.linear.add_grams(

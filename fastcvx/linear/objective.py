@@ -10,11 +10,12 @@ from scipy.linalg.blas import ddot
 from fastcvx.linear.certificate import Certificate
 from fastcvx.linear.curvature import Curvature
 from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.epochs import DualEpochs, StochasticEpochs
+from fastcvx.linear.dual import MAX_COUPLING, DualEpochs
 from fastcvx.linear.hessian import loss_hessian, pin_class_shift
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.metric import bound_metric
 from fastcvx.linear.scaling import ColumnStatistics, Scaling
+from fastcvx.linear.stochastic import StochasticEpochs
 from fastcvx.linear.working_set import WorkingSet
 from fastcvx.prox import L1
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedule, Vector
@@ -71,6 +72,7 @@ class LinearObjective(Objective):
         self._certificate = Certificate(self)
         self._latest: Point | None = None
         self._finite = False
+        self._wanted = 0.0
 
     def _spread(self, per_column: Vector) -> Vector:
         """A value for each coordinate, and 0 for the intercepts."""
@@ -97,6 +99,9 @@ class LinearObjective(Objective):
         return self._latest
 
     def lower_bound(self, point: Point, wanted: float) -> float:
+        self._wanted = wanted
+        if point.value - point.bound <= wanted < math.inf:
+            return point.bound
         bound = point.value - self._certificate.gap(point, wanted)
         if self.penalised:
             return max(bound, 0.0)
@@ -127,8 +132,19 @@ class LinearObjective(Objective):
         return self.loss_product(self.data, point.cache.state, vector)[0] + self.ridge * vector
 
     @functools.cached_property
-    def _stochastic(self) -> StochasticEpochs:
-        return StochasticEpochs(self)
+    def suits_dual(self) -> bool:
+        """Whether the Hessian is too large to be of use, and the penalty strong for the rows."""
+        return (
+            self.l2 > 0
+            and not self.l1
+            and self.data.design.row_major
+            and not self.curvature.affords_factor()
+            and self.dual.coupling < MAX_COUPLING
+        )
+
+    @functools.cached_property
+    def _stochastic(self) -> StochasticEpochs | DualEpochs:
+        return self.dual if self.suits_dual else StochasticEpochs(self)
 
     def schedule(self) -> Schedule:
         return self._stochastic.schedule
@@ -136,14 +152,14 @@ class LinearObjective(Objective):
     def stochastic_epoch(
         self, x: Vector, schedule: Schedule, epoch: int, anchor: Point, rng: np.random.Generator
     ) -> tuple[Vector, Vector]:
-        return self._stochastic.run(x, schedule.size, anchor, rng)
+        return self._stochastic.epoch(x, schedule.size, anchor, rng)
 
     @functools.cached_property
     def dual(self) -> DualEpochs:
         return DualEpochs(self)
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
-        return self.dual.run(point, rng)
+        return self.dual.run(point, rng, self._wanted)
 
     @functools.cached_property
     def _working_set(self) -> WorkingSet:

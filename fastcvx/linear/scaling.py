@@ -49,6 +49,10 @@ class Scaling:
         parts = self.center, self.unit, self.columns, self.all_columns, self.intercept
         return _core.linear.Frame(*parts)
 
+    @functools.cached_property
+    def _inverse_unit(self) -> Array:
+        return 1 / np.where(self.unit > 0, self.unit, np.inf)[:, None]
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "frame"}
 
@@ -66,7 +70,7 @@ class Scaling:
     def from_weights(self, weights: Array) -> Vector:
         """The standard coordinates of `weights`."""
         x = np.empty_like(weights, order="C")
-        x[:-1] = weights[:-1] / np.where(self.unit > 0, self.unit, np.inf)[:, None]
+        np.multiply(weights[:-1], self._inverse_unit, out=x[:-1])
         x[-1] = weights[-1] + self.center @ weights[:-1]
         return x[: self.size].ravel()
 
@@ -121,6 +125,6 @@ class ColumnStatistics:
         return cls(center, spread, even, intercept)
 
     def scaling(self, ridge: float) -> Scaling:
-        """Units that give each column's loss and `ridge`, per unit of weight, equal curvature."""
-        size = np.maximum(np.hypot(self.spread, ridge**0.5), 1e-300)
+        """Units in which the larger of a column's mean square and `ridge` is 1."""
+        size = np.maximum(self.spread, max(ridge**0.5, 1e-300))
         return Scaling(self.center, np.where(self.spread > 0, 1 / size, 0.0), self.intercept)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcvx.linear.design import Array, Indices
+from fastcvx._core.threads import map_blocks, split, sum_blocks
+from fastcvx.linear.design import Array, Columns, Indices
 from fastcvx.linear.hessian import pin_class_shift
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import Point, Vector
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 # A column whose gradient has reached this share of its L1 threshold may soon be needed.
 NEARLY_ACTIVE = 0.8
 MAX_MATRIX_SIDE = 2_500
+# After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
+# cost, are swept again up to this often.
+REVISITS = ((0.06, 5), (0.002, 200))
 
 
 class WorkingSet:
@@ -27,7 +31,7 @@ class WorkingSet:
         self._lasso = np.zeros(objective.dimension) if objective.lasso is None else objective.lasso
         self._positions: Indices = np.zeros(0, np.intp)
         self._hessian: Array | None = None
-        self._columns: tuple[Indices, tuple[Any, ...]] | None = None
+        self._columns: Columns | None = None
         self._previous: Point | None = None
 
     def model(self, point: Point, coordinates: Indices) -> CoordinateModel:
@@ -46,9 +50,9 @@ class WorkingSet:
             inside = slots * width + coordinates % width
             return MatrixModel(*start, self._hessian[inside][:, inside])
         assert self._columns is not None
-        places, arrays = self._columns
+        arrays, places, units = self._columns
         kernel = objective.data.column_hessian(
-            point.cache.state, *arrays, places[slots], coordinates % width
+            point.cache.state, *arrays, places[slots], units[slots], coordinates % width
         )
         trace_size = objective.data.rows * (1 if width == 1 else width + 1)
         return ColumnModel(*start, kernel, objective.ridge[coordinates], trace_size)
@@ -92,50 +96,80 @@ class WorkingSet:
 class ColumnModel(CoordinateModel):
     """The exact Hessian, applied through a column-major copy of the working columns."""
 
-    sweeps_per_solve = 4
-    accuracy = 1e-2
+    sweeps_per_solve = 3
+    accuracy = 0.05
 
     def __init__(
         self, x: Vector, gradient: Vector, lasso: Vector, kernel: Any, ridge: Vector, size: int
     ) -> None:
         super().__init__(x, lasso)
-        self._kernel, self._ridge = kernel, ridge
-        self._linear = gradient - ridge * x
-        self._trace = np.zeros(size)
-        self._diagonal = np.empty(len(x))
-        kernel.diagonal(self._diagonal)
-        self._diagonal += ridge
+        self._kernel, self._trace = kernel, np.zeros(size)
+        self._diagonal, largest, self._costs, self._moved = np.empty((4, len(x)))
+        kernel.measure(self._diagonal, largest, self._costs)
+        self._costs += 15
+        # A rare column's few rows may have no curvature yet. This damping lets one coordinate
+        # move a margin by a few units at most, and fades with the coordinate's own violation.
+        violation = np.abs(gradient + lasso * np.sign(x)) - lasso * (x == 0)
+        self._ridge = ridge + 0.15 * np.maximum(violation, 0) * largest
+        self._linear = gradient - self._ridge * x
+        self._diagonal += self._ridge
         self._rng = np.random.default_rng(0)
 
-    def sweep(self) -> float:
-        order = self._rng.permutation(len(self.x))
+    def _sweep(self, order: Indices, repeats: int) -> None:
         terms = self._diagonal, self._ridge, self.lasso, self._linear
-        return float(self._kernel.sweep(order, *terms, self.x, self._trace))
+        self._kernel.sweep(order, repeats, *terms, self.x, self._trace, self._moved)
+
+    def sweep(self) -> float:
+        self._sweep(self._rng.permutation(len(self.x)), 1)
+        moved = float(self._moved.sum())
+        # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
+        chosen, whole = np.flatnonzero(self._moved), self._costs.sum()
+        for share, repeats in REVISITS:
+            chosen = chosen[np.argsort(-self._moved[chosen] / self._costs[chosen])]
+            chosen = chosen[: np.searchsorted(self._costs[chosen].cumsum(), share * whole)]
+            self._sweep(self._rng.permutation(chosen), repeats)
+        return moved
+
+    def _shares(self, chosen: Indices) -> list[slice]:
+        """Stretches of `chosen` that cost about the same."""
+        costs = self._costs[chosen].cumsum()
+        count = len(split(len(chosen), 2 * costs[-1], 2 * len(self._trace)))
+        ends = [*np.searchsorted(costs, costs[-1] * np.arange(count) / count), len(chosen)]
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
 
     def _read(self, chosen: Indices, trace: Vector) -> Vector:
-        out = np.empty(len(chosen))
-        self._kernel.read_trace(chosen, trace, out)
+        out, read = np.empty(len(chosen)), self._kernel.read_trace
+        map_blocks(lambda part: read(chosen[part], trace, out[part]), self._shares(chosen))
         return out
+
+    def _traced(self, chosen: Indices, vector: Vector) -> Vector:
+        def add(part: slice) -> Vector:
+            trace = np.zeros_like(self._trace)
+            self._kernel.add_to_trace(chosen[part], vector[part], trace)
+            return trace
+
+        return np.asarray(sum_blocks(add, self._shares(chosen)))
 
     def gradient(self, chosen: Indices) -> Vector:
         return self._read(chosen, self._trace) + (self._linear + self._ridge * self.x)[chosen]
 
     def product(self, chosen: Indices, vector: Vector) -> Vector:
-        trace = np.zeros_like(self._trace)
-        self._kernel.add_to_trace(chosen, vector, trace)
-        return self._read(chosen, trace) + self._ridge[chosen] * vector
+        return self._read(chosen, self._traced(chosen, vector)) + self._ridge[chosen] * vector
 
     def solve(self, chosen: Indices, target: Vector) -> Vector:
-        inverse = 1 / np.maximum(self._diagonal[chosen], 1e-300)
+        diagonal = np.maximum(self._diagonal[chosen], 1e-300)
+        # The damping bounds the step where columns are collinear and no solution exists.
         steps = conjugate_gradients(
-            lambda vector: self.product(chosen, vector), target, lambda vector: inverse * vector
+            lambda vector: self.product(chosen, vector) + 1e-3 * diagonal * vector,
+            target,
+            lambda vector: vector / diagonal,
         )
         solution = np.zeros_like(target)
-        for solution, _, left in itertools.islice(steps, 50):  # noqa: B007
+        for solution, _, left in itertools.islice(steps, 40):  # noqa: B007
             if left < 1e-2:
                 break
         return solution
 
     def move(self, chosen: Indices, step: Vector) -> None:
         self.x[chosen] += step
-        self._kernel.add_to_trace(chosen, step, self._trace)
+        self._trace += self._traced(chosen, step)

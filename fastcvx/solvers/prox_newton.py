@@ -12,8 +12,8 @@ from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector,
 
 Indices = NDArray[np.intp]
 
-# The first working set. Up to this size a problem is simply solved on all its coordinates.
-FIRST_SIZE = 200
+# Up to this size a problem is solved on all its coordinates.
+SMALL_SIZE = 200
 MAX_ROUNDS = 50
 
 
@@ -115,12 +115,12 @@ class MatrixModel(CoordinateModel):
 
 def _working_set(point: Point, lasso: Vector) -> Indices:
     """The coordinates in use, and as many again of those that most want to leave zero."""
-    if len(lasso) <= FIRST_SIZE:
+    if len(lasso) <= SMALL_SIZE:
         return np.arange(len(lasso))
     in_use = (point.x != 0) | (lasso == 0)
     violation = np.abs(point.gradient) - lasso
     eager = np.flatnonzero((violation > 0) & ~in_use)
-    room = max(FIRST_SIZE, np.count_nonzero(in_use))
+    room = max(100, int(2 * len(lasso) ** 0.5), np.count_nonzero(in_use))
     if len(eager) > room:
         eager = eager[np.argpartition(violation[eager], -room)[-room:]]
     in_use[eager] = True

@@ -1,0 +1,105 @@
+"""Where a fit starts: the optimum of a much smaller problem, if there is one to be had."""
+
+import itertools
+import math
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpotrf
+
+from fastcvx.linear.auto import second_order
+from fastcvx.linear.design import Design
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.scaling import ColumnStatistics
+from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.objective import Vector
+
+# The first fit is made on this share of the rows, if that leaves enough rows for each weight.
+SAMPLE_SHARE = 1 / 20
+SAMPLE_ROWS_PER_WEIGHT = 12
+MIN_SAMPLED_WORK = 1_000_000
+# The products of all pairs of rows cost about rows/24 passes.
+MAX_ROW_SPACE = 2_000
+
+
+def draw_sample(data: Likelihood, seed: int) -> Likelihood | None:
+    """Rows for a first, cheap fit, if the data is large enough to gain from one."""
+    rows = int(data.rows * SAMPLE_SHARE)
+    enough = rows >= SAMPLE_ROWS_PER_WEIGHT * (data.columns + 1) * data.width
+    return data.sample(rows, seed) if enough and data.work > MIN_SAMPLED_WORK else None
+
+
+def first_guess(objective: LinearObjective, sample: Likelihood | None, tol: float) -> Vector | None:
+    """A start from fewer rows if the data is tall, or from fewer columns if it is wide."""
+    data = objective.data
+    if sample is not None:
+        return _fit_sample(objective, sample)
+    wide = data.columns > max(200, 1.5 * data.rows) and data.rows <= MAX_ROW_SPACE
+    if wide and objective.l2 and not objective.l1 and data.design.dense:
+        return None if objective.suits_dual else _fit_row_space(objective, tol)
+    return None
+
+
+def _fit_sample(objective: LinearObjective, sample: Likelihood) -> Vector:
+    """The optimum of `sample`, to about its own statistical error."""
+    sample = sample.with_strength(objective.data.strength)
+    penalty = objective.l1, objective.l2
+    small = LinearObjective(sample, objective.statistics, *penalty, scaling=objective.scaling)
+    # A weak prior keeps the sample's fit finite where the sample is separable.
+    row_mass = sample.mass / sample.rows
+    small.ridge[: small.scaling.count * sample.width] += 0.05 * row_mass
+    smaller = draw_sample(sample, objective.seed)
+    x = best_start(small, None if smaller is None else _fit_sample(small, smaller))
+    for point in itertools.islice(second_order(small, x), 30):
+        x = point.x
+        if point.remaining < 0.01 * row_mass * small.dimension:
+            break
+    objective.passes += small.passes * sample.rows / objective.data.rows
+    return x
+
+
+def _fit_row_space(objective: LinearObjective, tol: float) -> Vector | None:
+    """With L2 the optimum is a combination of the rows. If XXᵀ = LLᵀ, the fit u on the square
+    matrix L has the same objective, and the weights are XᵀL⁻ᵀu."""
+    data, scaling = objective.data, objective.scaling
+    products = data.design.row_products(scaling.center)
+    products.reshape(-1)[:: data.rows + 1] += 1e-13 * products.diagonal().max()
+    root, failed = dpotrf(products.T, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(root).all():
+        return None
+    targets = data.labels, data.classes, data.strength, data.weights, data.offset
+    square = Likelihood(Design(root), *targets)
+    small = LinearObjective(
+        square, ColumnStatistics.measure(square, scaling.intercept), 0.0, objective.l2
+    )
+    iterates = second_order(small, best_start(small, None))
+    x = run(small, iterates, RelativeGap(tol / 10), max_iter=200).x
+    solution = small.scaling.to_weights(x)
+    factors = solve_triangular(root, solution[:-1], lower=True, trans=1, check_finite=False)
+    weights = data.design.transposed_times(np.ascontiguousarray(factors))
+    weights[:-1] -= scaling.center[:, None] * weights[-1]
+    weights[-1] = solution[-1] - scaling.center @ weights[:-1]
+    objective.passes += 2 + small.passes * data.rows / data.columns
+    return scaling.from_weights(weights)
+
+
+def best_start(objective: LinearObjective, guess: Vector | None) -> Vector:
+    """`guess`, unless the model with only an intercept is better."""
+    data, null = objective.data, np.zeros(objective.dimension)
+    mass, offset = data.class_mass, data.mean_offset()
+    logits = np.log(mass / data.mass) if objective.scaling.intercept else None
+    if logits is not None:
+        intercept = logits[1:] - logits[0] if data.width == 1 else logits
+        intercept = intercept - (0 if offset is None else offset)
+        null[-data.width :] = intercept if data.width == 1 else intercept - intercept.mean()
+    if guess is None:
+        return null
+    if offset is not None:
+        value = objective.evaluate(null).value
+    else:
+        value = data.mass * math.log(data.classes) if logits is None else -float(mass @ logits)
+    if data.width > 1 and not objective.l1:
+        by_class = guess.reshape(-1, data.width)
+        guess = (by_class - by_class.mean(axis=1, keepdims=True)).ravel()
+    return guess if objective.evaluate(guess).value <= value else null
