@@ -10,8 +10,11 @@ from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.fit import LogisticProblem, Settings
+from fastcvx.linear.inference import check_request, summarise
 from fastcvx.linear.inputs import check_targets
 from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.separation import separation_advice
+from fastcvx.linear.summary import Summary
 
 
 class LogisticRegression(LogisticClassifier):
@@ -23,7 +26,8 @@ class LogisticRegression(LogisticClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The weight of the loss. ``inf`` is plain maximum likelihood.
+        The weight of the loss. ``inf`` is plain maximum likelihood: collinear columns then get
+        the shortest optimal weights, and separated classes a warning.
     l1_ratio : float in [0, 1], default=0.0
         0 is an L2 penalty, 1 is L1, and between them lies the elastic net.
     fit_intercept : bool, default=True
@@ -124,5 +128,38 @@ class LogisticRegression(LogisticClassifier):
                 start = self._weights(design.columns)
             problem = LogisticProblem(Likelihood.of(design, targets), settings)
             self._keep(targets.classes, *problem.solve(C, start))
-        warn_unless_converged(self.result_)
+        names = getattr(self, "feature_names_in_", None)
+        warn_unless_converged(self.result_, separation_advice(self.result_, names))
         return self
+
+    def summary(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        cov_type: str = "classical",
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, tests and intervals of a fit with ``C=inf``. The model is not changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            As they were given to `fit`. Weights are frequencies: 2 is a repeated row.
+        cov_type : {"classical", "sandwich"}, default="classical"
+            The inverse Hessian, or the Huber-White covariance (HC0), which allows a wrong model.
+        level : float in (0, 1), default=0.95
+            The coverage of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            Print it for the table, or call ``to_frame()``.
+        """
+        check_request(self, cov_type, level)
+        with threads.using(self.n_jobs):
+            design = self._design(X, reset=False)
+            targets = check_targets((design.rows, design.columns), y, sample_weight, None, offset)
+            return summarise(self, Likelihood.of(design, targets), targets.classes, cov_type, level)

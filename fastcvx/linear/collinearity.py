@@ -1,0 +1,111 @@
+"""Of the optima that collinear columns allow, the one with the shortest weights in user units."""
+
+import numpy as np
+from scipy import linalg
+
+from fastcvx.linear.design import Array, Indices
+from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, approach
+from fastcvx.linear.objective import LinearObjective
+from fastcvx.solvers.objective import Vector
+
+
+def shortest(flat: NullBasis | NullProjection, x: Vector) -> Vector:
+    """The point with the margins of `x` and the least ‖weights‖₂. The intercept does not count."""
+    by_class = x.reshape(flat.gram.side, -1)
+    if isinstance(flat, NullBasis):
+        return _shortest_by_basis(flat, by_class).ravel()
+    return _shortest_by_products(flat, by_class).ravel()
+
+
+def _project(vectors: Array, weights: Array) -> Array:
+    """The part of `weights` in the span of `vectors`, whose rows may differ hugely in size."""
+    vectors = vectors / np.abs(vectors).max(axis=0)
+    order = np.argsort(-np.abs(vectors).max(axis=1))
+    frame = linalg.qr(vectors[order], mode="economic", pivoting=True)[0][np.argsort(order)]
+    return np.asarray(frame @ (frame.T @ weights))
+
+
+def _shortest_by_basis(flat: NullBasis, x: Array) -> Array:
+    scaling = flat.gram.scaling
+    unit = np.append(scaling.unit, [0.0] * scaling.intercept)
+    live = unit[flat.free] > 0
+    if not live.any():
+        return x
+    free = flat.free[live]
+    basis = flat.basis[:, live] / flat.basis[free, np.flatnonzero(live)]
+    basic = np.setdiff1d(np.flatnonzero(basis.any(axis=1) & (unit > 0)), free)
+    involved = np.concatenate([free, basic])
+    unit = unit[involved, None]
+    weights = unit * x[involved]
+    # The null space or its complement, whichever is smaller.
+    if len(free) <= len(basic) or not len(basic):
+        excess = _project(unit * basis[involved], weights)
+    else:
+        excess = weights - _project(
+            np.vstack([-basis[basic].T, np.eye(len(basic))]) / unit, weights
+        )
+    return np.asarray(x - basis @ (excess / unit)[: len(free)])
+
+
+def _shortest_by_products(flat: NullProjection, x: Array) -> Array:
+    """Refit the margins of the collinear columns alone, by conjugate gradients in user units."""
+    gram, scaling = flat.gram, flat.gram.scaling
+    probe = flat.project(np.random.default_rng(0).normal(size=gram.side) / gram.lengths)
+    involved = np.flatnonzero(np.abs(probe * gram.lengths)[: scaling.count] > 1e-7)
+    involved = involved[scaling.unit[involved] > 0]
+    if not len(involved):
+        return x
+    inverse_metric, means = np.zeros((2, gram.side))
+    inverse_metric[involved] = (scaling.unit[involved].min() / scaling.unit[involved]) ** 2
+    if scaling.intercept:
+        means[-1] = 1
+        means = gram.product(means)[0]
+        means /= means[-1]
+
+    def centred(vector: Vector) -> Vector:
+        """`vector` with the intercept that gives its margins the mean 0."""
+        return np.append(vector[:-1], vector[-1] - means @ vector)
+
+    def product(vector: Vector) -> Vector:
+        return gram.product(centred(vector))[0]
+
+    x = x.copy()
+    for weights in x.T:
+        part = np.where(inverse_metric > 0, weights, 0.0)
+        weights += centred(approach(product, product(part), inverse_metric) - part)
+    return x
+
+
+def _groups(keys: Vector) -> tuple[Indices, Indices]:
+    """The places of the positive keys that tie with another up to rounding, and their groups."""
+    order = np.argsort(keys, kind="stable")
+    groups = np.cumsum(np.diff(keys[order], prepend=0) > 1e-11 * keys[order])
+    tied = (np.bincount(groups)[groups] > 1) & (groups > 0)
+    return order[tied], groups[tied]
+
+
+def share_among_copies(objective: LinearObjective, x: Vector) -> Vector:
+    """`x` with its weight spread evenly over columns that are equal, or equal and opposite.
+
+    A pure L1 penalty is indifferent to that split. Such columns have tied gradients, so only a
+    fit with ties pays for the pass that tells them from other columns.
+    """
+    scaling, width = objective.scaling, objective.data.width
+    gradient = objective.evaluate(x).gradient[: scaling.count * width]
+    slopes = np.abs(gradient) if width == 1 else np.abs(gradient).reshape(-1, width).max(axis=1)
+    near = np.flatnonzero(slopes > 0.5 * objective.l1 * scaling.unit)
+    columns = near[_groups(slopes[near])[0]]
+    by_column = x.reshape(-1, width).copy()
+    if not by_column[columns].any():
+        return x
+    probe = np.zeros(scaling.size)
+    probe[columns] = np.random.default_rng(0).normal(size=len(columns))
+    marks = Gram(objective.data, scaling).product(probe)[0][columns]
+    objective.passes += 1
+    # In user units, because L1 does prefer the larger of two columns that differ by a factor.
+    places, groups = _groups(np.abs(marks) / scaling.unit[columns])
+    columns, signs = columns[places], np.sign(marks[places])[:, None]
+    totals = np.zeros((len(marks) + 1, width))
+    np.add.at(totals, groups, signs * by_column[columns])
+    by_column[columns] = signs * totals[groups] / np.bincount(groups)[groups, None]
+    return by_column.ravel()

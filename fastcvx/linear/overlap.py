@@ -1,0 +1,108 @@
+"""The row-by-row part of the search for separation, which needs the rows in memory.
+
+A pair is a row and a class other than its own. Along a direction, the pair's lead is the change in
+the row's own margin minus that in the other class's. A direction separates if no lead is negative
+and some are positive. The pairs that no such direction lifts are the overlap.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fastcvx.linear.design import Array
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.null_space import NullBasis
+from fastcvx.linear.scaling import Scaling
+from fastcvx.solvers.objective import Vector
+
+# In a settled fit a separated pair has a tiny probability, or a tiny share of the loss.
+SUSPECT_PROBABILITY, SUSPECT_SHARE = 1e-3, 1e-8
+# Leads under this share of their terms count as zero: rounding, and the error of a projection.
+ROUNDING, PROJECTION_ERROR = 1e-14, 1e-10
+# The linear program takes seconds at this many non-zeros, and building it at this many cells.
+MAX_PROGRAM, MAX_PROGRAM_CELLS = 300_000, 30_000_000
+
+
+class Suspects:
+    """The pairs that may be separated, given the state and the loss of a settled fit.
+
+    Attributes
+    ----------
+    pairs : bool ndarray of shape (width, rows)
+    """
+
+    def __init__(self, data: Likelihood, scaling: Scaling, state: Array, loss: float) -> None:
+        self._data, self._scaling = data, scaling
+        costs = data.strength * (1 if data.weights is None else data.weights)
+        self.pairs = (state < SUSPECT_PROBABILITY) | (costs * state < SUSPECT_SHARE * loss)
+        if data.width > 1:
+            self.pairs[data.labels, np.arange(data.rows)] = False
+        self._lengths = np.sqrt(data.row_squares(scaling)) if self.count else np.empty(0)
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.pairs))
+
+    @property
+    def complete(self) -> bool:
+        return self.count == self._data.rows * (self._data.classes - 1)
+
+    def others_state(self) -> Array:
+        """A state with even curvature on the other pairs, and none on the suspects."""
+        others = ~self.pairs
+        return np.asarray(others / (2 if self._data.width == 1 else others.sum(axis=0)))
+
+    def others(self) -> Likelihood:
+        """The likelihood in the limit where every suspect has probability 0."""
+        data = self._data
+        push = self.pairs.T * (2 * data.labels[:, None] - 1 if data.width == 1 else -1) * 1e100
+        offset = np.ascontiguousarray(push if data.offset is None else push + data.offset)
+        return Likelihood(
+            data.design, data.labels, data.classes, data.strength, data.weights, offset
+        )
+
+    def leads(self, direction: Vector) -> Vector:
+        """Each suspect's lead, as a share of the terms it is summed from; 0 if that is noise."""
+        data, scaling = self._data, self._scaling
+        margins = data.design.times(scaling.to_weights(direction))
+        classes, rows = np.nonzero(self.pairs)
+        if data.width == 1:
+            leads = margins[rows, 0] * (2 * data.labels[rows] - 1)
+        else:
+            leads = margins[rows, data.labels[rows]] - margins[rows, classes]
+        sizes = np.abs(direction).reshape(-1, data.width).max(axis=1)
+        shift = np.abs(scaling.center * scaling.unit) @ sizes[: scaling.count]
+        terms = self._lengths[rows] * np.linalg.norm(sizes) + 1e-300
+        error = ROUNDING * shift + (ROUNDING if self.complete else PROJECTION_ERROR) * terms
+        return np.where(np.abs(leads) > error, leads / terms, 0.0)
+
+    def keep(self, kept: NDArray[np.bool_]) -> None:
+        """Clear the suspects, in the order of `leads`, that are not `kept`."""
+        self.pairs[self.pairs.copy()] = kept
+
+    def best_direction(self, flat: NullBasis) -> Vector | None:
+        """The flat direction that separates most suspects, or None if that is too much work.
+
+        With Z the leads of the basis, it maximises Σ t subject to Z·u ≥ t and 0 ≤ t ≤ 1.
+        """
+        from scipy.optimize import linprog
+
+        if self.pairs.size * len(flat.free) > MAX_PROGRAM_CELLS:
+            return None
+        basis = flat.basis / np.linalg.norm(flat.basis, axis=0)
+        columns = [sparse.csr_array(self.leads(flat.gram.embed(v))[None]) for v in basis.T]
+        leads = sparse.csr_array(sparse.vstack(columns).T)
+        if leads.nnz > MAX_PROGRAM:
+            return None
+        leads = leads[np.flatnonzero(np.diff(leads.indptr))]
+        leads.data /= np.repeat(abs(leads).max(axis=1).toarray(), np.diff(leads.indptr))
+        pairs, count = leads.shape
+        solution = linprog(
+            np.repeat([0.0, -1.0], [count, pairs]),
+            A_ub=sparse.hstack([-leads, sparse.eye_array(pairs)]),
+            b_ub=np.zeros(pairs),
+            bounds=[(None, None)] * count + [(0, 1)] * pairs,
+        )
+        if not solution.success:
+            return None
+        return np.asarray(basis @ solution.x[:count] * (solution.fun < -0.5))

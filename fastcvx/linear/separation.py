@@ -1,0 +1,95 @@
+"""Separated classes: a proof that the likelihood has no maximum, and the columns to blame.
+
+On separated data a fit runs off along a separating direction. So its own weights, less the part
+that moves the rows still in doubt, are nearly always the proof; a linear program settles the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcvx.linear.design import Array, Indices
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, null_space
+from fastcvx.linear.overlap import Suspects
+from fastcvx.linear.scaling import Scaling
+from fastcvx.solvers.objective import Point, Vector
+from fastcvx.solvers.result import Result
+
+MAX_ROUNDS = 30
+MAX_NAMED = 10
+# Parts of a direction under this share of its largest are the error of finding it.
+NEGLIGIBLE = 1e-7
+
+
+@dataclass(frozen=True)
+class Separation:
+    """A `direction`, of shape (size, classes − 1) as in `Gram`, that lifts all the `separated`
+    pairs and moves no others."""
+
+    direction: Array
+    separated: Suspects
+
+    def sparse_direction(self, collinear: NullBasis | NullProjection | None) -> Array:
+        """`direction` without the part that collinear columns share among themselves."""
+        direction = self.direction.copy()
+        for relation in collinear.basis.T if isinstance(collinear, NullBasis) else ():
+            members = np.flatnonzero(relation)
+            shares = direction[members] / relation[members, None]
+            direction[members] -= relation[members, None] * np.median(shares, axis=0)
+        return np.where(np.abs(direction) > NEGLIGIBLE * np.abs(direction).max(), direction, 0.0)
+
+    def columns(self, scaling: Scaling, collinear: NullBasis | NullProjection | None) -> Indices:
+        """The columns that the direction uses, the strongest first."""
+        sizes = np.abs(self.sparse_direction(collinear)[: scaling.count]).max(axis=1)
+        sizes *= scaling.unit > 0
+        return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+
+
+def find_separation(data: Likelihood, scaling: Scaling, point: Point) -> Separation | None:
+    """The separation that the fit at `point` is running into, if there is one."""
+    suspects = Suspects(data, scaling, point.cache.state, point.cache.loss)
+    by_class = point.x.reshape(-1, data.width)
+    guess = (by_class if data.width == 1 else by_class[:, 1:] - by_class[:, :1]).ravel()
+    # The nudge leaves no lead at zero by chance, as on a column that the fit never moved.
+    guess = guess + 1e-6 * np.random.default_rng(0).normal(size=len(guess))
+    programmed = False
+    for _ in range(MAX_ROUNDS):
+        if not suspects.count:
+            break
+        gram = Gram(data, scaling, suspects.others_state())
+        if suspects.complete and (suspects.leads(gram.embed(guess)) > 0).all():
+            return Separation(guess.reshape(scaling.size, -1), suspects)
+        flat = null_space(gram)
+        direction = flat.project(guess)
+        leads = suspects.leads(gram.embed(direction))
+        if isinstance(flat, NullBasis) and not programmed and (leads < 0).any():
+            programmed, best = True, suspects.best_direction(flat)
+            if best is not None:
+                guess = direction = best
+                leads = suspects.leads(gram.embed(direction))
+        if (leads > 0).all():
+            return Separation(direction.reshape(scaling.size, -1), suspects)
+        suspects.keep(leads > 0)
+    return None
+
+
+def list_names(names: Sequence[str]) -> str:
+    return ", ".join(names[:MAX_NAMED]) + (" and others" if len(names) > MAX_NAMED else "")
+
+
+def separation_advice(result: Result, feature_names: Any = None) -> str:
+    """What to tell the user of a fit that ended on separated data; otherwise nothing."""
+    columns = result.get("separating_columns")
+    if columns is None:
+        return ""
+    names = [
+        f"X[:, {column}]" if feature_names is None else repr(str(feature_names[column]))
+        for column in columns[: MAX_NAMED + 1]
+    ]
+    return (
+        f"The likelihood rises for ever along {list_names(names)}, so coef_ is only where the fit "
+        "stopped. Use a finite C, such as C=1.0."
+    )
