@@ -104,6 +104,26 @@ static inline void fc_max_plus(double *out, const double *base, const double *fr
 #undef FC_TILE
 }
 
+/* Four running sums, as one would wait on the latency of each addition. */
+static inline double fc_dot(const double *x, const double *y, ptrdiff_t count) {
+    fc_lanes sum[4] = {0};
+    double lanes[FC_LANES], total = 0.0;
+    ptrdiff_t j = 0;
+    for (; j + 4 * FC_LANES <= count; j += 4 * FC_LANES)
+        FC_EACH(4) sum[v] += fc_load(x + j + v * FC_LANES) * fc_load(y + j + v * FC_LANES);
+    for (; j < count; j++) total += x[j] * y[j];
+    fc_store(lanes, (sum[0] + sum[1]) + (sum[2] + sum[3]));
+    FC_EACH(FC_LANES) total += lanes[v];
+    return total;
+}
+
+/* Compilers turn this into one instruction where there is one. */
+FC_INLINE uint32_t fc_count_bits(uint32_t bits) {
+    bits -= (bits >> 1) & 0x55555555u;
+    bits = (bits & 0x33333333u) + ((bits >> 2) & 0x33333333u);
+    return (((bits + (bits >> 4)) & 0x0F0F0F0Fu) * 0x01010101u) >> 24;
+}
+
 /* y += a * x. */
 FC_INLINE void fc_add_row(double *y, double a, const double *x, ptrdiff_t width) {
     for (ptrdiff_t k = 0; k < width; k += FC_LANES)

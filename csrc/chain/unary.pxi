@@ -26,16 +26,19 @@ cdef struct Design:
     const int32_t *indices
     const double *values  # NULL if all are 1.
     Py_ssize_t n_stored
+    Py_ssize_t row_size  # Stored entries in an average row.
     Py_ssize_t n_labels
     Py_ssize_t width
     Py_ssize_t n_tables
     const int64_t *offsets  # NULL if every column has a full row of weights.
     const int32_t *slot_labels
+    const int32_t *slot_index  # Set only by `training_design`.
     Py_ssize_t transition_at
     Py_ssize_t intercept_at
     Py_ssize_t start_at
     Py_ssize_t end_at
     bint fit_intercept
+    bint label_major
 
 
 cdef inline const double *doubles(const double[::1] array) except? NULL:
@@ -66,16 +69,19 @@ cdef Design design_of(batch, layout) except *:
     design.indices = ints(batch.indices)
     design.values = doubles(batch.values)
     design.n_stored = batch.n_stored
+    design.row_size = batch.n_stored // max(batch.n_rows, 1)
     design.n_labels = layout.n_labels
     design.width = layout.width
     design.n_tables = layout.n_tables
     design.offsets = longs(layout.offsets)
     design.slot_labels = ints(layout.slot_labels)
+    design.slot_index = NULL
     design.transition_at = layout.transition_at
     design.intercept_at = layout.intercept_at
     design.start_at = layout.start_at
     design.end_at = layout.end_at
     design.fit_intercept = layout.fit_intercept
+    design.label_major = layout.label_major
     return design
 
 
@@ -104,6 +110,8 @@ cdef void unary_scores(
 ) noexcept nogil:
     """out[i − first, k] = w[k]·x[i] + intercept[k] for rows first to last. Padding gets 0."""
     cdef int width = <int>design.width, columns = <int>design.n_columns, rows
+    cdef int stride = columns if design.label_major else width
+    cdef char order = b"T" if design.label_major else b"N"
     cdef const double *intercept = theta + design.intercept_at
     cdef double one = 1.0
     cdef Py_ssize_t i, at
@@ -122,7 +130,7 @@ cdef void unary_scores(
     while design.dense and i < last:
         rows = <int>min(last - i, <Py_ssize_t>BLAS_ROWS)
         dgemm(
-            "N", "N", &width, &rows, &columns, &one, <double *>theta, &width,
+            &order, "N", &width, &rows, &columns, &one, <double *>theta, &stride,
             <double *>design.dense + i * columns, &columns, &one, out + (i - first) * width, &width)
         i += rows
 
@@ -144,13 +152,14 @@ cdef inline void listed_scatter(
                 gradient[slot] += value * residual[design.slot_labels[slot]]
 
 
-cdef void scatter_unary(
+cdef inline void scatter_unary(
     const Design *design, const double *residual, Py_ssize_t first, Py_ssize_t last,
     double *gradient,
 ) noexcept nogil:
     """Add residual[i − first, k]·x[i] to w[k], and the residual to the intercept.
 
-    The residual's padding must be 0. Closed slots are written too: see Layout.project.
+    The residual's padding must be 0. Closed slots are written too: see Layout.project. The
+    layout must not be label-major.
     """
     cdef int width = <int>design.width, columns = <int>design.n_columns, rows
     cdef double one = 1.0

@@ -49,6 +49,8 @@ class Layout:
     offsets: Offsets | None = None
     slot_labels: Codes | None = None
     """-1 for a slot of a full row that is closed or is padding."""
+    label_major: bool = False
+    """For dense rows only: the unary part is (width, n_columns), for steps on single labels."""
 
     def __post_init__(self) -> None:
         if self.size > MAX_WEIGHTS:
@@ -111,6 +113,37 @@ class Layout:
         barrier[-1, :count][self.allowed[:count, count]] = 0
         return barrier
 
+    @cached_property
+    def barred(self) -> Offsets:
+        """The slots where `links` has -inf."""
+        transition, start, end = self.links(np.zeros(self.size))
+        tail = np.concatenate([transition.reshape(-1), np.zeros(self.width), start, end])
+        return self.transition_at + np.flatnonzero(tail)
+
+    @cached_property
+    def slot_index(self) -> Codes | None:
+        """To find a slot without a search: for each column and each 32 labels, a mask of the open
+        labels, then twice the first slot, plus 1 if the row is full. Labels must be in order."""
+        if self.offsets is None or self.slot_labels is None:
+            return None
+        groups, counts = -(-self.n_labels // 32), np.diff(self.offsets)
+        is_open, full = self.slot_labels >= 0, (counts == self.width)[:, None]
+        labels = self.slot_labels[is_open]
+        keys = np.repeat(np.arange(self.n_columns) * groups, counts)[is_open] + (labels >> 5)
+        masks = np.bincount(keys, np.ldexp(1.0, labels & 31), self.n_columns * groups)
+        masks = masks.astype(np.uint32).reshape(-1, groups)
+        sizes = np.where(full, 32, np.bitwise_count(masks)).astype(np.int64)
+        firsts = self.offsets[:-1, None] + np.cumsum(sizes, axis=1) - sizes
+        return np.stack([masks, (2 * firsts + full).astype(np.uint32)], -1).view(np.int32).ravel()
+
+    def spread(self, values: Vector) -> Vector:
+        """A vector like θ from a value for each column and then one for each later slot."""
+        columns, tail = np.split(values, [self.n_columns])
+        if self.label_major:
+            return np.concatenate([np.tile(columns, self.width), tail])
+        counts = self.width if self.offsets is None else np.diff(self.offsets)
+        return np.concatenate([np.repeat(columns, counts), tail])
+
     def links(self, theta: Vector) -> Links:
         start, end = self.biases(theta)[1:] + self.barrier[-2:]
         return Links(self.transition(theta) + self.barrier[:-2], start, end)
@@ -123,6 +156,8 @@ class Layout:
 
     def unary(self, theta: Vector) -> Any:
         """The (n_columns, K) unary weights: a view, or a CSR array of the open slots."""
+        if self.label_major:
+            return theta[: self.transition_at].reshape(self.width, -1)[: self.n_labels].T
         if self.offsets is None or self.slot_labels is None:
             return theta[: self.transition_at].reshape(-1, self.width)[:, : self.n_labels]
         is_open = self.slot_labels >= 0

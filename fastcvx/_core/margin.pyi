@@ -1,0 +1,64 @@
+from typing import Self, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx.chain.hinge import Answers
+from fastcvx.chain.problem import Problem
+
+_Floats = NDArray[np.float64]
+_Ints = NDArray[np.int32]
+_Longs = NDArray[np.int64]
+
+@final
+class Oracle:
+    def __new__(cls, longest: int, width: int, edit: bool, max_area: float) -> Self: ...
+
+@final
+class Dual:
+    def __new__(cls, problem: Problem, costs: _Floats, reach: _Floats, edit: bool) -> Self: ...
+    def sweep(
+        self, theta: _Floats, order: _Longs, expected: _Floats, ask: bool, nodes: int
+    ) -> None: ...
+    def refresh(self) -> None: ...
+
+def augmented(
+    unary: _Floats,
+    transition: _Floats,
+    start: _Floats,
+    end: _Floats,
+    truth: _Ints,
+    edit: bool,
+    nodes: int,
+    path: _Ints,
+) -> tuple[float, float]: ...
+def answer(
+    problem: Problem,
+    theta: _Floats,
+    edit: bool,
+    nodes: int,
+    first: int,
+    last: int,
+    answers: Answers,
+) -> None: ...
+def add_paths(
+    problem: Problem,
+    paths: _Ints,
+    steps: _Floats,
+    reach: _Floats,
+    first: int,
+    last: int,
+    out: _Floats,
+) -> None: ...
+def subgradient_steps(
+    problem: Problem,
+    theta: _Floats,
+    order: _Longs,
+    scales: _Floats,
+    steps: _Floats,
+    reach: _Floats,
+    edit: bool,
+    nodes: int,
+    losses: _Ints,
+) -> None: ...
+def recentre(theta: _Floats, state: _Floats, share: float, momentum: float) -> float: ...

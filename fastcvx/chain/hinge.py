@@ -1,0 +1,177 @@
+"""The chain SVM's objective.
+
+    P(θ) = ½‖θ‖² + Σₛ cₛ·max_y [dist(yₛ, y) + θ·d(s, y)],   d(s, y) = features(y) − features(yₛ)
+
+Any masses α on each sequence's labellings that sum to one prove a lower bound on it:
+
+    D(α) = Σₛ cₛ·E[dist] − ½‖w‖²,   w = −Σₛ cₛ·E[d]
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcvx import _core
+from fastcvx._core import threads
+from fastcvx.chain.batch import Codes
+from fastcvx.chain.problem import Problem
+from fastcvx.solvers.objective import Objective, Offer, Point, Schedule, Vector
+
+# The edit search's nodes for each position. It starts with none, as early steps need only a
+# violating labelling, and gets more while its open bounds are what keeps the gap open.
+FIRST_NODES, MAX_NODES, MAX_NODES_A_PASS = 64, 2**16, 2**27
+
+
+class Answers(NamedTuple):
+    """What the oracle found for all sequences."""
+
+    paths: Codes
+    losses: Codes
+    """(n, 2): each path's distance from the truth, from above and from below."""
+    hinges: Vector
+    """(n, 2): each sequence's hinge from above, and that of its path."""
+
+
+class ChainHinge(Objective):
+    """The objective, with subgradients and stochastic steps. Dense rows need label-major θ."""
+
+    offers = Offer.STOCHASTIC_EPOCH
+
+    def __init__(self, problem: Problem, C: float, edit: bool, *, subgradients: bool = False):
+        self.problem, self.edit, self._subgradients = problem, edit, subgradients
+        self.costs = C * problem.sample_weight
+        layout = problem.layout
+        # Kernels point into this cached array, so two threads must not each make their own.
+        self._slot_index = layout.slot_index
+        self.is_open = np.ones(layout.n_columns + layout.size - layout.transition_at)
+        """1 or 0 for each column and then each later slot."""
+        self.is_open[-3 * layout.width :] = layout.fit_intercept
+        self.nodes = 0
+        self.capped = False
+        """Whether more nodes are not to be had, or have stopped helping."""
+        self._slack, self._slack_before = 0.0, math.inf
+        self.bound = 0.0
+        """The best D(α) so far. All mass on the truth gives 0."""
+        self._mean_w, self._mean_loss = np.zeros(layout.size), 0.0
+
+    @contextmanager
+    def barred(self, theta: Vector) -> Iterator[Vector]:
+        """`theta` as kernels take it, with -inf for the links that no path may use."""
+        theta[self.problem.layout.barred] = -np.inf
+        yield theta
+        theta[self.problem.layout.barred] = 0
+
+    def evaluate(self, x: Vector) -> Point:
+        """The value counts the search's open bounds, whose sum is the point's `cache`."""
+        problem, batch, layout = self.problem, self.problem.batch, self.problem.layout
+        count = len(batch)
+        answers = Answers(
+            np.empty(batch.n_rows, np.int32), np.empty((count, 2), np.int32), np.empty((count, 2))
+        )
+        with self.barred(x.copy()) as theta:
+            threads.map_blocks(
+                lambda block: _core.margin.answer(
+                    problem, theta, self.edit, self.nodes, *block, answers
+                ),
+                batch.split(layout.row_work(batch) + 4 * self.nodes),
+            )
+        above, found = answers.hinges.T
+        unproven = above - found + answers.losses[:, 0] - answers.losses[:, 1]
+        value = float(x @ x / 2 + self.costs @ np.maximum(above, 0))
+        gradient = x + self._slope(answers.paths) if self._subgradients else np.empty(0)
+        open_bounds, self._slack = float(self.costs @ (above - found)), float(self.costs @ unproven)
+        return Point(x, value, gradient, self.bound, cache=open_bounds, slack=self._slack)
+
+    def _slope(self, paths: Codes) -> Vector:
+        """Σₛ cₛ·d(s, pathₛ)."""
+        batch, layout = self.problem.batch, self.problem.layout
+
+        def part(block: tuple[int, int]) -> Vector:
+            out = np.zeros(layout.size)
+            _core.margin.add_paths(self.problem, paths, self.costs, self.is_open, *block, out)
+            return out
+
+        return threads.sum_blocks(part, batch.split(layout.row_work(batch), layout.size))
+
+    def lower_bound(self, point: Point, wanted: float) -> float:
+        return self.bound
+
+    def watch(self, point: Point, tol: float) -> None:
+        """Give the edit search more nodes while it holds up the run, or else end the run."""
+        lowest = max(point.bound, self.bound)
+        gap, allowed = point.value - lowest, tol * lowest
+        if gap <= allowed or self._slack <= gap / 4:
+            return
+        rest_is_closed = gap - point.slack <= max(allowed, point.slack / 10) / 2
+        if self.capped and rest_is_closed:
+            raise StopIteration("the edit-distance search reached its node cap")
+        if self.nodes == 0:
+            self.nodes = FIRST_NODES
+        elif rest_is_closed:
+            more = min(4 * self.nodes, MAX_NODES, MAX_NODES_A_PASS // self.problem.batch.n_rows)
+            hopeless = self._slack > max(0.9 * self._slack_before, 2 * allowed)
+            self.capped = more <= self.nodes or hopeless
+            if not self.capped:
+                self.nodes, self._slack_before = more, self._slack
+
+    @cached_property
+    def squares(self) -> Vector:
+        """About Σ cₛ·x² over all rows, for each column and then each later slot."""
+        batch, layout = self.problem.batch, self.problem.layout
+        if batch.indices is None:
+            columns = np.einsum("ij,ij->j", batch.matrix(), batch.matrix())
+        else:
+            weights = None if batch.values is None else batch.values**2
+            columns = np.bincount(batch.indices, weights, batch.n_features)
+        links = layout.intercept_at - layout.transition_at
+        tail = batch.n_rows / layout.n_labels / layout.n_tables, batch.n_rows, len(batch)
+        tail_squares = np.repeat(tail, [links, layout.width, 2 * layout.width])
+        return self.costs.mean() * np.concatenate([columns, tail_squares])
+
+    def schedule(self) -> Schedule:
+        """Each epoch's share of the way to its own w: about 2/epochs, but at first so small that a
+        step moves a sequence's margins by less than one."""
+        batch = self.problem.batch
+        curvature = self.squares[: batch.n_features].sum() / len(batch) + self.costs.max()
+        size = min(0.5 / curvature, 0.5)
+        return Schedule(size, size / 2)
+
+    def stochastic_epoch(
+        self, x: Vector, schedule: Schedule, epoch: int, anchor: Point, rng: np.random.Generator
+    ) -> tuple[Vector, Vector]:
+        """θ ← θ − ηₖ·(θ + n·cₛ·d) for each sequence once, in random order.
+
+        With γ = schedule(epoch), the epoch ends at (1 − γ)·x + γ·w, where w is the dual image of
+        the labellings that it met. Their average over epochs proves the bound.
+        """
+        count, share = len(self.costs), schedule(epoch)
+        scales = 1 - share + share * np.arange(count) / count
+        losses = np.empty((count, 2), np.int32)
+        with self.barred((1 - share) * x) as theta:
+            _core.margin.subgradient_steps(
+                self.problem,
+                theta,
+                rng.permutation(count),
+                scales,
+                -share * self.costs,
+                self.is_open,
+                self.edit,
+                self.nodes,
+                losses,
+            )
+        weight = 3 / (epoch + 3)
+        self._mean_w += weight * (x + (theta - x) / share - self._mean_w)
+        self._mean_loss += weight * (self.costs @ losses[:, 1] - self._mean_loss)
+        self.bound = max(self.bound, float(self._mean_loss - self._mean_w @ self._mean_w / 2))
+        return theta, theta
+
+
+def label_major(problem: Problem) -> Problem:
+    """`problem` in the layout that the SVM's kernels need."""
+    layout = dataclasses.replace(problem.layout, label_major=problem.batch.dense is not None)
+    return dataclasses.replace(problem, layout=layout)

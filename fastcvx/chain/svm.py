@@ -1,0 +1,184 @@
+"""The structured SVM on label chains."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx.chain.base import ChainModel
+from fastcvx.chain.decode import LOSSES
+from fastcvx.chain.hinge import ChainHinge, label_major
+from fastcvx.chain.hinge_dual import ChainHingeDual
+from fastcvx.chain.layout import Layout
+from fastcvx.chain.problem import Problem
+from fastcvx.solvers import loop
+from fastcvx.solvers.dual import dual_ascent
+from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.result import Result
+from fastcvx.solvers.sgd import sgd
+from fastcvx.solvers.subgradient import subgradient
+
+DEFAULT_TOL = 1e-2
+# C times a sample weight, times sums of squared features, must neither overflow nor vanish.
+MAX_COST = 1e50
+# The kernels number a sequence's (position, label) cells in 32 bits.
+MAX_CELLS = 2**31 - 1
+
+
+class ChainSVM(ChainModel):
+    """A max-margin labeller of sequences, with label bigrams.
+
+    With ``score(x, y) = Σᵢ w[yᵢ]·φ(xᵢ) + Σᵢ v[yᵢ, yᵢ₊₁]``, it minimises::
+
+        ½‖θ‖² + C·Σₜ [ max_y (score(xₜ, y) + dist(yₜ, y)) − score(xₜ, yₜ) ]
+
+    Parameters
+    ----------
+    C : float
+        The weight of the loss against the penalty. A penalty ``λ‖θ‖²`` is ``C = 1/(2λ)``.
+    loss : {"edit", "hamming"}
+        ``dist``: the Levenshtein distance, or the number of wrong positions.
+    fit_intercept : bool
+        Add a score for each label anywhere, at the start and at the end. They are penalised.
+    position_weights : bool
+        Give each position its own unary and bigram weights. The last are reused past the longest
+        training sequence.
+    feature_map : scikit-learn transformer, optional
+        φ. A clone is fitted on all positions.
+    allowed_transitions : collection of (from, to), optional
+        The only label pairs that may occur, in training and prediction. None stands for the start
+        or the end. See `bio_transitions`.
+    all_possible_states : bool
+        If False, keep weights only for the (feature, label) pairs seen in training.
+    solver : {"auto", "sgd", "gd"}
+        Dual block-coordinate ascent, stochastic subgradient steps, or full subgradient steps.
+    tol : float, optional
+        Stop once the proven gap is at most this share of the optimum. None is 0.01.
+    max_iter : int, optional
+        None runs until success or a stall.
+    warm_start : bool
+        Start from the weights of the last fit.
+    n_jobs : int, optional
+        Threads. None uses the cores that this process may use. The result does not depend on it.
+    random_state : int, generator or None
+        Seeds the order in which sequences are visited.
+    verbose : bool, optional
+        Show a progress bar. None shows it for long fits on a terminal or in a notebook.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+    coef_ : ndarray of shape (K, n_features)
+        A sparse CSC array if ``all_possible_states=False``. `position_weights` adds a leading
+        axis, or makes a list of sparse arrays.
+    transition_ : ndarray of shape (K, K)
+        From row to column. `position_weights` adds a leading axis.
+    intercept_, start_, end_ : ndarray of shape (K,)
+    allowed_ : bool ndarray of shape (K + 1, K + 1)
+        The allowed transitions, with the start as the last row and the end as the last column.
+    vocabulary_ : dict or None
+        The column of each feature name, if `X` held dicts.
+    feature_map_ : transformer or None
+    text_labels_ : bool
+        Whether predictions are strs, as `y` held.
+    n_features_in_, n_iter_ : int
+    result_ : Result
+        The objective, its proven gap and their history.
+
+    Examples
+    --------
+    >>> X = [[[1, 0], [0, 1]], [[0, 1], [0, 1], [1, 0]]]
+    >>> ChainSVM(C=1).fit(X, ["ab", "bba"]).predict(X)
+    ['ab', 'bba']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 0.1,
+        loss: str = "edit",
+        fit_intercept: bool = True,
+        position_weights: bool = False,
+        feature_map: Any = None,
+        allowed_transitions: Any = None,
+        all_possible_states: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | None = None,
+    ) -> None:
+        self.C = C
+        self.loss = loss
+        self.fit_intercept = fit_intercept
+        self.position_weights = position_weights
+        self.feature_map = feature_map
+        self.allowed_transitions = allowed_transitions
+        self.all_possible_states = all_possible_states
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_settings(self) -> None:
+        check_number("C", self.C, 0, math.inf, ends="()")
+        check_choice("loss", self.loss, LOSSES)
+        check_choice("solver", self.solver, ("auto", "sgd", "gd"))
+        check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
+
+    def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
+        C, edit, given = float(self.C), self.loss == "edit", problem.layout
+        tol = check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
+        rng = np.random.default_rng(check_seed(self.random_state))
+        _check_limits(problem, C)
+        problem = label_major(problem)
+        x0 = _rearranged(x0, given, problem.layout)
+        x0[given.barred] = 0
+        objective: ChainHinge
+        if self.solver == "auto":
+            objective = ChainHingeDual(problem, C, edit, x0)
+            iterates = dual_ascent(objective, x0, rng)
+        elif self.solver == "sgd":
+            objective = ChainHinge(problem, C, edit)
+            iterates = sgd(objective, x0, rng)
+        else:
+            objective = ChainHinge(problem, C, edit, subgradients=True)
+            iterates = subgradient(objective, x0, strong_convexity=1.0)
+        result = loop.run(
+            objective,
+            iterates,
+            loop.RelativeGap(tol),
+            max_iter=self.max_iter,
+            callback=lambda point: objective.watch(point, tol),
+            verbose=self.verbose,
+        )
+        result.x = _rearranged(result.x, problem.layout, given)
+        advice = 'With loss="hamming", inference is always exact.' if objective.capped else ""
+        return result, advice
+
+
+def _check_limits(problem: Problem, C: float) -> None:
+    cost = C * float(problem.sample_weight.max())
+    if not 1 / MAX_COST <= cost <= MAX_COST:
+        raise ValueError(
+            f"C times the largest sample_weight is {cost:g}, but must lie between "
+            f"{1 / MAX_COST:g} and {MAX_COST:g}"
+        )
+    longest, limit = problem.batch.lengths.max(), MAX_CELLS // problem.layout.width
+    if longest > limit:
+        raise ValueError(f"X has a sequence of {longest} positions; the limit is {limit}")
+
+
+def _rearranged(theta: Vector, source: Layout, target: Layout) -> Vector:
+    if source.label_major == target.label_major:
+        return theta
+    moved = np.zeros_like(theta)
+    moved[target.transition_at :] = theta[source.transition_at :]
+    target.put_unary(moved, source.unary(theta))
+    return moved
