@@ -80,7 +80,7 @@ cdef void add_late_products(
 
 def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::1] labels,
                const double[::1] weights, Py_ssize_t first, Py_ssize_t last, double[::1] gradient):
-    """Σ weight·(log Z − true score) over sequences first to last. Adds its gradient."""
+    """Σ weight·(log Z − true score) over sequences first to last. Adds to any `gradient`."""
     cdef Design design = design_of(batch, layout)
     cdef Chain chain = chain_of(factors)
     cdef const int64_t *starts = design.starts
@@ -91,7 +91,7 @@ def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::
     cdef double *forward = &work[1, 0]
     cdef double *backward = &work[2, 0]
     cdef double *residual = &work[3, 0]
-    cdef double *bigrams = &gradient[design.transition_at]
+    cdef double *bigrams = &products[0] if gradient is None else &gradient[design.transition_at]
     cdef double loss, total = 0
     with nogil:
         while first < last:
@@ -108,13 +108,19 @@ def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::
                     &chain.links, unary + at, &labels[starts[s]], length, weights[s],
                     residual + at, bigrams)
                 total += weights[s] * loss
+                if gradient is None:
+                    continue
                 add_early_products(&chain, forward + at, backward + at, length, &products[0])
                 fc_add_row(&gradient[design.start_at], 1, residual + at, width)
                 fc_add_row(&gradient[design.end_at], 1, residual + at + (length - 1) * width, width)
-            add_late_products(
-                &chain.links, forward, backward, starts[stop] - starts[first], &products[0])
-            scatter_unary(&design, residual, starts[first], starts[stop], &gradient[0])
+            if gradient is not None:
+                add_late_products(
+                    &chain.links, forward, backward, starts[stop] - starts[first], &products[0])
+                scatter_unary(&design, residual, starts[first], starts[stop], &gradient[0])
             first = stop
         for at in range(products.shape[0]):
             bigrams[at] += products[at] * chain.factors[at]
     return total
+
+
+include "chain/crf_dual.pxi"

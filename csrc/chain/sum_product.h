@@ -1,4 +1,4 @@
-/* The element-wise steps of forward-backward, on rows whose width is a multiple of 4. */
+/* The element-wise steps of the CRF, on rows whose width is a multiple of 4. */
 #ifndef FC_SUM_PRODUCT_H
 #define FC_SUM_PRODUCT_H
 #include "lanes.h"
@@ -50,5 +50,47 @@ FC_INLINE double fc_backward_row(double *b, double *e, const double *a, ptrdiff_
 static inline void fc_flush_and_scale(double *x, double least, double scale, ptrdiff_t n) {
     FC_SIMD
     for (ptrdiff_t i = 0; i < n; i++) x[i] = x[i] < least ? 0.0 : x[i] * scale;
+}
+
+/* v += move and theta = soft(v, l1) / l2; with l1 = 0 they are one array. Returns theta^2's gain. */
+FC_INLINE double fc_move_one(double *v, double *theta, double move, double l1, double inverse_l2) {
+    double old = *theta, next = *v + move;
+    *v = next;
+    if (l1 != 0) {
+        double held = next < -l1 ? -l1 : next;
+        *theta = next = (next - (held > l1 ? l1 : held)) * inverse_l2;
+    }
+    return (next - old) * (next + old);
+}
+
+/* 0 for each negative label, and 1 for the others. */
+FC_INLINE fc_lanes fc_is_open(const int32_t *labels) {
+#if FC_LANES == 4
+    int32_t four __attribute__((vector_size(16)));
+    memcpy(&four, labels, sizeof four);
+    return __builtin_convertvector((four >= 0) & 1, fc_lanes);
+#elif FC_LANES == 2
+    return (fc_lanes){labels[0] >= 0, labels[1] >= 0};
+#else
+    return labels[0] >= 0;
+#endif
+}
+
+/* fc_move_one for the moves scale * row, in the open slots; NULL slot_labels opens all. */
+FC_INLINE void fc_move_row(double *v, double *theta, const double *row, double scale,
+                           const int32_t *slot_labels, double l1, double inverse_l2,
+                           double *growth, ptrdiff_t width) {
+    const fc_lanes zero = {0};
+    for (ptrdiff_t k = 0; k < width; k += FC_LANES) {
+        fc_lanes move = fc_load(row + k) * scale, old = fc_load(theta + k);
+        if (slot_labels) move *= fc_is_open(slot_labels + k);
+        fc_lanes next = fc_load(v + k) + move;
+        fc_store(v + k, next);
+        if (l1 != 0) {
+            next = (fc_larger(next - l1, zero) - fc_larger(-l1 - next, zero)) * inverse_l2;
+            fc_store(theta + k, next);
+        }
+        fc_store(growth + k, fc_load(growth + k) + (next - old) * (next + old));
+    }
 }
 #endif

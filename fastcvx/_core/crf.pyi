@@ -2,6 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx.chain.batch import Batch
+from fastcvx.chain.crf_dual import DualPoint
 from fastcvx.chain.layout import Layout
 from fastcvx.chain.marginals import Factors
 
@@ -21,5 +22,15 @@ def likelihood(
     weights: NDArray[np.float64],
     first: int,
     last: int,
-    gradient: NDArray[np.float64],
+    gradient: NDArray[np.float64] | None,
 ) -> float: ...
+def ascend(
+    dual: DualPoint,
+    layout: Layout,
+    factors: Factors,
+    labels: NDArray[np.int32],
+    weights: NDArray[np.float64],
+    l1: float,
+    order: NDArray[np.int64],
+    given: NDArray[np.float64] | None,
+) -> None: ...

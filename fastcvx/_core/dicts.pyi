@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 class Encoder:
-    def __init__(self, vocabulary: dict[str, int], learn: bool) -> None: ...
+    def __init__(self, vocabulary: dict[str, int], learn: bool, rows: int) -> None: ...
 
 def encode(
     sequences: list[Any], vocabulary: dict[str, int], learn: bool

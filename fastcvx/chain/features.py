@@ -45,11 +45,11 @@ def encode_dicts(
             )
         if sparse.issparse(sequence):
             raise ValueError(f"X[{i}] is a sparse matrix, but feature dicts are needed")
+    if not isinstance(vocabulary, dict | None):
+        raise ValueError(f"vocabulary_ must be a dict, not a {type(vocabulary).__name__}")
     learn = vocabulary is None
     vocabulary = {} if vocabulary is None else vocabulary
     data, indices, indptr = _core.dicts.encode(X, vocabulary, learn)
-    if indices.size and not 0 <= indices.min() <= indices.max() < len(vocabulary):
-        raise ValueError(f"vocabulary_ must map names to columns 0 to {len(vocabulary) - 1}")
     # scipy widens the indices to the type of indptr.
     starts = indptr.astype(np.int32) if len(data) < 2**31 else indptr
     matrix = sparse.csr_array((data, indices, starts), shape=(len(starts) - 1, len(vocabulary)))

@@ -1,0 +1,207 @@
+"""The linear-chain conditional random field."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from fastcvx._core import threads
+from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx.chain.base import ChainModel
+from fastcvx.chain.crf_dual import DualLikelihood
+from fastcvx.chain.marginals import Factors, marginals
+from fastcvx.chain.problem import Problem
+from fastcvx.chain.scores import no_path
+from fastcvx.solvers.lbfgs import lbfgs
+from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.owlqn import owlqn
+from fastcvx.solvers.result import Result
+
+TOL = 1e-4
+# The products of weights and squared features must stay far from overflow.
+MAX_WEIGHT = 1e50
+# The dual hands over once this many iterations have failed to halve its gap.
+DUAL_PATIENCE = 10
+
+
+class ChainCRF(ChainModel):
+    """A linear-chain conditional random field, fitted to a proven gap.
+
+    Minimises ``C·Σ sᵢ·(−log p(yᵢ | xᵢ)) + l1_ratio·‖θ‖₁ + ½·(1 − l1_ratio)·‖θ‖²``, where
+    ``p(y | x)`` is proportional to the exponential of the chain's score.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the data against the penalty. CRFsuite's ``c1`` and ``c2`` are
+        ``C = 1/(c1 + 2·c2)`` and ``l1_ratio = c1·C``.
+    l1_ratio : float, default=0.0
+        From 0 for L2 to 1 for L1. At or very near 1, the proof of the gap takes many more
+        iterations.
+    fit_intercept : bool, default=True
+        Fit `intercept_`, `start_` and `end_`, penalised like the other weights.
+    position_weights : bool, default=False
+        Separate unary and bigram weights for each position. The last are reused past the longest
+        training sequence.
+    feature_map : scikit-learn transformer, optional
+        Fitted on all positions and applied to each.
+    allowed_transitions : collection of (from, to), optional
+        The only label pairs that may occur. None stands for the start or the end.
+    all_possible_states : bool, default=True
+        False keeps weights only for the (feature, label) pairs seen in training, and makes
+        `coef_` sparse.
+    solver : {"auto", "lbfgs", "dual"}, default="auto"
+        "lbfgs" is preconditioned L-BFGS on threads, orthant-wise with an L1 part. "dual" is dual
+        coordinate ascent over sequences, which suits many sparse features; it needs
+        ``l1_ratio < 1`` and shared weights for all positions, and hands over to "lbfgs" if it
+        slows down. "auto" chooses from the shape of the data.
+    tol : float, optional
+        Succeed at ``gap ≤ tol·(fun − gap)``. The default is 1e-4.
+    max_iter : int, optional
+        By default, run until success or a stall. An iteration of "dual" is up to four epochs.
+    warm_start : bool, default=False
+        Start from the weights of the previous fit.
+    n_jobs : int, optional
+        Threads; by default all usable cores. The result does not depend on it.
+    random_state : int, generator or None, default=0
+        Seeds the order of "dual" and the rows that "lbfgs" takes its preconditioner from.
+    verbose : bool, optional
+        Force the progress bar on or off. By default it shows on a terminal in a long fit.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+    coef_ : ndarray or sparse array of shape (K, n_features)
+        With `position_weights`, one for each position.
+    transition_ : ndarray of shape (K, K)
+        From row to column. With `position_weights`, one for each position.
+    intercept_, start_, end_ : ndarray of shape (K,)
+    vocabulary_ : dict or None
+        The column of each feature name, if `X` held dicts.
+    n_iter_ : int
+    result_ : Result
+        The objective, its proven gap and the history of both.
+
+    Examples
+    --------
+    >>> X = [[{"word": "the"}, {"word": "dog"}], [{"word": "a"}, {"word": "cat"}]]
+    >>> model = ChainCRF().fit(X, [["DET", "NOUN"], ["DET", "NOUN"]])
+    >>> model.predict([[{"word": "a"}, {"word": "bird"}]])
+    [['DET', 'NOUN']]
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        position_weights: bool = False,
+        feature_map: Any = None,
+        allowed_transitions: Any = None,
+        all_possible_states: bool = True,
+        solver: str = "auto",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+        verbose: bool | int | None = None,
+    ) -> None:
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.position_weights = position_weights
+        self.feature_map = feature_map
+        self.allowed_transitions = allowed_transitions
+        self.all_possible_states = all_possible_states
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict_marginals(self, X: Any) -> list[Vector]:
+        """The probability of each label at each position.
+
+        Parameters
+        ----------
+        X : list of sequences
+
+        Returns
+        -------
+        list of ndarray, each of shape (length, K)
+            Columns follow `classes_`. A label that `allowed_transitions` rules out has exactly 0.
+        """
+        with threads.using(self.n_jobs):
+            scores = self._scores(X)
+            factors, starts = Factors(scores.links), scores.batch.starts
+            table = np.empty((scores.batch.n_rows, len(self.classes_)))
+
+            def fill(first: int, last: int) -> None:
+                block = starts[first : last + 1]
+                unary = scores.unary(first, last)
+                if not np.isfinite(unary).all():
+                    row = block[0] + np.isfinite(unary).all(axis=1).argmin()
+                    raise ValueError(f"the scores of X[{scores.batch.place(row)[0]}] overflow")
+                probabilities = marginals(unary, block, factors)[0]
+                sound = probabilities.sum(axis=1) > 0
+                if not sound.all():
+                    raise no_path(scores.batch.place(block[0] + sound.argmin())[0])
+                table[block[0] : block[-1]] = probabilities
+
+            scores.map(fill)
+        return [table[first:last] for first, last in itertools.pairwise(starts.tolist())]
+
+    def _check_settings(self) -> None:
+        check_number("C", self.C, 0, math.inf, ends="()")
+        check_number("l1_ratio", self.l1_ratio, 0, 1)
+        check_choice("solver", self.solver, ("auto", "lbfgs", "dual"))
+        check_stopping(self.tol, self.max_iter, TOL)
+        if self.solver == "dual" and (self.l1_ratio == 1 or self.position_weights):
+            raise ValueError("solver='dual' takes neither l1_ratio=1 nor position_weights=True")
+
+    def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
+        largest = float(self.C) * float(problem.sample_weight.max())
+        if not 1 / MAX_WEIGHT <= largest <= MAX_WEIGHT:
+            raise ValueError(
+                f"C times the largest sample_weight is {largest:g}, but must lie between "
+                f"{1 / MAX_WEIGHT:g} and {MAX_WEIGHT:g}"
+            )
+        rng = np.random.default_rng(check_seed(self.random_state))
+        objective = DualLikelihood(problem, float(self.C), float(self.l1_ratio), rng)
+        if x0.any() and not objective.value(x0) < objective.value(np.zeros(len(x0))):
+            x0 = np.zeros(len(x0))
+        if self.solver == "dual" or (self.solver == "auto" and objective.dual_pays()):
+            iterates = _dual_first(objective, x0, rng)
+        else:
+            iterates = _quasi_newton(objective, x0)
+        goal = RelativeGap(check_stopping(self.tol, self.max_iter, TOL))
+        result = run(objective, iterates, goal, max_iter=self.max_iter, verbose=self.verbose)
+        advice = "Rounding limits the proof: raise tol, lower C or shrink the largest features."
+        return result, advice if result.message.startswith("stalled") else ""
+
+
+def _quasi_newton(objective: DualLikelihood, x0: Vector) -> Iterates:
+    if objective.l1:
+        return owlqn(objective, x0, objective.l1)
+    return lbfgs(objective, objective.curvature.start(x0.copy()))
+
+
+def _dual_first(objective: DualLikelihood, x0: Vector, rng: np.random.Generator) -> Iterates:
+    """Dual ascent while its gap keeps falling, and quasi-Newton steps from its best point after."""
+    best = point = objective.evaluate(x0)
+    gaps, bound = [math.inf] * DUAL_PATIENCE, 0.0
+    while True:
+        yield point
+        best, bound = point if point.value < best.value else best, max(bound, point.bound)
+        gaps.append(best.value - bound)
+        if not 0 < gaps[-1] < gaps[-1 - DUAL_PATIENCE] / 2:
+            break
+        point = objective.dual_epoch(point, rng)
+    objective.release_dual()
+    return (yield from _quasi_newton(objective, best.x))

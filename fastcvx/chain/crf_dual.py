@@ -1,0 +1,129 @@
+"""Dual coordinate ascent for the CRF: one sequence's distribution at a time.
+
+Each sequence keeps its marginals and a lower bound on its entropy (see `likelihood`), and a step
+mixes in the model's own distribution. With many rare features, sequences hardly interact, and
+this needs a tenth of the passes of L-BFGS.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastcvx import _core
+from fastcvx._core import threads
+from fastcvx.chain.batch import Batch
+from fastcvx.chain.likelihood import Likelihood
+from fastcvx.chain.marginals import Factors
+from fastcvx.solvers.objective import Offer, Point, Vector
+
+# Epochs between two evaluations of the primal, unless the end seems near.
+EPOCHS = 4
+# This share of the visits goes to all sequences alike, and the rest in proportion to their gaps.
+UNIFORM_SHARE = 0.15
+# Numbers that the dual may hold when "auto" chooses it, and at all.
+CHOSEN_SIZE = 2**27
+MAX_SIZE = 2**30
+
+
+@dataclass(eq=False)
+class DualPoint:
+    """The state that `_core.crf.ascend` updates. It starts with all mass on the true labels."""
+
+    batch: Batch
+    """The training rows, stored sparse."""
+    unary: Vector
+    """(rows, width): marginals minus the truth's indicator."""
+    bigrams: Vector
+    """(sequences, K·width): expected minus true counts."""
+    entropies: Vector
+    gaps: Vector
+    """Each sequence's share of the gap at its last visit, before its weight."""
+    stiffness: Vector
+    """The penalty's curvature along each sequence's last step, per squared change in marginals."""
+    slope: Vector
+    """v."""
+    theta: Vector
+    """soft(v, l1)/l2. Without an L1 part it is the same array as `slope`."""
+
+
+class DualLikelihood(Likelihood):
+    """`Likelihood` with dual epochs."""
+
+    offers = Offer.GRADIENT | Offer.DUAL_EPOCH
+    _point: DualPoint | None = None
+    _wanted = 0.0
+
+    def dual_size(self) -> int:
+        batch, layout = self.problem.batch, self.problem.layout
+        return (batch.n_rows + len(batch) * layout.n_labels) * layout.width
+
+    def dual_pays(self) -> bool:
+        """Whether the dual should beat quasi-Newton steps, by costs fitted to tagging tasks.
+
+        Its epochs grow with c·‖x‖² for one row, and their passes with the root of the total weight.
+        Sequences must be many and short, as each takes one step size for all its positions.
+        """
+        batch, layout = self.problem.batch, self.problem.layout
+        if not self.l2 or layout.n_tables > 1 or batch.dense is not None:
+            return False
+        if self.dual_size() > CHOSEN_SIZE or self.curvature.rank == layout.n_columns:
+            return False
+        squares = batch.n_stored if batch.values is None else float(batch.values @ batch.values)
+        length, weight = batch.n_rows / len(batch), float(self.weights.mean()) / self.l2
+        epochs = 15 + 0.5 * weight * squares / batch.n_rows * max(1, length / 50)
+        passes = 20 + math.sqrt(weight * batch.n_rows) / 2
+        # An epoch is serial and costs two threaded passes; a step also reads its stored pairs.
+        step_cost = 1 + (80 if self.l1 else 40) * layout.size / (self.row_work * batch.n_rows)
+        return len(batch) >= 100 and 2.5 * epochs < passes * step_cost
+
+    def lower_bound(self, point: Point, wanted: float) -> float:
+        self._wanted = wanted
+        return super().lower_bound(point, wanted)
+
+    def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
+        count, fresh = len(self.weights), self._point is None
+        dual = self._point = self._point or self._first_point()
+        if fresh:
+            # A warm start takes the distributions of its weights as they are.
+            self._visit(dual, rng.permutation(count), point.x if point.x.any() else None)
+        for _ in range(EPOCHS - fresh):
+            gaps = self.weights * np.maximum(dual.gaps, 0)
+            shares = UNIFORM_SHARE + (1 - UNIFORM_SHARE) * gaps / (gaps.mean() or 1.0)
+            visits = np.diff(np.floor(np.cumsum(shares) + rng.random()), prepend=0)
+            self._visit(dual, rng.permutation(np.repeat(np.arange(count), visits.astype(np.intp))))
+            if self.weights @ dual.gaps < self._wanted:
+                break
+        theta = dual.theta.copy()
+        bound = float(self.weights @ dual.entropies) - self.l2 * float(theta @ theta) / 2
+        return Point(theta, self.value(theta), np.empty(0), max(bound, 0.0))
+
+    def release_dual(self) -> None:
+        self._point = None
+
+    def _first_point(self) -> DualPoint:
+        if self.dual_size() > MAX_SIZE:
+            raise ValueError(
+                f"solver='dual' would hold {self.dual_size():,} numbers, and the limit is "
+                f"{MAX_SIZE:,}: use solver='lbfgs'"
+            )
+        batch, layout = self.problem.batch.compressed(), self.problem.layout
+        slope = np.zeros(layout.size)
+        return DualPoint(
+            batch,
+            np.zeros((batch.n_rows, layout.width)),
+            np.zeros((len(batch), layout.n_labels * layout.width)),
+            np.zeros(len(batch)),
+            np.zeros(len(batch)),
+            np.zeros(len(batch)),
+            slope,
+            np.zeros(layout.size) if self.l1 else slope,
+        )
+
+    def _visit(self, dual: DualPoint, order: np.ndarray, given: Vector | None = None) -> None:
+        layout, labels = self.problem.layout, self.problem.labels
+        factors = Factors(layout.links(dual.theta))
+        # Short calls, so that Ctrl-C is seen.
+        work = np.cumsum(dual.batch.lengths[order]) * self.row_work // threads.MAX_BLOCK_WORK
+        for part in np.split(order, np.flatnonzero(np.diff(work)) + 1):
+            _core.crf.ascend(dual, layout, factors, labels, self.weights, self.l1, part, given)

@@ -1,0 +1,221 @@
+"""Preconditioners for the CRF's likelihood.
+
+The Hessian's diagonal is a poor one: indicator features are so collinear that dividing by it
+takes twice the steps of no scaling at all. What pays is to undo the units of each column, and,
+where columns are few or dense, to give each label the Hessian of its own weights.
+"""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastcvx import _core
+from fastcvx._core import threads
+from fastcvx.chain.marginals import Factors, marginals
+from fastcvx.chain.problem import Problem
+from fastcvx.solvers.factor import Cholesky
+from fastcvx.solvers.objective import LinearMap, Vector
+
+SAMPLE_ROWS = 16_000
+# A label's Hessian is taken from this many of its most uncertain rows for each of its columns.
+ROWS_PER_COLUMN = 8
+# Wider data gets its Hessians on this many leading principal directions.
+MAX_RANK = 160
+MIN_RANK = 16
+# The Hessians of all labels hold at most this many numbers.
+MAX_ENTRIES = 2**23
+
+
+class Curvature:
+    """Builds M⁻¹ anew at iterations 0, 5, 15, 45, ..., since marginals settle ever more.
+
+    With `diagonal`, M is diagonal, as a step that keeps to an orthant needs.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        weights: Vector,
+        row_work: float,
+        diagonal: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self.batch, self.layout = problem.batch, problem.layout
+        self.weights, self.row_work, self.diagonal, self.rng = weights, row_work, diagonal, rng
+        self.rank = 0 if diagonal else self._affordable_rank()
+        self._asked, self._due = 0, 0
+        self._inverse: LinearMap | None = None
+
+    def inverse_at(self, theta: Vector) -> LinearMap | None:
+        if self._asked == self._due and (self.diagonal or self.rank):
+            self._inverse = self._blocks(theta) if self.rank else self._softened_diagonal(theta)
+            self._due = max(3 * self._due, 5)
+        elif not self._asked and (self.batch.dense is not None or self.batch.values is not None):
+            self._inverse = partial(np.multiply, self._slot_scales)
+        self._asked += 1
+        return self._inverse
+
+    def _affordable_rank(self) -> int:
+        """How many directions get Hessians, so that applying them costs a fraction of a pass."""
+        count, columns = self.layout.n_labels, self.layout.n_columns
+        if self.layout.offsets is not None:
+            return 0
+        most = min(MAX_RANK, int((MAX_ENTRIES / count) ** 0.5))
+        if columns <= most:
+            return columns
+        rank = min(most, (self.batch.n_stored + 3 * count * self.batch.n_rows) // (8 * columns))
+        return rank if rank >= MIN_RANK else 0
+
+    @cached_property
+    def _scales(self) -> Vector:
+        """For each column, 1 / (1 + c·mean square of its non-zeros), with c the mean weight."""
+        batch, count = self.batch, self.layout.n_columns
+        if batch.dense is not None:
+            sums = np.einsum("ij,ij->j", batch.dense, batch.dense)
+            squares = sums / np.maximum(np.count_nonzero(batch.dense, axis=0), 1)
+        elif batch.values is not None and batch.indices is not None:
+            sums = np.bincount(batch.indices, batch.values**2, count)
+            squares = sums / np.maximum(np.bincount(batch.indices, minlength=count), 1)
+        else:
+            squares = np.ones(count)
+        return 1 / (1 + self.weights.mean() * squares)
+
+    @cached_property
+    def _slot_scales(self) -> Vector:
+        layout = self.layout
+        slots = layout.width if layout.offsets is None else np.diff(layout.offsets)
+        links = np.full(layout.size - layout.transition_at, 1 / (1 + self.weights.mean()))
+        return np.concatenate([np.repeat(self._scales, slots), links])
+
+    def _survey(self, theta: Vector, visit: Any) -> Vector:
+        """The Hessian's diagonal past the unary part, were neighbouring labels independent.
+
+        ``visit(first_row, variances, out)`` sees each block's c·p·(1 − p), of shape (rows, width),
+        and may add to the unary part of `out`.
+        """
+        batch, layout = self.batch, self.layout
+        factors, count = Factors(layout.links(theta)), layout.n_labels
+
+        def part(block: tuple[int, int]) -> Vector:
+            starts = batch.starts[block[0] : block[1] + 1]
+            top, out = int(starts[0]), np.zeros(layout.size)
+            table = np.empty((starts[-1] - top, layout.width))
+            _core.chain.scores(batch, layout, theta, top, starts[-1], table)
+            p = marginals(table, starts, factors)[0]
+            weighted = p * np.repeat(self.weights[slice(*block)], np.diff(starts))[:, None]
+            table[:, :count], table[:, count:] = weighted * np.abs(1 - p), 0
+            visit(top, table, out)
+            firsts, lasts = starts[:-1] - top, starts[1:] - top - 1
+            layout.biases(out)[:] = [table[rows].sum(axis=0) for rows in (np.s_[:], firsts, lasts)]
+            weighted[lasts] = 0
+            pairs = weighted[:-1].T @ p[1:] - (weighted * p)[:-1].T @ (p * p)[1:]
+            layout.transition(out)[0, :, :count] = np.abs(pairs)
+            return out
+
+        total = threads.sum_blocks(part, batch.split(2 * self.row_work, layout.size))
+        # Tables for each position share the total by how many sequences reach them.
+        reach = np.bincount(batch.lengths, minlength=layout.n_tables + 2)[::-1].cumsum()[::-1]
+        shares = reach[2 : layout.n_tables + 2] / max(batch.n_rows - len(batch), 1)
+        layout.transition(total)[:] = layout.transition(total)[0] * (
+            shares[:, None, None] if layout.n_tables > 1 else 1
+        )
+        return total
+
+    def _softened_diagonal(self, theta: Vector) -> LinearMap:
+        """The geometric mean of the diagonal and the units: L1 leaves few collinear features."""
+        batch, layout = self.batch, self.layout
+        squared = batch if batch.values is None else replace(batch, values=batch.values**2)
+
+        def visit(top: int, variances: Vector, out: Vector) -> None:
+            bottom = top + len(variances)
+            if batch.dense is None:
+                _core.chain.scatter(squared, layout, variances, top, bottom, out)
+            else:
+                out[: layout.transition_at] = (batch.dense[top:bottom].T ** 2 @ variances).ravel()
+
+        diagonal = 1 + self._survey(theta, visit)
+        return partial(np.multiply, np.sqrt(self._slot_scales) / np.sqrt(diagonal))
+
+    @cached_property
+    def _sample(self) -> tuple[Any, Vector, Vector | None, float]:
+        """Some rows, their scaled features and intercept in an orthonormal basis, that basis (None
+        for the columns themselves), and the mean square along its weakest direction."""
+        n_rows, basis, weakest = self.batch.n_rows, None, 0.0
+        rows = np.sort(self.rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
+        features = self.batch.matrix()[rows] * np.sqrt(self._scales)
+        if self.rank < self.layout.n_columns:
+            # Randomised subspace iteration.
+            projected = self.rng.standard_normal((len(rows), self.rank))
+            for _ in range(2):
+                basis = np.linalg.qr(features.T @ projected)[0]
+                projected = features @ basis
+            features = projected
+            weakest = max(np.linalg.eigvalsh(features.T @ features)[0], 0) / len(rows)
+        features = features.toarray() if sparse.issparse(features) else features
+        constant = np.full(len(rows), float(self.layout.fit_intercept))
+        return rows, np.column_stack([features, constant]), basis, weakest
+
+    def _blocks(self, theta: Vector) -> LinearMap:
+        """Each label's own Hessian in the sample's basis, and one level for other directions."""
+        layout, count = self.layout, self.layout.n_labels
+        rows, features, basis, weakest = self._sample
+        variances = np.empty((count, len(rows)))
+
+        def visit(top: int, block: Vector, _: Vector) -> None:
+            first, last = np.searchsorted(rows, [top, top + len(block)])
+            variances[:, first:last] = block[rows[first:last] - top, :count].T
+
+        links = 1 / (1 + self._survey(theta, visit))
+        variances *= self.batch.n_rows / len(rows)
+        scales, roots = self._scales, np.sqrt(self._scales)[:, None]
+        penalty = np.eye(features.shape[1])
+        penalty[:-1, :-1] = np.diag(scales) if basis is None else (basis.T * scales) @ basis
+        diagonals = variances @ features**2
+        solvers = threads.map_blocks(
+            lambda k: Cholesky(penalty + _gram(features, variances[k], diagonals[k])), range(count)
+        )
+        rest = 1 / (np.median(scales) + 2 * weakest * variances.sum(axis=1))
+
+        def inverse(gradient: Vector) -> Vector:
+            # A shift of all labels' weights changes no probability. Label by label it looks
+            # stiff, so it is taken out: at the optimum each feature's weights sum to zero.
+            scaled = roots * _centred(layout.unary(gradient))
+            inside = scaled if basis is None else basis.T @ scaled
+            sides = np.vstack([inside, _centred(layout.biases(gradient)[:1, :count])])
+            solved = np.array([solve(side) for solve, side in zip(solvers, sides.T, strict=True)]).T
+            unary = solved[:-1]
+            if basis is not None:
+                unary = basis @ (unary - rest * inside) + rest * scaled
+            out = links * gradient
+            layout.unary(out)[:] = _centred(roots * unary)
+            layout.biases(out)[:1, :count] = _centred(solved[-1:])
+            return out
+
+        return inverse
+
+    def start(self, theta: Vector) -> Vector:
+        """`theta` with the shift that the blocks never move taken out, which only lowers f."""
+        if self.rank:
+            for part in self.layout.unary(theta), self.layout.biases(theta)[:1]:
+                part[:, : self.layout.n_labels] = _centred(part[:, : self.layout.n_labels])
+        return theta
+
+
+def _centred(weights: Vector) -> Vector:
+    return weights - weights.mean(axis=1, keepdims=True)
+
+
+def _gram(features: Vector, weights: Vector, diagonal: Vector) -> Vector:
+    """Σ weight·row⊗row from rows drawn in proportion to their weight, with no less than the true
+    `diagonal`: a rare column may be missed."""
+    unit = weights.sum() / (ROWS_PER_COLUMN * max(features.shape[1], 32)) or 1.0
+    drawn = np.flatnonzero(np.diff(np.floor(np.cumsum(weights) / unit + 0.5), prepend=0))
+    scaled = features[drawn] * np.sqrt(np.maximum(weights[drawn], unit))[:, None]
+    gram = scaled.T @ scaled
+    # Only a large shortfall is made up: any addition would hide how collinear the columns are.
+    short = gram.diagonal() < diagonal / 2
+    gram[short, short] = diagonal[short]
+    return gram
