@@ -13,7 +13,23 @@ from bench.report import LOGISTIC
 FEATURES = "Logistic regression: other calls"
 # On raisin the cost of a call rules, not the arithmetic.
 TARGETS = dict.fromkeys(workloads.WORKLOADS, 3) | {"tall": 10, "raisin": 1}
-MAX_PASSES = dict.fromkeys(workloads.WORKLOADS)
+# About 30% above the counts measured, which leaves room for another CPU's rounding.
+MAX_PASSES = {
+    "raisin": 11,
+    "spambase-raw": 21,
+    "skin-raw": 6,
+    "tall": 6,
+    "tall-easy": 6,
+    "fashion-binary": 29,
+    "a9a": 11,
+    "news-binary": 26,
+    "news-l1": 24,
+    "fashion-l1": 24,
+    "bean-multi": 20,
+    "letter-multi": 18,
+    "fashion-multi": 46,
+    "news-multi": 20,
+}
 
 
 def ours(name, n_jobs=None):

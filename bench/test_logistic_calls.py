@@ -13,6 +13,7 @@ from bench.harness import Job, measure
 from bench.test_logistic import FEATURES
 
 EPOCHS = 10
+MAX_PASSES = {"gd": 50, "newton": 18, "newton-cg": 17, "lbfgs": 11, "sgd": 16}
 SGD_DATA = {"dense": "tall-easy", "sparse": "news-binary"}
 STORAGE = {
     "C": np.ascontiguousarray,
@@ -32,16 +33,18 @@ def converged_fit(X, y, **settings):
 
 
 @pytest.mark.parametrize("rows", [500, 50_000])
-@pytest.mark.parametrize("solver", ["gd", "newton", "newton-cg", "lbfgs", "sgd"])
+@pytest.mark.parametrize("solver", MAX_PASSES)
 def test_named_solver(regression, solver, rows):
-    regression(converged_fit(*workloads.correlated(rows, 30, 0.5), solver=solver))
+    regression(
+        converged_fit(*workloads.correlated(rows, 30, 0.5), solver=solver), MAX_PASSES[solver]
+    )
 
 
-@pytest.mark.parametrize("rows", [500, 50_000])
+@pytest.mark.parametrize(("rows", "max_passes"), [(500, 11), (50_000, 7)])
 @pytest.mark.parametrize("storage", STORAGE)
-def test_storage(regression, storage, rows):
+def test_storage(regression, storage, rows, max_passes):
     X, y = workloads.correlated(rows, 30, 0.5)
-    regression(converged_fit(STORAGE[storage](X), y))
+    regression(converged_fit(STORAGE[storage](X), y), max_passes)
 
 
 def sgd(library, storage):
