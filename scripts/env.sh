@@ -14,13 +14,17 @@ install() {
         pip install --quiet --editable .
         touch "$venv/built"
     fi
-    # Asking pip for ".[extra]" would compile the kernels again.
-    python -c '
+    [ $# = 0 ] || install_extras "$venv" "$@"
+}
+
+# install_extras VENV EXTRA...: asking pip for ".[extra]" would compile the kernels again.
+install_extras() {
+    "$1/bin/python" -c '
 import sys, tomllib
 extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]
-print(*(line for name in sys.argv[1:] for line in extras[name]), sep="\n")
-' "$@" > "$venv/extras.txt"
-    [ $# = 0 ] || pip install --quiet --requirement "$venv/extras.txt"
+print(*(line for name in sys.argv[2:] for line in extras[name]), sep="\n")
+' "$@" > "$1/extras.txt"
+    "$1/bin/pip" install --quiet --requirement "$1/extras.txt"
 }
 
 # copy_tree FOLDER: copy the files that git tracks or would track, and nothing built.
