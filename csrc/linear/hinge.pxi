@@ -1,0 +1,83 @@
+def hinge_duals(const double[::1] margins, const double[::1] costs, const double[::1] anchor,
+                double damping, bint squared, double[::1] duals):
+    """Write the a ≥ 0 that maximises a·(1 − margin) − bend·a²/2 − damping·(a − anchor)²/2.
+
+    The squared hinge has bend ½; the hinge has bend 0 and a ≤ 1. Margins carry their label's sign.
+    Returns the loss Σ cᵢ·lossᵢ and the rows' part of the dual objective, Σ cᵢ·(aᵢ − bend·aᵢ²/2).
+    """
+    cdef Size i, start = 0, count
+    cdef double bend = 0.5 * squared, top = INFINITY if squared else 1.0
+    cdef double inverse = 1 / (bend + damping), miss, dual, loss = 0, gain = 0
+    cdef double[256] losses
+    cdef double[256] gains
+    with nogil:
+        while start < margins.shape[0]:
+            count = min(256, margins.shape[0] - start)
+            for i in range(count):
+                miss = 1 - margins[start + i]
+                dual = min(max((miss + damping * anchor[start + i]) * inverse, 0.0), top)
+                duals[start + i], gains[i] = dual, dual - bend / 2 * dual * dual
+                miss = max(miss, 0.0)
+                losses[i] = miss * (miss if squared else 1.0)
+            loss += fc_inner(&costs[start], losses, count)
+            gain += fc_inner(&costs[start], gains, count)
+            start += count
+    return loss, gain
+
+
+def hinge_slope(const double[::1] margins, const double[::1] changes, double step,
+                const double[::1] costs, const double[::1] anchor, double damping, bint squared):
+    """The first two derivatives in `step` of the rows' maxima in `hinge_duals`, when the margins
+    are margins + step·changes."""
+    cdef Size i, start = 0, count
+    cdef double top = INFINITY if squared else 1.0, inverse = 1 / (0.5 * squared + damping)
+    cdef double change, free, dual, slope = 0, curvature = 0
+    cdef double[256] slopes
+    cdef double[256] bends
+    with nogil:
+        while start < margins.shape[0]:
+            count = min(256, margins.shape[0] - start)
+            for i in range(count):
+                change = changes[start + i]
+                free = 1 - margins[start + i] - step * change + damping * anchor[start + i]
+                dual = min(max(free * inverse, 0.0), top)
+                slopes[i] = dual * change
+                bends[i] = change * change if dual == free * inverse else 0.0
+            slope -= fc_inner(&costs[start], slopes, count)
+            curvature += fc_inner(&costs[start], bends, count)
+            start += count
+    return slope, curvature * inverse
+
+
+def hinge_dual_steps(Matrix matrix, const Size[::1] order, const double[::1] signs,
+                     const double[::1] costs, const double[::1] squares, double intercept_square,
+                     bint squared, double[::1] duals, double[::1] weights, double[::1] misses,
+                     double[::1] gains):
+    """Maximise the dual in each row of `order` in turn, for the penalty ‖weights‖²/2.
+
+    weights = Σ cᵢ·aᵢ·signᵢ·xᵢ follows the `duals` a. `squares` are the rows' ‖xᵢ‖², with the
+    intercept as a column whose square is given. `misses` gets 1 − margin before each step, and
+    `gains` about what the step added to the dual objective.
+    """
+    cdef Size visit, i, ahead, last = order.shape[0] - 1
+    cdef Scratch scratch = Scratch()
+    cdef Tile tile = matrix.new_tile(1, scratch)
+    cdef double bend = 0.5 * squared, top = INFINITY if squared else 1.0
+    cdef double margin, slope, dual, change
+    with nogil:
+        for visit in range(order.shape[0]):
+            i, ahead = order[visit], order[min(visit + 2, last)]
+            matrix.prefetch(ahead)
+            fc_prefetch(&duals[ahead])
+            fc_prefetch(&squares[ahead])
+            matrix.load(i, 1, &tile)
+            matrix.margins(&tile, &weights[0], 1, &margin)
+            misses[i] = 1 - signs[i] * margin
+            slope = misses[i] - bend * duals[i]
+            dual = min(max(duals[i] + slope / (costs[i] * squares[i] + bend + 1e-300), 0.0), top)
+            change = costs[i] * (dual - duals[i])
+            duals[i], gains[i] = dual, change * slope
+            if change != 0:
+                change *= signs[i]
+                weights[matrix.columns] += intercept_square * change
+                matrix.add_transposed(&tile, &change, 1, &weights[0])

@@ -1,0 +1,138 @@
+"""The folds of a cross-validation: their training rows, and scores on their held-out rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import _safe_indexing
+
+from fastcvx._estimator import check_sample_weight
+from fastcvx.linear.base import LogisticClassifier, _probabilities
+from fastcvx.linear.design import Array, Design, Indices
+from fastcvx.linear.inputs import Targets
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.logistic import LogisticRegression
+
+# The weight, relative to the lightest row, of the row that stands in for a missing class.
+STAND_IN_WEIGHT = 1e-8
+# Held-out margins are made for as many fits at once as keep them within this many numbers.
+MAX_MARGINS = 4_000_000
+
+
+def check_folds(splits: Any, rows: int) -> list[tuple[Indices, Indices]]:
+    """Each split's training and test rows, as indices that the kernels can trust."""
+    folds = [
+        (
+            _check_rows(f"split {k}'s training", train, rows),
+            _check_rows(f"split {k}'s test", test, rows),
+        )
+        for k, (train, test) in enumerate(splits)
+    ]
+    if not folds:
+        raise ValueError("cv gave no splits")
+    return folds
+
+
+def _check_rows(name: str, chosen: Any, rows: int) -> Indices:
+    chosen = np.asarray(chosen)
+    if chosen.dtype == bool and chosen.shape == (rows,):
+        chosen = np.flatnonzero(chosen)
+    if chosen.ndim != 1 or not len(chosen) or chosen.dtype.kind not in "iu":
+        raise ValueError(f"cv: {name} rows must be one or more integers, or a mask of {rows} rows")
+    for extreme in (int(chosen.min()), int(chosen.max())):
+        if not -rows <= extreme < rows:
+            raise ValueError(f"cv: {name} rows include {extreme}, but X has {rows} rows")
+    chosen = chosen.astype(np.intp)
+    chosen[chosen < 0] += rows
+    return np.asarray(chosen)
+
+
+def training_rows(whole: Likelihood, rows: Indices, fold: int) -> Likelihood:
+    """A view of those of `rows` that have weight.
+
+    A class that they lack would have its optimum at an intercept of −∞. One row of negligible
+    weight keeps that intercept finite, and leaves the other classes as they are.
+    """
+    if whole.weights is not None:
+        rows = rows[whole.weights[rows] > 0]
+    missing = np.flatnonzero(np.bincount(whole.labels[rows], minlength=whole.classes) == 0)
+    if whole.classes - len(missing) < 2:
+        raise ValueError(
+            f"cv: split {fold}'s training rows of positive weight hold fewer than 2 classes: "
+            "use a stratified or shuffled splitter"
+        )
+    if not len(missing):
+        return whole.take(rows)
+    part = whole.take(np.append(rows, rows[:1].repeat(len(missing))))
+    labels, weights = part.labels, np.ones(part.rows) if part.weights is None else part.weights
+    labels[len(rows) :], weights[len(rows) :] = missing, STAND_IN_WEIGHT * weights.min()
+    return Likelihood(part.design, labels, whole.classes, 1.0, weights, part.offset)
+
+
+class WithOffset(LogisticRegression):
+    """A fitted model for scorers, which cannot pass an offset: it holds that of their rows."""
+
+    _offset: Any
+
+    @classmethod
+    def of(cls, model: LogisticClassifier, offset: Any) -> "WithOffset":
+        other = cls(n_jobs=model.n_jobs)
+        for name, value in vars(model).items():
+            if name.endswith("_"):
+                setattr(other, name, value)
+        other._offset = offset
+        return other
+
+    def _margins(self, X: Any, offset: Any, finish: Any) -> Any:
+        return super()._margins(X, self._offset if offset is None else offset, finish)
+
+
+def scores_by_scorer(
+    scorer: Any, model: WithOffset, X: Any, y: NDArray[Any], paths: Array, params: dict[str, Any]
+) -> list[float]:
+    """The score of each of `paths`, as the weights of `model`."""
+    scores = []
+    for weights in paths:
+        model.coef_, model.intercept_ = weights[:-1].T.copy(), weights[-1].copy()
+        score = scorer(model, X, y, **params)
+        if np.ndim(score) or np.asarray(score).dtype.kind not in "biuf":
+            raise ValueError(f"scoring must return one number, not {score!r:.80}")
+        scores.append(float(score))
+    return scores
+
+
+def take_rows(X: Any, design: Design, rows: Indices) -> Any:
+    """Rows for a scorer: of a frame as a frame, and otherwise of the checked matrix."""
+    return _safe_indexing(X, rows) if hasattr(X, "columns") else design.matrix[rows]
+
+
+def per_row(value: Any, count: int, rows: Indices) -> Any:
+    """These rows of metadata that has `count` rows; any other metadata whole."""
+    if not hasattr(value, "shape") and hasattr(value, "__array__"):
+        value = np.asarray(value)
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return _safe_indexing(value, rows) if shape[:1] == (count,) else value
+
+
+def scores_by_margins(
+    scoring: str, design: Design, targets: Targets, rows: Indices, paths: Array, sample_weight: Any
+) -> Array:
+    """scikit-learn's "accuracy" or "neg_log_loss" for each of `paths`, from shared passes."""
+    design, labels, width = design.take(rows), targets.labels[rows], paths.shape[2]
+    row_weights = check_sample_weight(sample_weight, len(rows))
+    row_weights = np.ones(len(rows)) if row_weights is None else row_weights
+    scores, group = [], max(1, MAX_MARGINS // (max(len(rows), design.columns) * width))
+    for first in range(0, len(paths), group):
+        weights = np.concatenate(paths[first : first + group], axis=1)
+        margins = design.times(np.ascontiguousarray(weights)).reshape(len(rows), -1, width)
+        if targets.offset is not None:
+            margins += targets.offset[rows, None]
+        if scoring == "accuracy":
+            best = margins[:, :, 0] > 0 if width == 1 else margins.argmax(axis=2)
+            values = best == labels[:, None]
+        else:
+            chances = _probabilities(margins.reshape(-1, width)).reshape(*margins.shape[:2], -1)
+            eps = np.finfo(np.float64).eps
+            values = np.log(chances[np.arange(len(rows)), :, labels].clip(eps, 1 - eps))
+        scores.append(row_weights @ values)
+    return np.asarray(np.concatenate(scores) / row_weights.sum())

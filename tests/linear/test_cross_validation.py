@@ -1,0 +1,188 @@
+import pickle
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, special
+from sklearn import linear_model, metrics
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fastcvx as fc
+from fastcvx._core import threads
+from fastcvx.linear.likelihood import Likelihood
+
+CS = [0.02, 0.1, 1.0]
+
+
+def data(rows=150, columns=5, classes=2, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, columns))
+    return X, (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
+
+
+@parametrize_with_checks([fc.LogisticRegressionCV()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": "accuracy"},
+        {"scoring": "neg_log_loss", "class_weight": "balanced"},
+        {"scoring": "neg_log_loss", "refit": False, "fit_intercept": False},
+        {"scoring": "balanced_accuracy", "l1_ratios": [0.1, 0.6], "Cs": [0.3, 1, 3]},
+    ],
+)
+def test_attributes_are_scikit_learns(classes, options):
+    X, y = data(classes=classes)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, len(y))
+    options = {"Cs": CS, "cv": 3, "l1_ratios": [0.0], **options}
+    model = fc.LogisticRegressionCV(tol=1e-12, **options).fit(X, y, weights)
+    peer = linear_model.LogisticRegressionCV(solver="saga", tol=1e-9, max_iter=10**5, **options)
+    if "use_legacy_attributes" not in peer.get_params():
+        pytest.skip("this scikit-learn keys its attributes by class")
+    peer.set_params(use_legacy_attributes=False, random_state=0).fit(X, y, weights)
+    for name in ["Cs_", "C_", "l1_ratio_", "scores_", "coefs_paths_", "coef_", "intercept_"]:
+        assert np.shape(getattr(model, name)) == np.shape(getattr(peer, name))
+        np.testing.assert_allclose(getattr(model, name), getattr(peer, name), atol=1e-4)
+    assert model.n_iter_.shape == peer.n_iter_.shape
+    assert model.score(X, y) == pytest.approx(peer.score(X, y), abs=1e-4)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 1000),
+    classes=st.integers(2, 3),
+    scoring=st.sampled_from(["neg_log_loss", metrics.get_scorer("neg_log_loss")]),
+    store=st.sampled_from([np.asfortranarray, sparse.coo_array, pd.DataFrame]),
+)
+def test_weights_and_offsets_count_in_fits_and_scores(seed, classes, scoring, store):
+    rng = np.random.default_rng(seed)
+    X, y = data(classes=classes, seed=seed)
+    y[:60] = np.arange(60) % classes
+    weights, offset = rng.integers(0, 3, 150), rng.normal(size=(150, 3)[: classes - 1])
+    model = fc.LogisticRegressionCV(Cs=CS, cv=3, scoring=scoring, tol=1e-12)
+    model.fit(store(X), y, weights, offset)
+
+    def expected(C, train, test):
+        alone = fc.LogisticRegression(C=C, tol=1e-12)
+        alone.fit(X[train], y[train], weights[train], offset[train])
+        chances = alone.predict_proba(X[test], offset=offset[test])
+        return -metrics.log_loss(y[test], chances, sample_weight=weights[test])
+
+    scores = [[[expected(C, *fold) for C in CS]] for fold in StratifiedKFold(3).split(X, y)]
+    np.testing.assert_allclose(model.scores_, scores, atol=1e-5)
+    score = model.score(store(X), y, weights, offset=offset)
+    assert score == pytest.approx(expected(model.C_, slice(None), slice(None)), abs=1e-5)
+
+
+def test_groups_with_and_without_routing():
+    X, y = data()
+    groups, weights = np.arange(150) % 7, np.linspace(0.1, 2, 150)
+    folds = list(GroupKFold(3).split(X, y, groups))
+    expected = fc.LogisticRegressionCV(Cs=CS, cv=folds).fit(X, y, weights).scores_
+    model = fc.LogisticRegressionCV(Cs=CS, cv=GroupKFold(3))
+    np.testing.assert_array_equal(model.fit(X, y, weights, groups=groups).scores_, expected)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = metrics.make_scorer(metrics.accuracy_score).set_score_request(
+            sample_weight="worth"
+        )
+        model.set_params(scoring=scorer).set_fit_request(sample_weight=True)
+        unchanged = StandardScaler(with_mean=False, with_std=False)
+        pipeline = make_pipeline(unchanged.set_fit_request(sample_weight=False), model)
+        pipeline.fit(X, y, sample_weight=weights, worth=weights, groups=groups)
+        np.testing.assert_allclose(model.scores_, expected)
+        right = model.predict(X) == y
+        assert model.score(X, y, worth=weights) == pytest.approx(np.average(right, weights=weights))
+
+
+def test_default_scoring_takes_weights_under_routing():
+    X, y = data()
+    weights = np.linspace(0.1, 2, 150)
+    expected = fc.LogisticRegressionCV(Cs=CS).fit(X, y, weights).scores_
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = fc.LogisticRegressionCV(Cs=CS).set_fit_request(sample_weight=True)
+        np.testing.assert_array_equal(model.fit(X, y, weights).scores_, expected)
+
+
+def test_a_scorer_sees_frames_and_labels_as_given():
+    X, y = data()
+    frame, names = pd.DataFrame(X, columns=list("abcde")), pd.Series(np.array(["no", "yes"])[y])
+
+    def scorer(model, rows, labels):
+        assert list(rows.columns) == list("abcde")
+        return np.mean(model.predict(rows) == labels)
+
+    model = fc.LogisticRegressionCV(Cs=CS, scoring=scorer).fit(frame, names)
+    np.testing.assert_allclose(model.scores_, fc.LogisticRegressionCV(Cs=CS).fit(X, y).scores_)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_class_that_a_fold_never_sees(l1_ratio):
+    X, y = data(classes=3)
+    y[0] = 3
+    options = {"tol": 1e-9, "scoring": "neg_log_loss", "l1_ratios": [l1_ratio]}
+    model = fc.LogisticRegressionCV(Cs=CS, cv=KFold(3), **options).fit(X, y)
+    chances = special.softmax(np.c_[X, np.ones(150)] @ model.coefs_paths_[0, 0, -1].T, axis=1)
+    alone = fc.LogisticRegression(C=CS[-1], l1_ratio=l1_ratio, tol=1e-9).fit(X[50:], y[50:])
+    np.testing.assert_allclose(chances[:, :3], alone.predict_proba(X), atol=1e-3)
+
+
+def test_same_bits_for_any_n_jobs():
+    X, y = data(20_000, 30)
+    options = {"Cs": 4, "cv": 3, "l1_ratios": [0, 1], "scoring": "neg_log_loss"}
+    one, two = (fc.LogisticRegressionCV(n_jobs=n, **options).fit(X, y) for n in (1, 2))
+    two = pickle.loads(pickle.dumps(two))
+    for name in ["scores_", "coefs_paths_", "coef_"]:
+        np.testing.assert_array_equal(getattr(one, name), getattr(two, name))
+
+
+@pytest.mark.skipif(threads.thread_count(2) < 2, reason="needs two cores")
+def test_an_interrupt_stops_the_other_folds_and_leaves_the_model_whole(monkeypatch):
+    X, y = data()
+    model = fc.LogisticRegressionCV(Cs=CS, n_jobs=2).fit(X, y)
+    before, evaluate, passes, started = model.scores_, Likelihood.evaluate, [], threading.Event()
+
+    def slow(self, weights):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(10)
+            raise KeyboardInterrupt
+        started.set()
+        passes.append(time.sleep(0.02))
+        return evaluate(self, weights)
+
+    monkeypatch.setattr(Likelihood, "evaluate", slow)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(Cs=200).fit(X, y)
+    assert 0 < len(passes) < 50
+    assert model.scores_ is before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"cv": [([0, 1, 150], [2])]}, "split 0's training rows include 150"),
+        ({"cv": [(range(100), [0.5])]}, "split 0's test rows must be"),
+        ({"cv": [([0], [2])]}, "fewer than 2 classes"),
+        ({"cv": []}, "no splits"),
+        ({"l1_ratios": [0, 2]}, r"l1_ratios\[1\]"),
+        ({"l1_ratios": [0, 1], "solver": "newton"}, "cannot take an L1"),
+        ({"scoring": ["accuracy"]}, "scoring must be"),
+        ({"scoring": metrics.accuracy_score}, "scoring must take|looks like"),
+        ({"scoring": lambda *_: np.nan}, "NaN on split 0"),
+        ({"scoring": lambda *_: {}}, "one number"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(ValueError, match=message):
+        fc.LogisticRegressionCV(Cs=CS, **options).fit(*data())
