@@ -4,12 +4,53 @@ import numpy as np
 from scipy import linalg
 
 from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, approach
+from fastcvx.linear.null_space import (
+    CURVED,
+    Gram,
+    NullBasis,
+    NullProjection,
+    NullSpace,
+    affords_matrix,
+    approach,
+    null_space,
+    sample_size,
+)
 from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
 
-def shortest(flat: NullBasis | NullProjection, x: Vector) -> Vector:
+def find_relations(objective: LinearObjective) -> NullSpace | None:
+    """The linear relations among the columns; None if a quick test shows that there are none."""
+    data, scaling = objective.data, objective.scaling
+    if affords_matrix(data, scaling.size) and scaling.unit.all():
+        rows = sample_size(data, scaling.size)
+        part = data if rows is None else data.sample(rows, objective.seed)
+        if Gram(part, scaling).exceeds(CURVED * data.mass):
+            return None
+    return null_space(Gram(data, scaling))
+
+
+def without_relations(
+    objective: LinearObjective, flat: NullSpace | None, x: Vector
+) -> tuple[LinearObjective, Vector]:
+    """The objective with its dependent columns held at zero, and there the margins of `x`.
+
+    It has the same optimal value and a definite Hessian. On a singular one, methods and proofs
+    chase the rounding in the gradient along the flat directions.
+    """
+    scaling = objective.scaling
+    if not isinstance(flat, NullBasis) or not scaling.unit[flat.free].any():
+        return objective, x
+    by_class, unit = x.reshape(scaling.size, -1), scaling.unit.copy()
+    by_class = by_class - flat.basis / flat.basis[flat.free].diagonal() @ by_class[flat.free]
+    unit[flat.free] = by_class[flat.free] = 0
+    held = Scaling(scaling.center, unit, scaling.intercept)
+    reduced = LinearObjective(objective.data, objective.statistics, 0.0, 0.0, objective.seed, held)
+    return reduced, by_class.ravel()
+
+
+def shortest(flat: NullSpace, x: Vector) -> Vector:
     """The point with the margins of `x` and the least ‖weights‖₂. The intercept does not count."""
     by_class = x.reshape(flat.gram.side, -1)
     if isinstance(flat, NullBasis):

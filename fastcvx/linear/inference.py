@@ -10,7 +10,7 @@ from scipy import linalg
 from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._estimator import check_choice, check_finite, check_number
-from fastcvx.linear.collinearity import shortest
+from fastcvx.linear.collinearity import find_relations, shortest, without_relations
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.fit import LogisticProblem, Settings
 from fastcvx.linear.hessian import check_side
@@ -41,7 +41,7 @@ def check_request(model: "LogisticRegression", cov_type: Any, level: Any) -> Non
     check_is_fitted(model, "coef_")
     check_choice("cov_type", cov_type, ("classical", "sandwich"))
     check_number("level", level, 0, 1, ends="()")
-    if model.C != math.inf:
+    if math.inf != model.C:
         raise ValueError(
             f"C={model.C!r} is a penalised fit, whose coefficients are shrunk, so p-values and "
             "intervals would not hold: fit with C=float('inf')"
@@ -65,11 +65,13 @@ def summarise(
     """The summary of a `model` that passed `check_request`, on the data of its fit."""
     with np.errstate(all="ignore"):
         objective, point = _resume(model, data, classes)
-        scaling, examination = objective.scaling, Examination(objective)
-        x = examination.run(lbfgs(objective, point.x), 1e-8, None, False).x
-        separation, collinear = examination.separation, examination.collinear
+        scaling, collinear = objective.scaling, find_relations(objective)
         if collinear is not None and not isinstance(collinear, NullBasis):
             collinear = NullBasis(collinear.gram)
+        reduced, x = without_relations(objective, collinear, point.x)
+        examination = Examination(reduced)
+        x = examination.run(lbfgs(reduced, x), 1e-8).x
+        separation = examination.separation
         relations = np.zeros((scaling.size, 0)) if collinear is None else collinear.basis
         width = data.classes - 1
         is_collinear = np.repeat(_involved(relations, scaling), width)
@@ -77,7 +79,7 @@ def summarise(
             unknown, limit = is_collinear, objective
             free = np.zeros(0, np.intp) if collinear is None else collinear.free
             free = (free[:, None] * width + np.arange(width)).ravel()
-            x = _settle(objective, x).x
+            x = _settle(reduced, x).x
         else:
             flat = NullBasis(Gram(data, scaling, separation.separated.others_state()))
             unknown, free = _involved(flat.basis, scaling) | is_collinear, flat.free
@@ -180,8 +182,8 @@ def _inverse(hessian: Array) -> Array:
         if (inverse.diagonal() * hessian.diagonal()).max() <= MAX_INFLATION:
             return np.asarray(inverse + np.tril(inverse, -1).T)
     raise ValueError(
-        "the columns are so nearly collinear, though not exactly, that standard errors would be "
-        "mostly rounding: drop a redundant column, or centre columns before taking their powers"
+        "the columns are so nearly collinear, or the classes so nearly separated, that standard "
+        "errors would be mostly rounding: drop a redundant column, or centre before taking powers"
     )
 
 

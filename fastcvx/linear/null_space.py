@@ -25,6 +25,8 @@ SUSPECT_PIVOT = 1e-9
 FLAT = 1e-13
 # Conjugate gradients cannot tell a flat direction from one within this share.
 ROUGHLY_FLAT = 1e-9
+# The least curvature, per unit of weight, that rounding cannot account for.
+CURVED = 1e-9
 MAX_PRODUCTS = 5_000
 # A factorisation is used up to the first side always, and up to the second where passes are dear.
 ALWAYS_DENSE, MAX_DENSE = 1_500, 6_000
@@ -33,6 +35,12 @@ ALWAYS_DENSE, MAX_DENSE = 1_500, 6_000
 def affords_matrix(data: Likelihood, side: int) -> bool:
     """Whether to factorise a matrix of `side` rather than iterate with products."""
     return side <= ALWAYS_DENSE or (side <= MAX_DENSE and side**3 / 40 < 500 * data.work)
+
+
+def sample_size(data: Likelihood, side: int) -> int | None:
+    """How many rows will usually show that a matrix of `side` is definite, if that is a few."""
+    rows = 5 * side + 500
+    return rows if 4 * rows < data.rows else None
 
 
 class Gram:
@@ -84,6 +92,13 @@ class Gram:
         shifts = np.abs(self.scaling.center * self.scaling.unit)
         lengths[: len(shifts)] += shifts[:, None] * lengths[-1]
         return lengths.ravel()
+
+    def exceeds(self, least: float) -> bool:
+        """Whether every direction in the columns with a unit has more curvature than `least`."""
+        unit = np.append(self.scaling.unit, [1.0] * self.scaling.intercept)
+        matrix = self.matrix()
+        matrix[np.diag_indices(self.side)] -= np.repeat(np.where(unit > 0, least, -1), self.width)
+        return not linalg.lapack.dpotrf(matrix, lower=True, clean=False)[1]
 
     def is_flat(self, vector: Vector, share: float) -> bool:
         return bool(self.product(vector)[1] ** 0.5 <= share * (self.magnitudes @ np.abs(vector)))
@@ -194,5 +209,8 @@ class NullProjection:
         return flat
 
 
-def null_space(gram: Gram) -> NullBasis | NullProjection:
+NullSpace = NullBasis | NullProjection
+
+
+def null_space(gram: Gram) -> NullSpace:
     return NullBasis(gram) if affords_matrix(gram.data, gram.side) else NullProjection(gram)

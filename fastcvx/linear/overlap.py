@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fastcvx.linear.design import Array
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.null_space import NullBasis
+from fastcvx.linear.null_space import Gram, NullBasis
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
@@ -34,7 +34,8 @@ class Suspects:
     def __init__(self, data: Likelihood, scaling: Scaling, state: Array, loss: float) -> None:
         self._data, self._scaling = data, scaling
         costs = data.strength * (1 if data.weights is None else data.weights)
-        self.pairs = (state < SUSPECT_PROBABILITY) | (costs * state < SUSPECT_SHARE * loss)
+        least = max(SUSPECT_SHARE * loss, SUSPECT_PROBABILITY * data.mass / data.rows)
+        self.pairs = (state < SUSPECT_PROBABILITY) | (costs * state < least)
         if data.width > 1:
             self.pairs[data.labels, np.arange(data.rows)] = False
         self._lengths = np.sqrt(data.row_squares(scaling)) if self.count else np.empty(0)
@@ -75,6 +76,14 @@ class Suspects:
         terms = self._lengths[rows] * np.linalg.norm(sizes) + 1e-300
         error = ROUNDING * shift + (ROUNDING if self.complete else PROJECTION_ERROR) * terms
         return np.where(np.abs(leads) > error, leads / terms, 0.0)
+
+    def own_part(self, direction: Array) -> Array | None:
+        """The part of a `Gram`'s direction on columns that only suspects have, if it separates."""
+        gram = Gram(self._data, self._scaling, self.others_state())
+        unseen = gram.own(self._data.diagonal(gram.state, self._scaling)) == 0
+        part = direction * unseen.reshape(direction.shape)
+        leads = self.leads(gram.embed(part))
+        return part if leads.any() and (leads >= 0).all() else None
 
     def keep(self, kept: NDArray[np.bool_]) -> None:
         """Clear the suspects, in the order of `leads`, that are not `kept`."""

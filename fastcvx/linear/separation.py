@@ -12,10 +12,10 @@ import numpy as np
 
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, null_space
+from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, NullSpace, null_space
 from fastcvx.linear.overlap import Suspects
 from fastcvx.linear.scaling import Scaling
-from fastcvx.solvers.objective import Point, Vector
+from fastcvx.solvers.objective import Point
 from fastcvx.solvers.result import Result
 
 MAX_ROUNDS = 30
@@ -32,16 +32,20 @@ class Separation:
     direction: Array
     separated: Suspects
 
-    def sparse_direction(self, collinear: NullBasis | NullProjection | None) -> Array:
+    def sparse_direction(self, collinear: NullSpace | None) -> Array:
         """`direction` without the part that collinear columns share among themselves."""
         direction = self.direction.copy()
+        if isinstance(collinear, NullProjection):
+            # The relations are unknown, but at this size rare columns are the usual cause.
+            part = self.separated.own_part(direction)
+            direction = direction if part is None else part
         for relation in collinear.basis.T if isinstance(collinear, NullBasis) else ():
             members = np.flatnonzero(relation)
             shares = direction[members] / relation[members, None]
             direction[members] -= relation[members, None] * np.median(shares, axis=0)
         return np.where(np.abs(direction) > NEGLIGIBLE * np.abs(direction).max(), direction, 0.0)
 
-    def columns(self, scaling: Scaling, collinear: NullBasis | NullProjection | None) -> Indices:
+    def columns(self, scaling: Scaling, collinear: NullSpace | None) -> Indices:
         """The columns that the direction uses, the strongest first."""
         sizes = np.abs(self.sparse_direction(collinear)[: scaling.count]).max(axis=1)
         sizes *= scaling.unit > 0
@@ -55,13 +59,14 @@ def find_separation(data: Likelihood, scaling: Scaling, point: Point) -> Separat
     guess = (by_class if data.width == 1 else by_class[:, 1:] - by_class[:, :1]).ravel()
     # The nudge leaves no lead at zero by chance, as on a column that the fit never moved.
     guess = guess + 1e-6 * np.random.default_rng(0).normal(size=len(guess))
+    live = np.append(scaling.unit > 0, [True] * scaling.intercept)[:, None]
     programmed = False
     for _ in range(MAX_ROUNDS):
         if not suspects.count:
             break
         gram = Gram(data, scaling, suspects.others_state())
         if suspects.complete and (suspects.leads(gram.embed(guess)) > 0).all():
-            return Separation(guess.reshape(scaling.size, -1), suspects)
+            return Separation(guess.reshape(scaling.size, -1) * live, suspects)
         flat = null_space(gram)
         direction = flat.project(guess)
         leads = suspects.leads(gram.embed(direction))
@@ -71,7 +76,7 @@ def find_separation(data: Likelihood, scaling: Scaling, point: Point) -> Separat
                 guess = direction = best
                 leads = suspects.leads(gram.embed(direction))
         if (leads > 0).all():
-            return Separation(direction.reshape(scaling.size, -1), suspects)
+            return Separation(direction.reshape(scaling.size, -1) * live, suspects)
         suspects.keep(leads > 0)
     return None
 
