@@ -1,3 +1,14 @@
+cdef inline void balance(double* gradient, Size width) noexcept nogil:
+    """Restore a zero sum over the classes. Centring magnifies its rounding error, which would
+    push the weights along a shift of all classes, where the loss has no curvature."""
+    cdef Size k
+    cdef double size = 0, excess = fc_total(gradient, width)
+    for k in range(width):
+        size += fabs(gradient[k])
+    for k in range(width if size > 0 else 0):
+        gradient[k] -= excess * (fabs(gradient[k]) / size)
+
+
 cdef class Frame:
     """Standard coordinates: position p holds (X[:, columns[p]] − center[p])·unit[p].
 
@@ -55,6 +66,8 @@ cdef class Frame:
         for k in range(self.centred_count):
             p = self.centred[k]
             fc_add_scaled(-self.center[p], sums + self.count * width, width, sums + p * width)
+            if width > 1:
+                balance(sums + p * width, width)
         if width == 1:
             for p in range(self.count):
                 sums[p] *= self.unit[p]

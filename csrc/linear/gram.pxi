@@ -160,12 +160,13 @@ cdef inline void add_chosen(Matrix matrix, Frame frame, const Size* rows, double
 
 
 def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1] state,
-              const Size[:, ::1] pairs, const double[::1] quanta, double divisor, bint by_entry,
-              Real[:, :, ::1] out):
+              const Size[:, ::1] pairs, const double[::1] quanta, const double[::1] emphasis,
+              double divisor, bint by_entry, Real[:, :, ::1] out):
     """For each pair of classes, add to out[pair] an A with A + Aᵀ = Σ ωᵢ·xᵢxᵢᵀ / divisor.
 
-    ωᵢ is cᵢ times the pair's curvature, thinned with the pair's quantum, and xᵢ is a standard
-    row. `by_entry` multiplies out the stored entries of sparse rows instead of calling BLAS.
+    ωᵢ is cᵢ times the pair's curvature, thinned with the pair's quantum divided by the row's
+    `emphasis`, and xᵢ is a standard row.
+    `by_entry` multiplies out the stored entries of sparse rows instead of calling BLAS.
     """
     cdef Scratch scratch = Scratch()
     cdef Row row = loss.matrix.new_row(frame, scratch)
@@ -176,6 +177,7 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
     cdef Real* buffer = <Real*>scratch.take(0 if by_entry else min(GRAM_ROWS, stop - start) * size)
     cdef Real* gram
     cdef Thinning thinning
+    cdef bint emphasised = emphasis is not None
     with nogil:
         for pair in range(pairs.shape[0]):
             thinning = new_thinning(quanta[pair], pair + start * pairs.shape[0])
@@ -187,12 +189,16 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
                 loss.load_costs(first, count, weights + waiting)
                 loss.pair_curvature(count, &state[0, first], state.shape[1], pairs[pair, 0],
                                     pairs[pair, 1], weights + waiting)
+                for i in range(count if emphasised else 0):
+                    weights[waiting + i] *= emphasis[first + i]
                 waiting += thin(&thinning, weights + waiting, count, first, rows + waiting)
                 first, done = first + count, 0
                 while waiting - done >= (GRAM_ROWS if first < stop else 1):
                     count = min(<Size>GRAM_ROWS, waiting - done)
                     for i in range(done, done + count):
                         weights[i] *= 1 / divisor
+                    for i in range(done, done + count if emphasised else 0):
+                        weights[i] /= emphasis[rows[i]]
                     add_chosen(loss.matrix, frame, rows + done, weights + done, count, by_entry,
                                &row, column, buffer, gram)
                     done += count

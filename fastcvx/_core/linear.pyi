@@ -42,4 +42,152 @@ class Sparse(Matrix):
         rows: _Sizes | None,
     ) -> None: ...
 
-def __getattr__(name: str) -> Any: ...
+class Loss:
+    def __init__(
+        self,
+        matrix: Matrix,
+        labels: NDArray[np.int32],
+        width: int,
+        strength: float,
+        weights: _Floats | None,
+        offset: _Floats | None,
+    ) -> None: ...
+    def evaluate(
+        self, start: int, stop: int, weights: _Floats, state: _Floats, sums: _Floats
+    ) -> None: ...
+    def product(
+        self,
+        start: int,
+        stop: int,
+        direction: _Floats,
+        state: _Floats,
+        boost: _Floats | None,
+        sums: _Floats,
+    ) -> None: ...
+    def curvature(self, start: int, stop: int, state: _Floats, out: _Floats) -> None: ...
+
+class BinaryLogistic(Loss): ...
+class MultinomialLogistic(Loss): ...
+
+class ColumnHessian:
+    def __init__(
+        self,
+        dense: _Floats,
+        values: _Floats,
+        rows: NDArray[np.int32],
+        starts: _Sizes,
+        columns: _Sizes,
+        units: _Floats,
+        classes: _Sizes,
+        scaled: _Floats,
+        probabilities: _Floats | None,
+    ) -> None: ...
+    def measure(self, diagonal: _Floats, largest: _Floats, lengths: _Floats) -> None: ...
+    def add_to_trace(self, chosen: _Sizes, vector: _Floats, trace: _Floats) -> None: ...
+    def read_trace(self, chosen: _Sizes, trace: _Floats, out: _Floats) -> None: ...
+    def sweep(
+        self,
+        order: _Sizes,
+        repeats: int,
+        diagonal: _Floats,
+        ridge: _Floats,
+        lasso: _Floats,
+        linear: _Floats,
+        x: _Floats,
+        trace: _Floats,
+        moved: _Floats,
+    ) -> None: ...
+
+def has_repeats(
+    indices: NDArray[Any], starts: NDArray[Any], columns: int, start: int, stop: int
+) -> bool: ...
+def add_moments(
+    matrix: Matrix, frame: Frame, start: int, stop: int, weights: _Floats | None, out: _Floats
+) -> None: ...
+def add_squares(
+    matrix: Matrix, frame: Frame, start: int, stop: int, weights: _Floats, out: _Floats
+) -> None: ...
+def row_squares(matrix: Matrix, frame: Frame, start: int, stop: int, out: _Floats) -> None: ...
+def probabilities(margins: _Floats, out: _Floats) -> None: ...
+def sample_rows(
+    scores: _Floats,
+    floor: float,
+    quantum: float,
+    seed: int,
+    start: int,
+    stop: int,
+    rows: _Sizes,
+    boosts: _Floats,
+) -> int: ...
+def add_grams(
+    loss: Loss,
+    frame: Frame,
+    start: int,
+    stop: int,
+    state: _Floats,
+    pairs: _Sizes,
+    quanta: _Floats,
+    emphasis: _Floats | None,
+    divisor: float,
+    by_entry: bool,
+    out: NDArray[Any],
+) -> None: ...
+def stochastic_steps(
+    loss: Loss,
+    frame: Frame,
+    runs: _Sizes,
+    run_length: int,
+    batch_runs: int,
+    step: float,
+    anchor_state: _Floats,
+    anchor_gradient: _Floats,
+    ridge: _Floats,
+    lasso: _Floats | None,
+    inverse_metric: _Floats,
+    x: _Floats,
+    total: _Floats,
+) -> None: ...
+def logistic_dual_steps(
+    loss: Loss,
+    order: _Sizes,
+    squares: _Floats,
+    intercept_square: float,
+    dual: _Floats,
+    weights: _Floats,
+    gaps: _Floats,
+) -> None: ...
+def matrix_sweep(hessian: _Floats, lasso: _Floats, x: _Floats, gradient: _Floats) -> float: ...
+def penalty_gap(
+    x: _Floats,
+    gradient: _Floats,
+    ridge: _Floats,
+    lasso: _Floats | None,
+    slack: _Floats | None,
+    loss: float,
+    distance: float,
+) -> float: ...
+def hinge_duals(
+    margins: _Floats, costs: _Floats, anchor: _Floats, damping: float, squared: bool, duals: _Floats
+) -> tuple[float, float]: ...
+def hinge_slope(
+    margins: _Floats,
+    changes: _Floats,
+    step: float,
+    costs: _Floats,
+    anchor: _Floats,
+    damping: float,
+    squared: bool,
+) -> tuple[float, float]: ...
+def hinge_dual_steps(
+    matrix: Matrix,
+    order: _Sizes,
+    signs: _Floats,
+    costs: _Floats,
+    squares: _Floats,
+    intercept_square: float,
+    squared: bool,
+    duals: _Floats,
+    weights: _Floats,
+    misses: _Floats,
+    gains: _Floats,
+) -> None: ...

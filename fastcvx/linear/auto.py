@@ -21,10 +21,12 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:
     """Dual ascent where it suits and for as long as it gains fast, and then `second_order`."""
     if objective.suits_dual:
-        estimate = math.inf
+        estimate = lowest = math.inf
         for point in dual_ascent(objective, x0, np.random.default_rng(objective.seed)):
             yield point
+            if point.value < lowest:
+                lowest, x0 = point.value, point.x
             if not point.remaining <= estimate / 5 or point.remaining == 0:
                 break
-            estimate, x0 = point.remaining, point.x
+            estimate = point.remaining
     return (yield from second_order(objective, x0))

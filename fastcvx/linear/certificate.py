@@ -35,7 +35,7 @@ class Certificate:
     def __init__(self, objective: "LinearObjective") -> None:
         self._objective = objective
         self._penalised = objective.scaling.count * objective.data.width
-        self._retry_below = math.inf
+        self._retry_below = self._last_value = math.inf
 
     def gap(self, point: Point, wanted: float) -> float:
         """A proven gap at `point`; inf if there is none, or if `wanted` looks out of reach."""
@@ -43,13 +43,20 @@ class Certificate:
             return math.inf
         objective, gap, slack = self._objective, math.inf, None
         last = wanted == math.inf
-        if point.remaining < SETTLED * point.value:
+        change, self._last_value = abs(point.value - self._last_value), point.value
+        hope = self._gap(point, point.gradient, 0.0, None) if objective.penalised else math.inf
+        # Rounding alone can keep weights wandering along collinear columns.
+        stuck = change <= 1e-11 * point.value and (objective.prox is not None or last)
+        if (last or hope > wanted) and (stuck or point.remaining < SETTLED * point.value):
             slack = self._slack(point)
-        if objective.penalised and self._gap(point, point.gradient, 0.0, slack) <= wanted:
+            hope = self._gap(point, point.gradient, 0.0, slack)
+        if objective.penalised and hope <= wanted:
             gap = self._corrected_gap(point, None, point.gradient, slack)
         if objective.prox is not None or (gap <= wanted and not last):
             return gap
         if last:
+            if not point.gradient.any():
+                return 0.0
             wanted = max(100 * point.remaining, 1e-15 * point.value)
             if wanted > point.value or gap <= wanted:
                 return gap
@@ -75,7 +82,8 @@ class Certificate:
         objective = self._objective
         preconditioner = objective.preconditioner(point)
         state = objective.curvature.sketch.state(point.cache.state)
-        data, ridge = objective.curvature.sketch.data, objective.ridge
+        # A trace of curvature keeps the system solvable where columns are collinear.
+        data, ridge = objective.curvature.sketch.data, objective.ridge + 1e-14 * point.cache.loss
         steps = conjugate_gradients(
             lambda vector: objective.loss_product(data, state, vector)[0] + ridge * vector,
             -point.gradient,
@@ -84,7 +92,7 @@ class Certificate:
         step, left = None, point.gradient
         for step, residual, share in itertools.islice(steps, 30):
             left = -residual - ridge * step
-            if slack is None and share * point.remaining < SETTLED * point.value:
+            if slack is None and share * point.remaining < 100 * SETTLED * point.value:
                 slack = self._slack(point)
             if self._gap(point, left, 0.0, None if slack is None else slack / 2) <= wanted / 3:
                 break
@@ -133,8 +141,8 @@ class Certificate:
         objective, loss = self._objective, point.cache.loss
         sketch, scaling = objective.curvature.sketch, objective.scaling
         width = objective.data.width
-        size = np.sqrt(sketch.data.diagonal(sketch.state(point.cache.state), scaling) / loss)
-        size = size[: self._penalised]
+        size = 4 * sketch.data.magnitudes(sketch.state(point.cache.state), scaling) / loss
+        size = np.repeat(size[: scaling.count], width)
         shift = np.repeat(np.abs(scaling.center * scaling.unit), width)
         margin_size = 1 + (size + shift) @ np.abs(point.x[: self._penalised]) / width
         return np.asarray(ROUNDING * loss * (size * margin_size + shift))

@@ -54,6 +54,8 @@ class Curvature:
         self.sketch = Sketch(self._data)
         self.factored = False
         self._pass_work = self._data.work + STEP_WORK + 20 * objective.dimension
+        # The proof for L1 needs twice the digits, which repays a better Hessian.
+        self._first_budget = FIRST_BUDGET * (2 if objective.l1 else 1) * self._pass_work
         self._effort = 1.0
         self._single = True
         self._lengths: Vector | None = None
@@ -93,19 +95,25 @@ class Curvature:
         pairs = max(1, data.width * (data.width - 1) // 2)
         self._exact = data.rows * pairs * data.gram_work(size, False)[0] <= SMALL_WORK
         rows = (
-            max(FIRST_BUDGET * self._pass_work / row_work, ROWS_PER_WEIGHT * size * data.width)
+            max(
+                min(self._first_budget / row_work, data.spare_rows),
+                ROWS_PER_WEIGHT * size * data.width,
+            )
             * self._effort
         )
-        if self._exact or 2 * rows > data.rows:
-            self._exact |= rows > data.rows * pairs and self._effort > 1
-            self.sketch, rows = Sketch(data), data.rows
+        self._exact |= rows > data.rows * pairs and self._effort > 1
+        uneven = self._effort > 1 or not self._objective.statistics.even
+        if self._exact or (2 * rows > data.rows and not (uneven and pairs > 1)):
+            self.sketch = Sketch(data)
         else:
-            if self._lengths is None and (self._effort > 1 or not self._objective.statistics.even):
+            if uneven and self._lengths is None:
                 # Long standard rows hold the rare columns and the outliers.
                 self._lengths = data.row_squares(self._objective.scaling)
                 self._objective.passes += 1
             self._seed += 1
-            self.sketch = data.sketch(point.cache.state, int(rows), self._seed, self._lengths)
+            count = int(rows) if 2 * rows <= data.rows else 10 * data.rows
+            self.sketch = data.sketch(point.cache.state, count, self._seed, self._lengths)
+        rows = self.sketch.data.rows
         work = rows * row_work + size * data.width * side * (side / 40 + 20)
         self._built(point, 2.0 if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work)
         return self.sketch.state(point.cache.state)

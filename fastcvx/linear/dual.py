@@ -9,6 +9,7 @@ from scipy.special import entr
 from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.design import Array, Indices
+from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Point, Schedule, Vector
 
@@ -41,6 +42,7 @@ class DualEpochs:
 
     def __init__(self, objective: "LinearObjective") -> None:
         self._objective, data = objective, objective.data
+        assert isinstance(data, Likelihood)
         self._data = data.with_strength(data.strength / objective.l2)
         self._costs = np.full(data.rows, self._data.strength)
         if data.weights is not None:

@@ -1,5 +1,6 @@
 """From a likelihood and settings to optimal weights: the start, the method and the run."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,14 @@ import numpy as np
 
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.auto import fastest
+from fastcvx.linear.collinearity import share_among_copies
 from fastcvx.linear.design import Array
 from fastcvx.linear.hessian import check_side
-from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import ColumnStatistics
 from fastcvx.linear.start import SAMPLE_SHARE, best_start, draw_sample, first_guess
-from fastcvx.solvers.dual import dual_ascent
+from fastcvx.linear.unpenalised import run_unpenalised
 from fastcvx.solvers.gd import gd
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
@@ -25,9 +27,11 @@ from fastcvx.solvers.prox_newton import prox_newton
 from fastcvx.solvers.result import Result
 from fastcvx.solvers.sgd import sgd
 
-SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "dual", "sgd")
+SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
 # scikit-learn's names for methods that fastcvx does not have.
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
+# From this many steps on, "gd" and "sgd" stall unless twice the steps leave a quarter of the gap.
+CRAWL_STEPS = 2**17
 
 
 @dataclass(frozen=True)
@@ -68,20 +72,18 @@ class Settings:
     def penalty(self, C: float) -> tuple[float, float]:
         """The weights of ‖w‖₁ and ‖w‖²/2, if the solver can take them."""
         l1, l2 = (0.0, 0.0) if math.isinf(C) else (self.l1_ratio, 1 - self.l1_ratio)
-        if l1 and self.solver in ("newton", "newton-cg", "lbfgs", "dual"):
+        if l1 and self.solver in ("newton", "newton-cg", "lbfgs"):
             raise ValueError(
                 f"solver={self.solver!r} cannot take an L1 penalty (l1_ratio={l1:g}): "
                 "use 'auto', 'cd', 'gd' or 'sgd'"
             )
-        if not l2 and self.solver == "dual":
-            raise ValueError("solver='dual' needs an L2 penalty: use a finite C, or 'auto'")
         return l1, l2
 
 
 class LogisticProblem:
     """One data set, ready to be fitted at any C."""
 
-    def __init__(self, data: Likelihood, settings: Settings) -> None:
+    def __init__(self, data: RowSums, settings: Settings) -> None:
         self.data, self.settings = data, settings
         dimension = (data.columns + 1) * data.width
         if settings.solver == "newton":
@@ -89,7 +91,7 @@ class LogisticProblem:
         self._sample = draw_sample(data, settings.seed)
         self._passes = 0.0
         if self._sample is not None:
-            self.statistics = ColumnStatistics.measure(self._sample, settings.intercept)
+            self.statistics = self._sample.run(ColumnStatistics.measure, settings.intercept)
             self._passes += SAMPLE_SHARE
         if self._sample is None or not self.statistics.even:
             self.statistics = ColumnStatistics.measure(data, settings.intercept)
@@ -116,13 +118,16 @@ class LogisticProblem:
                 guess = objective.scaling.from_weights(start)
             elif settings.solver == "auto" and settings.max_iter != 0:
                 guess = first_guess(objective, self._sample, settings.tol)
-            result = run(
-                objective,
-                _iterates(objective, best_start(objective, guess), settings),
-                RelativeGap(settings.tol),
-                max_iter=settings.max_iter,
-                verbose=settings.verbose,
-            )
+            x0 = best_start(objective, guess)
+            if objective.penalised:
+                iterates, goal = _iterates(objective, x0, settings), RelativeGap(settings.tol)
+                result = run(
+                    objective, iterates, goal, max_iter=settings.max_iter, verbose=settings.verbose
+                )
+            else:
+                result = run_unpenalised(objective, x0, _iterates, settings)
+            if objective.l1 and not objective.l2:
+                result.x = share_among_copies(objective, result.x)
         weights = objective.scaling.to_weights(result.x)
         if objective.data.width > 1:
             _remove_class_shifts(weights, objective)
@@ -145,8 +150,6 @@ def _iterates(objective: LinearObjective, x0: Vector, settings: Settings) -> Ite
     if settings.solver == "gd":
         return _with_borrowed_bound(objective, gd(objective, x0), settings)
     rng = np.random.default_rng(settings.seed)
-    if settings.solver == "dual":
-        return dual_ascent(objective, x0, rng)
     return _with_borrowed_bound(objective, sgd(objective, x0, rng), settings)
 
 
@@ -158,17 +161,23 @@ def _with_borrowed_bound(
     Its own iterates are too rough in the steep directions to prove much, so the dual point comes
     from a few second-order steps taken from one of them. The iterates do not see those steps.
     """
-    goal, bound = RelativeGap(settings.tol), None
-    while True:
+    goal, bound, earlier_gap = RelativeGap(settings.tol), None, math.inf
+    for count in itertools.count():
         try:
             point: Point = next(iterates)
         except StopIteration as stop:
             return str(stop.value)
-        if bound is None and point.remaining <= goal.wanted(point):
+        checkpoint = count >= CRAWL_STEPS and count.bit_count() == 1
+        if bound is None and (point.remaining <= goal.wanted(point) or checkpoint):
             proof = run(objective, fastest(objective, point.x.copy()), RelativeGap(goal.tol / 8))
             bound = -math.inf if proof.gap is None else proof.fun - proof.gap
         point.bound, point.remaining = -math.inf if bound is None else bound, math.inf
         yield point
+        if checkpoint:
+            if point.value - point.bound > earlier_gap / 4:
+                break
+            earlier_gap = point.value - point.bound
+    return f"stalled: {settings.solver!r} only crawls on this data, so use solver='auto'"
 
 
 def _remove_class_shifts(weights: Array, objective: LinearObjective) -> None:

@@ -7,7 +7,7 @@ in most rows, so sampling (row, pair) by weight makes many classes cost little m
 import numpy as np
 
 from fastcvx.linear.design import Array
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 
 # The largest side of a Hessian that is ever formed: 3.2 GB in float64.
@@ -28,7 +28,7 @@ def check_side(side: int, purpose: str, advice: str) -> None:
 
 
 def loss_hessian(
-    data: Likelihood, state: Array, scaling: Scaling, *, thinned: bool = False, single: bool = False
+    data: RowSums, state: Array, scaling: Scaling, *, thinned: bool = False, single: bool = False
 ) -> Array:
     """The Hessian in standard coordinates, exact unless `thinned` or `single` (float32)."""
     width, size = data.width, scaling.size
@@ -46,7 +46,7 @@ def loss_hessian(
     return blocks.transpose(2, 0, 3, 1).reshape(size * width, size * width)
 
 
-def class_hessians(data: Likelihood, state: Array, scaling: Scaling, single: bool) -> Array:
+def class_hessians(data: RowSums, state: Array, scaling: Scaling, single: bool) -> Array:
     """Thinned estimates of the Hessian's diagonal blocks, one for each class."""
     quanta = data.intercept_hessian(state).diagonal() * data.width / (PAIRS_PER_ROW * data.rows)
     pairs = np.repeat(np.arange(data.width), 2).reshape(-1, 2)

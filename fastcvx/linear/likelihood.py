@@ -11,6 +11,7 @@ from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
 from fastcvx.linear.design import Array, Design, Indices
 from fastcvx.linear.inputs import Targets, margin_count
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
@@ -18,7 +19,7 @@ from fastcvx.solvers.objective import Vector
 LINK_WORK = 6
 
 
-class Likelihood:
+class Likelihood(RowSums):
     """``strength·Σ weightsᵢ·lossᵢ`` over rows of positive weight.
 
     Model weights have shape (columns + 1, width), in the user's units. A `state` is what
@@ -48,6 +49,7 @@ class Likelihood:
         self.rows, self.columns = design.rows, design.columns
         self.work = design.product_work(self.width) + LINK_WORK * self.rows * self.width
         self.boost: Vector | None = None
+        self.emphasis: Vector | None = None
         self._set_strength(strength)
 
     @classmethod
@@ -141,7 +143,10 @@ class Likelihood:
             scores *= lengths
         # The floor caps the boosts, which a dual correction on these rows pays for.
         rows, boost = self._draw(scores, 1 / 8, count, seed)
-        return Sketch(self.take(rows, boost), rows)
+        part = self.take(rows, boost)
+        if lengths is not None and self.width > 1:
+            part.emphasis = np.maximum(lengths[rows] / (lengths.mean() or 1), 1)
+        return Sketch(part, rows)
 
     def moments(self, scaling: Scaling) -> Array:
         """The weighted means of x, x² and |x| for each standard column x."""
@@ -180,6 +185,9 @@ class Likelihood:
         """The Hessian's diagonal in standard coordinates."""
         return self.design.squares(scaling, self._curvature(state)).ravel()
 
+    def magnitudes(self, state: Array, scaling: Scaling) -> Vector:
+        return self.design.moments(scaling, self._curvature(state).sum(axis=0))[2]
+
     def intercept_hessian(self, state: Array) -> Array:
         """The (width, width) Hessian in the intercepts."""
         if self.width == 1:
@@ -215,13 +223,13 @@ class Likelihood:
         size, frame = scaling.size, scaling.frame
         row_work, by_entry = self.gram_work(size, single)
         dtype = np.float32 if single and not by_entry and size > 16 else np.float64
-        divisor = self.mass / max(self.rows, 1)
+        divisor = self.mass / max(self.rows, 1) or 1.0
         work = self.rows * row_work * (4 if len(pairs) > 4 and quanta[0] else len(pairs))
 
         def add(block: tuple[int, int], out: Any, group: slice = slice(None)) -> Any:
             _core.linear.add_grams(
                 *(self.kernel, frame, *block, state),
-                *(pairs[group], quanta[group], divisor, by_entry, out[group]),
+                *(pairs[group], quanta[group], self.emphasis, divisor, by_entry, out[group]),
             )
             return out
 
@@ -238,6 +246,14 @@ class Likelihood:
         grams *= divisor
         return np.asarray(grams)
 
+    def score_gram(self, state: Array, scaling: Scaling, mix: Vector) -> Array:
+        """``Σ cᵢ·(mix·rᵢ)²·xᵢxᵢᵀ`` in standard coordinates, for costs c and residuals r."""
+        residuals = mix @ state - (0 if self.width == 1 else mix[self.labels])
+        weights = residuals**2 * (4 if self.weights is None else 4 * self.weights)
+        even = Likelihood(self.design, np.zeros_like(self.labels), 2, self.strength, weights)
+        pair = np.zeros((1, 2), np.intp)
+        return np.asarray(even.grams(even.even_state(), scaling, pair, np.zeros(1), False)[0])
+
     def column_hessian(self, state: Array, *columns: Any) -> Any:
         """The kernel that applies the Hessian through column-major arrays."""
         if self.width == 1:
@@ -249,7 +265,7 @@ class Likelihood:
 class Sketch:
     """Rows of a likelihood, reweighted so that their Hessian estimates that of all its rows."""
 
-    def __init__(self, data: Likelihood, rows: Indices | None = None) -> None:
+    def __init__(self, data: RowSums, rows: Indices | None = None) -> None:
         self.data, self._rows = data, rows
 
     def state(self, whole: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastcvx.linear.design import Array
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 
@@ -25,7 +25,7 @@ def is_full(objective: "LinearObjective") -> bool:
     return objective.prox is None and objective.scaling.size <= MAX_FULL_SIZE
 
 
-def bound_matrix(objective: "LinearObjective", data: Likelihood) -> Array:
+def bound_matrix(objective: "LinearObjective", data: RowSums) -> Array:
     """The bound for one class, from `data`: all the rows or a sample."""
     pair, classes = np.zeros((1, 2), np.intp), data.classes
     gram = data.grams(data.even_state(), objective.scaling, pair, np.zeros(1), False)[0]
@@ -36,7 +36,7 @@ def bound_matrix(objective: "LinearObjective", data: Likelihood) -> Array:
     return np.asarray(gram)
 
 
-def bound_diagonal(objective: "LinearObjective", data: Likelihood, accuracy: float) -> Vector:
+def bound_diagonal(objective: "LinearObjective", data: RowSums, accuracy: float) -> Vector:
     """The bound's diagonal, stretched by its largest eigenvalue relative to that diagonal.
 
     Power iteration approaches the eigenvalue from below, but any step under twice the inverse

@@ -14,6 +14,7 @@ from fastcvx.linear.dual import MAX_COUPLING, DualEpochs
 from fastcvx.linear.hessian import loss_hessian, pin_class_shift
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.metric import bound_metric
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.stochastic import StochasticEpochs
 from fastcvx.linear.working_set import WorkingSet
@@ -51,7 +52,7 @@ class LinearObjective(Objective):
 
     def __init__(
         self,
-        data: Likelihood,
+        data: RowSums,
         statistics: ColumnStatistics,
         l1: float,
         l2: float,
@@ -121,7 +122,7 @@ class LinearObjective(Objective):
         return hessian
 
     def loss_product(
-        self, data: Likelihood, state: Array, vector: Vector
+        self, data: RowSums, state: Array, vector: Vector
     ) -> tuple[Vector, float, float]:
         """`Likelihood.product` in standard coordinates, for these rows or a sketch of them."""
         self.passes += data.rows / self.data.rows
@@ -137,6 +138,7 @@ class LinearObjective(Objective):
         return (
             self.l2 > 0
             and not self.l1
+            and isinstance(self.data, Likelihood)
             and self.data.design.row_major
             and not self.curvature.affords_factor()
             and self.dual.coupling < MAX_COUPLING

@@ -11,7 +11,7 @@ from fastcvx.linear.design import Array, Indices
 from fastcvx.solvers.objective import Vector
 
 if TYPE_CHECKING:
-    from fastcvx.linear.likelihood import Likelihood
+    from fastcvx.linear.row_sums import RowSums
 
 # Sums of squares are safe for magnitudes between this and its inverse.
 SAFE_MAGNITUDE = 1e100
@@ -95,7 +95,7 @@ class ColumnStatistics:
     intercept: bool
 
     @classmethod
-    def measure(cls, data: "Likelihood", intercept: bool) -> "ColumnStatistics":
+    def measure(cls, data: "RowSums", intercept: bool) -> "ColumnStatistics":
         whole = Scaling.identity(data.columns)
         scaling, columns = whole, np.arange(data.columns)
         center, unit = np.zeros(data.columns), np.ones(data.columns)

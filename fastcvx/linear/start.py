@@ -11,7 +11,8 @@ from fastcvx.linear.auto import second_order
 from fastcvx.linear.design import Design
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
-from fastcvx.linear.scaling import ColumnStatistics
+from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.scaling import ColumnStatistics, Scaling
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Vector
 
@@ -23,46 +24,58 @@ MIN_SAMPLED_WORK = 1_000_000
 MAX_ROW_SPACE = 2_000
 
 
-def draw_sample(data: Likelihood, seed: int) -> Likelihood | None:
+def draw_sample(data: RowSums, seed: int) -> RowSums | None:
     """Rows for a first, cheap fit, if the data is large enough to gain from one."""
-    rows = int(data.rows * SAMPLE_SHARE)
+    rows = int(min(data.rows * SAMPLE_SHARE, data.spare_rows))
     enough = rows >= SAMPLE_ROWS_PER_WEIGHT * (data.columns + 1) * data.width
     return data.sample(rows, seed) if enough and data.work > MIN_SAMPLED_WORK else None
 
 
-def first_guess(objective: LinearObjective, sample: Likelihood | None, tol: float) -> Vector | None:
+def first_guess(objective: LinearObjective, sample: RowSums | None, tol: float) -> Vector | None:
     """A start from fewer rows if the data is tall, or from fewer columns if it is wide."""
     data = objective.data
     if sample is not None:
         return _fit_sample(objective, sample)
     wide = data.columns > max(200, 1.5 * data.rows) and data.rows <= MAX_ROW_SPACE
-    if wide and objective.l2 and not objective.l1 and data.design.dense:
-        return None if objective.suits_dual else _fit_row_space(objective, tol)
+    if (
+        wide
+        and objective.l2
+        and not objective.l1
+        and isinstance(data, Likelihood)
+        and data.design.dense
+    ):
+        return None if objective.suits_dual else _fit_row_space(objective, data, tol)
     return None
 
 
-def _fit_sample(objective: LinearObjective, sample: Likelihood) -> Vector:
+def _fit_sample(objective: LinearObjective, sample: RowSums) -> Vector:
     """The optimum of `sample`, to about its own statistical error."""
-    sample = sample.with_strength(objective.data.strength)
-    penalty = objective.l1, objective.l2
-    small = LinearObjective(sample, objective.statistics, *penalty, scaling=objective.scaling)
+    terms = objective.statistics, objective.l1, objective.l2, objective.seed, objective.scaling
+    x, passes = sample.with_strength(objective.data.strength).run(_fit_roughly, *terms)
+    objective.passes += passes * sample.rows / objective.data.rows
+    return x
+
+
+def _fit_roughly(
+    sample: RowSums, statistics: ColumnStatistics, l1: float, l2: float, seed: int, scaling: Scaling
+) -> tuple[Vector, float]:
+    small = LinearObjective(sample, statistics, l1, l2, scaling=scaling)
     # A weak prior keeps the sample's fit finite where the sample is separable.
     row_mass = sample.mass / sample.rows
     small.ridge[: small.scaling.count * sample.width] += 0.05 * row_mass
-    smaller = draw_sample(sample, objective.seed)
+    smaller = draw_sample(sample, seed)
     x = best_start(small, None if smaller is None else _fit_sample(small, smaller))
     for point in itertools.islice(second_order(small, x), 30):
         x = point.x
         if point.remaining < 0.01 * row_mass * small.dimension:
             break
-    objective.passes += small.passes * sample.rows / objective.data.rows
-    return x
+    return x, small.passes
 
 
-def _fit_row_space(objective: LinearObjective, tol: float) -> Vector | None:
+def _fit_row_space(objective: LinearObjective, data: Likelihood, tol: float) -> Vector | None:
     """With L2 the optimum is a combination of the rows. If XXᵀ = LLᵀ, the fit u on the square
     matrix L has the same objective, and the weights are XᵀL⁻ᵀu."""
-    data, scaling = objective.data, objective.scaling
+    scaling = objective.scaling
     products = data.design.row_products(scaling.center)
     products.reshape(-1)[:: data.rows + 1] += 1e-13 * products.diagonal().max()
     root, failed = dpotrf(products.T, lower=True, overwrite_a=True)

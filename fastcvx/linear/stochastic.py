@@ -8,6 +8,7 @@ from scipy.linalg import pinvh
 
 from fastcvx import _core
 from fastcvx._core.threads import split
+from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.metric import bound_diagonal, bound_matrix, is_full
 from fastcvx.solvers.objective import Point, Schedule, Vector
 
@@ -25,6 +26,8 @@ class StochasticEpochs:
     def __init__(self, objective: "LinearObjective") -> None:
         self._objective = objective
         data, size = objective.data, objective.scaling.size
+        assert isinstance(data, Likelihood)
+        self._data = data
         sample = max(50 * size, 20_000)
         part = data.sample(sample, objective.seed) if data.rows > 4 * sample else data
         if not objective.statistics.even:
@@ -34,7 +37,7 @@ class StochasticEpochs:
             update_work, trace = size * size + 8.0 * size, float(size)
         else:
             self._inverse = 1 / bound_diagonal(objective, part, 0.2)[None]
-            update_work = 12.0 * size
+            update_work = 3.0 * size
             trace = float(self._inverse.sum()) * data.mass / data.width / 4
         batch = min(max(16, math.ceil(2 * update_work * data.rows / data.design.work)), data.rows)
         self._run_length = max(1, min(batch // 4, 32 if data.design.row_major else 256))
@@ -45,7 +48,7 @@ class StochasticEpochs:
     def epoch(
         self, x: Vector, step: float, anchor: Point, rng: np.random.Generator
     ) -> tuple[Vector, Vector]:
-        objective, data = self._objective, self._objective.data
+        objective, data = self._objective, self._data
         objective.passes += 1
         runs = rng.permutation(np.arange(0, data.rows, self._run_length))
         batches = -(-len(runs) // self._batch_runs)

@@ -8,6 +8,8 @@ import numpy as np
 from fastcvx._core.threads import map_blocks, split, sum_blocks
 from fastcvx.linear.design import Array, Columns, Indices
 from fastcvx.linear.hessian import pin_class_shift
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.product_model import ProductModel
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.prox_newton import CoordinateModel, MatrixModel
@@ -49,6 +51,8 @@ class WorkingSet:
         if self._hessian is not None:
             inside = slots * width + coordinates % width
             return MatrixModel(*start, self._hessian[inside][:, inside])
+        if not isinstance(objective.data, Likelihood):
+            return ProductModel(objective, point, coordinates, start[2])
         assert self._columns is not None
         arrays, places, units = self._columns
         kernel = objective.data.column_hessian(
@@ -71,10 +75,13 @@ class WorkingSet:
         scaling = objective.scaling.take(self._positions[: -objective.scaling.intercept or None])
         self._hessian = self._columns = None
         side = scaling.size * data.width
-        # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
-        stored = data.design.work * min(1, 4 * scaling.size / data.columns) * data.width
-        if side > MAX_MATRIX_SIDE or (side > 200 and side * side > stored):
-            self._columns = data.design.standard_columns(scaling)
+        if isinstance(data, Likelihood):
+            # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
+            stored = data.design.work * min(1, 4 * scaling.size / data.columns) * data.width
+            if side > MAX_MATRIX_SIDE or (side > 200 and side * side > stored):
+                self._columns = data.design.standard_columns(scaling)
+                return
+        elif side > MAX_MATRIX_SIDE or side * side > 4 * data.work:
             return
         self._hessian = objective.curvature.hessian(point, scaling)
         self._hessian.reshape(-1)[:: side + 1] += objective.ridge[self._coordinates()]

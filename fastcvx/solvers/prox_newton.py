@@ -7,14 +7,15 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx.solvers.factor import Cholesky
-from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, decreases
+from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, VALUE_NOISE, decreases
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
 
 Indices = NDArray[np.intp]
 
 # Up to this size a problem is solved on all its coordinates.
 SMALL_SIZE = 200
-MAX_ROUNDS = 50
+MAX_ROUNDS = 20
+MAX_BLIND_STEPS = 15
 
 
 class CoordinateModel:
@@ -26,10 +27,13 @@ class CoordinateModel:
         The sweeps that cost about as much as one `solve`.
     accuracy : float
         The share of the first sweep's progress at which the model counts as minimised.
+    direct : bool
+        Whether `solve` is exact.
     """
 
     sweeps_per_solve: int
     accuracy: float
+    direct = False
 
     def __init__(self, x: Vector, lasso: Vector) -> None:
         self.x, self.lasso = x, lasso
@@ -55,36 +59,42 @@ class CoordinateModel:
         raise NotImplementedError
 
     def minimise(self) -> None:
-        """Sweeps find the signs. Where they crawl, a Newton step on those signs finishes."""
+        """Sweeps find the signs. Where they crawl, Newton steps on those signs finish."""
         target = self.accuracy * self.sweep()
-        for _ in range(MAX_ROUNDS):
-            for _ in range(self.sweeps_per_solve):
-                if self.sweep() <= target:
-                    return
-            self._step_within_signs()
+        for done in range(MAX_ROUNDS):
+            settled = any(self.sweep() <= target for _ in range(self.sweeps_per_solve))
+            # Sweeps hardly move along a flat valley, however far its floor falls.
+            if settled and (done or not self.direct):
+                return
+            for _ in range(len(self.x) if self.direct else 1):
+                if not self._step_within_signs():
+                    break
 
-    def _step_within_signs(self) -> None:
+    def _step_within_signs(self) -> bool:
+        """Step towards the minimum with the present signs. True if a sign got in the way."""
         free = np.flatnonzero((self.x != 0) | (self.lasso == 0))
         if not len(free):
-            return
+            return False
         x, signs = self.x[free], np.sign(self.x[free] * self.lasso[free])
         slope = self.gradient(free) + self.lasso[free] * signs
         direction = self.solve(free, -slope)
         shrinking = signs * direction < 0
         # Up to the first change of sign the model falls; past it, a clipped step may fall more.
         first_change = (-x[shrinking] / direction[shrinking]).min(initial=1.0)
-        for length in (1.0, 0.5, 0.2, 0.05, 0.0):
-            step = max(length, first_change * (1 + 1e-12)) * direction
+        for length in (1.0, 0.3, 0.05, 0.0):
+            step = max(length, first_change * (1 + 1e-14)) * direction
             step = np.where(signs * (x + step) < 0, -x, step)
             if length <= first_change or step @ (slope + self.product(free, step) / 2) < 0:
                 self.move(free, step)
-                return
+                break
+        return bool(first_change < 1)
 
 
 class MatrixModel(CoordinateModel):
     """A model whose Hessian is a matrix."""
 
     accuracy = 1e-6
+    direct = True
 
     def __init__(self, x: Vector, gradient: Vector, lasso: Vector, hessian: NDArray[Any]) -> None:
         super().__init__(x, lasso)
@@ -127,6 +137,32 @@ def _working_set(point: Point, lasso: Vector) -> Indices:
     return np.flatnonzero(in_use)
 
 
+def _search(
+    objective: Objective, point: Point, chosen: Indices, target: Vector, lasso: Vector
+) -> Point | None:
+    """Backtrack from x[chosen] = `target`. A step too small to judge is taken on trust."""
+    start, length = point.x[chosen], 1.0
+    for _ in range(MAX_TRIALS):
+        x = point.x.copy()
+        x[chosen] = start + length * (target - start)
+        step = x[chosen] - start
+        if not step.any():
+            break
+        lasso_change = float(lasso @ (np.abs(x[chosen]) - np.abs(start)))
+        predicted = float(point.gradient[chosen] @ step) + lasso_change
+        trial = objective.evaluate(x)
+        rise = trial.value - point.value
+        if -predicted < 1e-15 * abs(point.value) and rise <= VALUE_NOISE * abs(point.value):
+            trial.remaining = 0.0
+            return trial
+        end_slope = float(trial.gradient[chosen] @ step) + lasso_change
+        if predicted < 0 and decreases(point, trial, predicted, end_slope):
+            trial.remaining = -predicted / 1000
+            return trial
+        length *= 0.4 if rise < -10 * predicted else 0.05
+    return None
+
+
 @method("cd", Offer.GRADIENT | Offer.COORDINATE_MODEL, takes_prox=True)
 def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
     """x ← x + t·d, where d minimises ∇fᵀd + dᵀHd/2 + Σ lasso·|x + d| on a working set.
@@ -134,7 +170,7 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
     The objective's prox term is that L1 norm, and its ``coordinate_model(point, coordinates)``
     gives the quadratic. Once the signs settle the steps are Newton's, at Newton's rate.
     """
-    point = objective.evaluate(x0)
+    point, blind = objective.evaluate(x0), 0
     while True:
         yield point
         chosen = _working_set(point, lasso)
@@ -142,23 +178,9 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
             return "stalled: no coordinate can move"
         model = objective.coordinate_model(point, chosen)
         model.minimise()
-        start = point.x[chosen]
-        full_step, length = model.x - start, 1.0
-        for _ in range(MAX_TRIALS):
-            x = point.x.copy()
-            x[chosen] = start + length * full_step
-            step = x[chosen] - start
-            lasso_change = float(lasso[chosen] @ (np.abs(x[chosen]) - np.abs(start)))
-            predicted = float(point.gradient[chosen] @ step) + lasso_change
-            if not predicted < 0:
-                point.remaining = 0.0
-                return STALLED
-            trial = objective.evaluate(x)
-            end_slope = float(trial.gradient[chosen] @ step) + lasso_change
-            if decreases(point, trial, predicted, end_slope):
-                break
-            length *= 0.4 if trial.value - point.value < -10 * predicted else 0.05
-        else:
+        following = _search(objective, point, chosen, model.x, lasso[chosen])
+        blind = blind + 1 if following is not None and following.remaining == 0 else 0
+        if following is None or blind > MAX_BLIND_STEPS:
+            point.remaining = 0.0
             return STALLED
-        trial.remaining = -predicted / 1000
-        point = trial
+        point = following

@@ -65,21 +65,26 @@ def optimum(X, y, C=1.0, l1_ratio=0.0, fit_intercept=True, weights=None, offset=
         return loss + l1 * unit @ np.hypot(x, smoothing) + l2 * ((unit * x) ** 2).sum() / 2
 
     x = np.zeros(len(unit))
-    for smoothing in 10.0 ** -np.arange(13 if l1 else 1):
+    for smoothing in 30.0 ** -np.arange(9 if l1 else 1):
         for _ in range(200):
             p, root = softmax(margins(x), axis=1)[:, -width:], np.hypot(x, smoothing)
             gradient = (Z.T @ (costs[:, None] * (p - truth[:, -width:]))).ravel()
             gradient += l1 * unit * x / root + l2 * unit**2 * x
             second = costs[:, None, None] * p[:, :, None] * (np.eye(width) - p[:, None, :])
-            hessian = np.einsum("ia,ikl,ib->akbl", Z, second, Z, optimize=True).reshape(len(x), -1)
+            blocks = [[(Z.T * column) @ Z for column in row] for row in second.transpose(1, 2, 0)]
+            hessian = np.transpose(blocks, (2, 0, 3, 1)).reshape(len(x), -1)
             hessian += np.diag(l1 * unit * smoothing**2 / root**3 + l2 * unit**2)
             size = np.sqrt(hessian.diagonal() + 1e-200)
             balanced = hessian / size / size[:, None] + 1e-13 * np.eye(len(x))
             step = -np.linalg.solve(balanced, gradient / size) / size
             now = value(x, smoothing)
-            if -gradient @ step < 1e-13 * now:
+            if -gradient @ step < 1e-12 * now:
                 break
-            while value(x + step, smoothing) > now + gradient @ step / 4 and np.abs(step).max() > 0:
-                step /= 2
+            trials = (step * 0.5**k for k in range(60))
+            step = next(
+                (s for s in trials if value(x + s, smoothing) < now + gradient @ s / 4), None
+            )
+            if step is None:
+                break
             x = x + step
     return value(x, 0)

@@ -1,0 +1,242 @@
+"""The optimum, for every solver, penalty and shape of problem."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from scipy.special import expit, logit
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+import fastcvx as fc
+
+from .reference import base_data, model_objective, objective, optimum, random_problem
+
+SMOOTH = ["auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"]
+ANY_PENALTY = ["auto", "gd", "cd", "sgd"]
+
+
+def assert_optimal(model, X, y, weights=None, offset=None, best=None):
+    result = model.result_
+    if best is None:
+        best = optimum(X, y, model.C, model.l1_ratio, model.fit_intercept, weights, offset)
+    reached = model_objective(model, X, y, weights, offset)
+    assert result.success
+    assert result.fun == pytest.approx(reached, rel=1e-9)
+    assert reached <= best * (1 + (1e-2 if model.solver == "sgd" else 1e-6))
+    assert result.fun - result.gap <= best * (1 + 1e-10)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(0.5, 0), (0.5, 0.5), (0.1, 1), (np.inf, 0)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_each_solver_reaches_the_optimum(classes, C, l1_ratio, intercept):
+    X, y = random_problem(classes, 300, 6, classes, density=0.6, spread=1.0)
+    rng = np.random.default_rng(1)
+    weights = rng.integers(0, 4, len(y)) + 0.5 * (np.arange(len(y)) < classes)
+    offset = rng.normal(size=len(y) if classes == 2 else (len(y), classes))
+    best = optimum(X, y, C, l1_ratio, intercept, weights, offset)
+    for solver in ANY_PENALTY if l1_ratio else SMOOTH:
+        for stored in (X, sp.csr_array(X)):
+            model = fc.LogisticRegression(
+                C=C, l1_ratio=l1_ratio, fit_intercept=intercept, solver=solver
+            ).fit(stored, y, weights, offset)
+            assert_optimal(model, X, y, weights, offset, best)
+
+
+def test_a_timestamp_column():
+    Z, y = base_data()
+    Z[:, 3] = 1.7e9 + 1e6 * Z[:, 3]
+    for solver in SMOOTH:
+        assert_optimal(fc.LogisticRegression(solver=solver).fit(Z, y), Z, y)
+    assert_optimal(fc.LogisticRegression(l1_ratio=1).fit(sp.csr_array(Z), y), Z, y)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-200, 1e200])
+def test_units_do_not_change_the_likelihood(unit):
+    Z, y = base_data()
+    model = fc.LogisticRegression(C=np.inf).fit(Z * unit, y)
+    assert_optimal(model, Z * unit, y, best=optimum(Z, y, np.inf))
+
+
+def test_shifted_sparse_columns_with_a_stochastic_solver():
+    Z, y = base_data()
+    model = fc.LogisticRegression(solver="sgd").fit(sp.csr_matrix(Z + 5), y)
+    assert_optimal(model, Z + 5, y)
+    assert model.intercept_[0] == pytest.approx(-11.9, abs=2)
+
+
+def test_a_strong_penalty_leaves_the_intercept_at_the_log_odds():
+    Z, _ = base_data()
+    y = Z[:, 0] > np.quantile(Z[:, 0], 0.9)
+    model = fc.LogisticRegression(C=1e-4).fit(Z, y)
+    assert_optimal(model, Z, y)
+    assert model.intercept_[0] == pytest.approx(logit(0.1), abs=1e-2)
+
+
+@pytest.mark.parametrize("sentinel", [1e8, 1e15, 1e20])
+def test_one_huge_value_does_not_hide_its_column(sentinel):
+    Z, y = base_data()
+    row = y.argmax()
+    best = optimum(np.delete(Z, row, axis=0), np.delete(y, row))
+    Z[row, 4] = sentinel  # Its weight is positive, so this row ends up with no loss.
+    assert_optimal(fc.LogisticRegression().fit(Z, y), Z, y, best=best)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("sentinel", [1e25, 9.97e36, 1e100])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(1, 0), (1, 1), (np.inf, 0)])
+def test_a_value_beyond_rounding_never_gives_a_false_proof(sentinel, C, l1_ratio):
+    Z, y = base_data()
+    row = y.argmax()
+    best = optimum(np.delete(Z, row, axis=0), np.delete(y, row), C, l1_ratio)
+    Z[row, 4] = sentinel
+    result = fc.LogisticRegression(C=C, l1_ratio=l1_ratio).fit(Z, y).result_
+    assert result.gap is None or result.fun - result.gap <= best * (1 + 1e-10)
+
+
+def tall_problem(kind):
+    rng = np.random.default_rng(5)
+    X, y = random_problem(
+        3, 40_000 if kind == "classes" else 80_000, 12, 3 if kind == "classes" else 2
+    )
+    if kind == "sorted":
+        order = np.argsort(y, kind="stable")
+        X, y = np.asfortranarray(X[order] * 10.0 ** np.arange(12)), y[order]
+    elif kind == "rare positives":
+        y = rng.random(len(y)) < expit(X[:, 0] - 9)
+    elif kind == "rare columns":
+        X[:, 6:] = 1e3 * (rng.random((len(y), 6)) < 1e-4)
+        X = sp.csr_array(X)
+    elif kind == "nearly separable":
+        y = X[:, 0] + 1e-3 * rng.normal(size=len(y)) > 0
+    return X, y
+
+
+@pytest.mark.parametrize(
+    "kind", ["sorted", "rare positives", "rare columns", "nearly separable", "classes"]
+)
+def test_tall_data_takes_few_passes(kind):
+    X, y = tall_problem(kind)
+    model = fc.LogisticRegression().fit(X, y)
+    assert_optimal(model, X, y)
+    assert model.result_.passes < 25
+
+
+def scikit_learn_objective(X, y, **settings):
+    solver = "liblinear" if settings.get("l1_ratio") else "newton-cg"
+    peer = linear_model.LogisticRegression(**settings, solver=solver, tol=1e-9, max_iter=10_000)
+    return model_objective(peer.fit(X, y), X, y)
+
+
+def wide_sparse(classes):
+    rng = np.random.default_rng(0)
+    X = sp.random_array((500, 4000), density=0.01, format="csr", rng=rng) / 3
+    return X, (X @ rng.normal(size=(4000, classes))).argmax(axis=1)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_sparse_data(classes, intercept):
+    X, y = wide_sparse(classes)
+    settings = {"C": 10, "fit_intercept": intercept}
+    best = scikit_learn_objective(X, y, **settings)
+    for solver in ("auto", "lbfgs", "newton-cg", "sgd"):
+        assert_optimal(fc.LogisticRegression(**settings, solver=solver).fit(X, y), X, y, best=best)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_wide_data_with_weights_offsets_and_a_warm_start(classes):
+    X, y = wide_sparse(classes)
+    rng = np.random.default_rng(0)
+    weights, offset = rng.random(500), rng.normal(size=500 if classes == 2 else (500, classes))
+    for stored in (X, 100 * X.toarray()):
+        primal = fc.LogisticRegression(solver="lbfgs", tol=1e-9).fit(stored, y, weights, offset)
+        best = model_objective(primal, stored, y, weights, offset)
+        model = fc.LogisticRegression(C=0.5, warm_start=True).fit(stored, y, weights, offset)
+        model.set_params(C=1).fit(stored, y, weights, offset)
+        assert_optimal(model, stored, y, weights, offset, best)
+        cold = fc.LogisticRegression().fit(stored, y, weights, offset)
+        assert_optimal(cold, stored, y, weights, offset, best)
+
+
+@pytest.mark.usefixtures("each_build")
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("dense", [True, False])
+def test_wide_l1_meets_its_optimality_conditions(classes, dense):
+    X, y = wide_sparse(classes)
+    model = fc.LogisticRegression(C=30, l1_ratio=1, tol=1e-9).fit(X.toarray() if dense else X, y)
+    residuals = (model.predict_proba(X) - np.eye(classes)[y])[:, -len(model.coef_) :]
+    gradient, used = 30 * (X.T @ residuals).T, model.coef_ != 0
+    assert 200 < used.sum() < 1500
+    np.testing.assert_allclose(gradient[used], -np.sign(model.coef_[used]), atol=1e-5)
+    assert np.abs(gradient).max() < 1 + 1e-5
+    np.testing.assert_allclose(residuals.sum(axis=0), 0, atol=1e-5)
+
+
+def test_many_classes():
+    X, y = random_problem(0, 3000, 30, 100)
+    model = fc.LogisticRegression().fit(X, y)
+    assert_optimal(model, X, y, best=scikit_learn_objective(X, y))
+    assert model.intercept_.sum() == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("solver", SMOOTH)
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_run_cut_short_warns_and_its_bound_holds(solver, classes):
+    X, y = random_problem(0, 200, 4, classes, spread=3)
+    X = X * [1, 100, 0.01, 1e4] + [0, 500, 0, 0]
+    best = optimum(X, y)
+    for max_iter in (0, 1, 2):
+        with pytest.warns(ConvergenceWarning, match=f"max_iter={max_iter}"):
+            model = fc.LogisticRegression(solver=solver, max_iter=max_iter, tol=1e-10).fit(X, y)
+        result = model.result_
+        assert not result.success
+        assert result.fun - result.gap <= best
+        assert len(result.history["fun"]) == result.nit + 1 == max_iter + 1
+        assert (result.history["fun"] - result.history["gap"] <= best).all()
+
+
+@pytest.mark.parametrize("start", [0.0, 30.0, -1e6, 1e300])
+def test_newton_converges_from_any_start_with_a_singular_hessian(start):
+    Z, y = base_data()
+    X = np.column_stack([Z, Z[:, 0]])
+    model = fc.LogisticRegression(C=np.inf, solver="newton", warm_start=True).fit(X, y)
+    model.coef_[:] = start
+    assert_optimal(model.fit(X, y), X, y, best=optimum(Z, y, np.inf))
+
+
+def test_a_warm_start_saves_passes():
+    X, y = random_problem(0, 400, 8, 3)
+    model = fc.LogisticRegression(warm_start=True).fit(X, y)
+    cold = model.result_.passes
+    assert model.set_params(C=1.1).fit(X, y).result_.passes < cold
+    assert_optimal(model, X, y)
+    assert_optimal(model.fit(X[:, :5], y), X[:, :5], y)
+
+
+@pytest.mark.parametrize("solver", ["newton", "newton-cg", "lbfgs"])
+def test_a_smooth_solver_refuses_l1_before_reading_data(solver):
+    with pytest.raises(ValueError, match=f"solver='{solver}' cannot take an L1 penalty"):
+        fc.LogisticRegression(solver=solver, l1_ratio=0.5).fit(None, None)
+
+
+@pytest.mark.parametrize("solver", ["liblinear", "sag", "saga", "newton-cholesky"])
+def test_scikit_learns_solver_names_mean_auto(solver):
+    Z, y = base_data()
+    named = fc.LogisticRegression(solver=solver).fit(Z, y)
+    np.testing.assert_array_equal(named.coef_, fc.LogisticRegression().fit(Z, y).coef_)
+
+
+@pytest.mark.parametrize(("solver", "accuracy"), [("gd", 0.85), ("newton", 0.85), ("sgd", 0.84)])
+def test_unscaled_raisins(data_dir, solver, accuracy):
+    table = pd.read_csv(data_dir / "raisin.csv")
+    X, y = table.iloc[:, :-1].to_numpy(), table.iloc[:, -1].to_numpy()
+    model = fc.LogisticRegression(solver=solver)
+    folds = StratifiedKFold(10, shuffle=True, random_state=0)
+    assert cross_val_score(model, X, y, cv=folds).mean() >= accuracy
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    assert_optimal(model.fit(X, y), X, y, best=objective(X, y, peer.coef_, peer.intercept_))
