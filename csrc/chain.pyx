@@ -39,6 +39,16 @@ def viterbi(double[:, ::1] unary, const int64_t[::1] starts, transition, start, 
                 totals[s] = best_path(&links, &unary[at, 0], length, &unary[at, 0], &paths[at])
 
 
+def decode(const double[:, ::1] unary, transition, start, end, double[:, ::1] prefix,
+           int32_t[::1] path):
+    """Fill `prefix` and `path` for one unpadded sequence of length ≥ 1, and return the score."""
+    cdef Links links = links_of(transition, start, end)
+    with nogil:
+        score = best_path_by(
+            &links, &unary[0, 0], unary.shape[1], unary.shape[0], &prefix[0, 0], &path[0])
+    return score
+
+
 def compress(const double[:, ::1] dense, int64_t[::1] counts):
     """The column indices and values of the non-zeros, and into `counts` how many each row has."""
     indices = np.empty(dense.shape[0] * dense.shape[1] + 1, np.int32)

@@ -87,6 +87,21 @@ static inline void fc_scatter_rows(double *table, const double *row, ptrdiff_t w
 #undef FC_TILE
 }
 
+/* The same two, for rows that start at table + slots[j]. */
+static inline void fc_gather_slots(double *out, const double *table, ptrdiff_t width,
+                                   const int32_t *slots, const double *values, ptrdiff_t count) {
+#define FC_TILE(at, n) fc_gather_tile(out + at, out + at, table + at, 1, slots, values, count, n)
+    FC_TILES(width, FC_TILE)
+#undef FC_TILE
+}
+
+static inline void fc_scatter_slots(double *table, const double *row, ptrdiff_t width,
+                                    const int32_t *slots, const double *values, ptrdiff_t count) {
+#define FC_TILE(at, n) fc_scatter_tile(table + at, row + at, 1, slots, values, count, n)
+    FC_TILES(width, FC_TILE)
+#undef FC_TILE
+}
+
 FC_INLINE void fc_max_plus_tile(double *out, const double *base, const double *from,
                                 const double *table, ptrdiff_t stride, ptrdiff_t count, int n) {
     fc_lanes best[8];

@@ -126,6 +126,23 @@ cdef class Dual:
                     self.extend_gram(&part, self.design.starts[s])
                     heed_signals(&work, effort(&self.design, 0, part.n_pairs))
 
+    def add_image(self, double[::1] out, const double[::1] reach):
+        """out −= Σ cost·mass·reach·d, over all labellings."""
+        cdef Py_ssize_t s, p, work = 0
+        cdef const Pair *pairs
+        cdef Labelling one
+        with nogil:
+            for s in range(self.n_blocks):
+                pairs = self.blocks[s].pairs
+                for p in range(self.blocks[s].count):
+                    one = self.blocks[s].labellings[p]
+                    if one.mass > 0:
+                        add_labelling(
+                            &self.design, &out[0], self.design.starts[s], pairs, one.n_cells,
+                            one.n_links, -self.costs[s] * one.mass, &reach[0])
+                    pairs += one.n_cells + one.n_links
+                heed_signals(&work, effort(&self.design, 0, self.blocks[s].n_pairs))
+
     cdef inline void prefetch(self, Py_ssize_t next, Py_ssize_t after) noexcept nogil:
         cdef Block *block = self.blocks + next
         cdef Py_ssize_t j, first, last

@@ -13,9 +13,16 @@ cdef extern from "lanes.h" nogil:
     void fc_scatter_rows(
         double *table, const double *row, Py_ssize_t width,
         const int32_t *rows, const double *values, Py_ssize_t count)
+    void fc_gather_slots(
+        double *out, const double *table, Py_ssize_t width,
+        const int32_t *slots, const double *values, Py_ssize_t count)
+    void fc_scatter_slots(
+        double *table, const double *row, Py_ssize_t width,
+        const int32_t *slots, const double *values, Py_ssize_t count)
 
 cdef enum:
     BLAS_ROWS = 1 << 20  # BLAS takes 32-bit sizes.
+    SORTED = 64  # Stored entries taken at once.
     LOOKAHEAD = 24  # Stored entries between a prefetch and its use.
 
 cdef struct Design:
@@ -85,24 +92,51 @@ cdef Design design_of(batch, layout) except *:
     return design
 
 
+cdef struct Sorted:
+    # Stored entries of a row, by whether their weights are a full row or a list.
+    int32_t full_at[SORTED]
+    double full_values[SORTED]
+    int32_t list_at[SORTED]
+    int32_t list_end[SORTED]
+    double list_values[SORTED]
+    Py_ssize_t n_full, n_lists
+
+
+cdef inline Py_ssize_t sort_entries(
+    const Design *design, const double *weights, Py_ssize_t first, Py_ssize_t last, Sorted *out
+) noexcept nogil:
+    """Sort entries from `first` on without a branch, and return where that stopped."""
+    cdef Py_ssize_t j, at, end, ahead, n_full = 0, n_lists = 0
+    cdef double value
+    last = min(last, first + SORTED)
+    for j in range(first, last):
+        if j + 2 * LOOKAHEAD < design.n_stored:
+            fc_prefetch(design.offsets + design.indices[j + 2 * LOOKAHEAD])
+            ahead = design.offsets[design.indices[j + LOOKAHEAD]]
+            fc_prefetch(weights + ahead)
+            fc_prefetch(design.slot_labels + ahead)
+        at, end = design.offsets[design.indices[j]], design.offsets[design.indices[j] + 1]
+        value = design.values[j] if design.values else 1.0
+        out.full_at[n_full], out.full_values[n_full] = at, value
+        out.list_at[n_lists], out.list_end[n_lists], out.list_values[n_lists] = at, end, value
+        n_full += end - at == design.width
+        n_lists += end - at != design.width
+    out.n_full, out.n_lists = n_full, n_lists
+    return last
+
+
 cdef inline void listed_scores(
     const Design *design, const double *theta, Py_ssize_t row, double *out
 ) noexcept nogil:
-    cdef Py_ssize_t j, slot, first, last
-    cdef double value
-    for j in range(design.indptr[row], design.indptr[row + 1]):
-        if j + 2 * LOOKAHEAD < design.n_stored:
-            fc_prefetch(design.offsets + design.indices[j + 2 * LOOKAHEAD])
-            first = design.offsets[design.indices[j + LOOKAHEAD]]
-            fc_prefetch(theta + first)
-            fc_prefetch(design.slot_labels + first)
-        first, last = design.offsets[design.indices[j]], design.offsets[design.indices[j] + 1]
-        value = design.values[j] if design.values else 1.0
-        if last - first == design.width:
-            fc_add_row(out, value, theta + first, design.width)
-        else:
-            for slot in range(first, last):
-                out[design.slot_labels[slot]] += value * theta[slot]
+    cdef Py_ssize_t j, slot, done = design.indptr[row]
+    cdef Sorted entries
+    while done < design.indptr[row + 1]:
+        done = sort_entries(design, theta, done, design.indptr[row + 1], &entries)
+        fc_gather_slots(
+            out, theta, design.width, entries.full_at, entries.full_values, entries.n_full)
+        for j in range(entries.n_lists):
+            for slot in range(entries.list_at[j], entries.list_end[j]):
+                out[design.slot_labels[slot]] += entries.list_values[j] * theta[slot]
 
 
 cdef void unary_scores(
@@ -138,18 +172,15 @@ cdef void unary_scores(
 cdef inline void listed_scatter(
     const Design *design, const double *residual, Py_ssize_t row, double *gradient
 ) noexcept nogil:
-    cdef Py_ssize_t j, slot, first, last
-    cdef double value
-    for j in range(design.indptr[row], design.indptr[row + 1]):
-        if j + LOOKAHEAD < design.n_stored:
-            fc_prefetch(gradient + design.offsets[design.indices[j + LOOKAHEAD]])
-        first, last = design.offsets[design.indices[j]], design.offsets[design.indices[j] + 1]
-        value = design.values[j] if design.values else 1.0
-        if last - first == design.width:
-            fc_add_row(gradient + first, value, residual, design.width)
-        else:
-            for slot in range(first, last):
-                gradient[slot] += value * residual[design.slot_labels[slot]]
+    cdef Py_ssize_t j, slot, done = design.indptr[row]
+    cdef Sorted entries
+    while done < design.indptr[row + 1]:
+        done = sort_entries(design, gradient, done, design.indptr[row + 1], &entries)
+        fc_scatter_slots(
+            gradient, residual, design.width, entries.full_at, entries.full_values, entries.n_full)
+        for j in range(entries.n_lists):
+            for slot in range(entries.list_at[j], entries.list_end[j]):
+                gradient[slot] += entries.list_values[j] * residual[design.slot_labels[slot]]
 
 
 cdef inline void scatter_unary(

@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
 
 cdef extern from "lanes.h" nogil:
     void fc_max_plus(
@@ -42,20 +43,34 @@ cdef inline int32_t best_sum(
     return <int32_t>best
 
 
-cdef double best_path(
+cdef inline double best_path(
     const Links *links, const double *unary, Py_ssize_t length, double *prefix, int32_t *path
 ) noexcept nogil:
-    """Viterbi, for length ≥ 1: fill `path` and return its score. `prefix` may be `unary`.
+    """Viterbi, for length ≥ 1: fill `path` and return its score. `prefix` may be `unary`."""
+    return best_path_by(links, unary, links.width, length, prefix, path)
+
+
+cdef inline double best_path_by(
+    const Links *links, const double *unary, Py_ssize_t stride, Py_ssize_t length, double *prefix,
+    int32_t *path,
+) noexcept nogil:
+    """`best_path` for rows `stride` apart, which need no padding if `prefix` is another table.
 
     prefix[i, k] = unary[i, k] + max_j (prefix[i − 1, j] + transition[j, k]). No back pointers are
     kept: finding the one argmax that the path needs costs a column, not a table.
     """
     cdef Py_ssize_t i, k, count = links.n_labels, width = links.width
     cdef double *row = prefix
-    for k in range(width):
+    cdef const double *scores
+    for k in range(stride):
         row[k] = unary[k] + links.start[k]
     for i in range(1, length):
-        fc_max_plus(row + width, unary + i * width, row, table_at(links, i - 1), width, count)
+        scores = unary + i * stride
+        # The next row serves as padding, which nothing reads back. The last rows have none.
+        if (length - i) * stride < width:
+            memset(row + width, 0, width * sizeof(double))
+            scores = <double *>memcpy(row + width, scores, stride * sizeof(double))
+        fc_max_plus(row + width, scores, row, table_at(links, i - 1), width, count)
         row += width
     k = path[length - 1] = best_sum(row, links.end, 1, count)
     cdef double score = row[k] + links.end[k]

@@ -162,7 +162,7 @@ class ChainModel(BaseEstimator):
 
     def _problem(self, X: list[Any], y: Any, sample_weight: ArrayLike | None) -> Problem:
         """Check the training set, and set the attributes that describe it."""
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if holds_dicts(X):
             matrix, starts, self.vocabulary_ = encode_dicts(X)
             batch = Batch.of_matrix(matrix, starts)

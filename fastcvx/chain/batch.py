@@ -39,12 +39,12 @@ class Batch:
         if matrix.shape[1] > MAX_FEATURES:
             raise ValueError(f"{name} has {matrix.shape[1]} features; the limit is {MAX_FEATURES}")
         if sparse.issparse(matrix):
-            values = np.require(matrix.data, np.float64, "CA")
-            indices = np.require(matrix.indices, np.int32, "CA")
-            indptr = np.require(matrix.indptr, np.int64, "CA")
+            values = np.require(matrix.data, np.float64, ["C", "A"])
+            indices = np.require(matrix.indices, np.int32, ["C", "A"])
+            indptr = np.require(matrix.indptr, np.int64, ["C", "A"])
             batch = cls(starts, matrix.shape[1], None, indptr, indices, _unless_ones(values))
         else:
-            batch = cls(starts, matrix.shape[1], np.require(matrix, np.float64, "CA"))
+            batch = cls(starts, matrix.shape[1], np.require(matrix, np.float64, ["C", "A"]))
         batch._check_values(name)
         return batch
 

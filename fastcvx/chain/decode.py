@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcvx import _core
-from fastcvx.chain.layout import Links, padded
+from fastcvx.chain.layout import Links, aligned_zeros, padded
 from fastcvx.solvers.objective import Vector
 
 LOSSES = ("edit", "hamming")
@@ -50,10 +50,9 @@ def viterbi(unary: ArrayLike, transition: ArrayLike) -> Decoding:
     Decoding(path=array([1, 1]), score=1.5)
     """
     table, links = _tables(unary, transition)
-    path, score = np.empty(len(table), np.int32), np.empty(1)
-    _core.chain.viterbi(table, np.array([0, len(table)], np.int64), *links, path, score)
-    _check_score(score[0], unary, transition)
-    return Decoding(path.astype(np.intp), float(score[0]))
+    path, score, _ = _decode(table, links)
+    _check_score(score, table, links)
+    return Decoding(path.astype(np.intp), score)
 
 
 def loss_augmented_viterbi(
@@ -97,10 +96,12 @@ def loss_augmented_viterbi(
     labels = _labels(truth, len(table), links.transition.shape[1])
     path, score, bound = np.empty(len(table), np.int32), 0.0, 0.0
     if len(table):
+        wide = np.zeros((len(table), len(links.start)))
+        wide[:, : table.shape[1]] = table
         score, bound = _core.margin.augmented(
-            table, *links, labels, loss == "edit", int(max_nodes), path
+            wide, *links, labels, loss == "edit", int(max_nodes), path
         )
-    _check_score(bound, unary, transition)
+    _check_score(bound, table, links)
     return AugmentedDecoding(path.astype(np.intp), score, bound, score == bound)
 
 
@@ -124,16 +125,15 @@ def _reals(name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 def _tables(unary: ArrayLike, transition: ArrayLike) -> tuple[Vector, Links]:
-    """Checked copies, padded for the kernels."""
+    """The checked scores, with the links padded for the kernels."""
     scores, bigrams = _reals("unary", unary), _reals("transition", transition)
     if bigrams.ndim not in (2, 3) or bigrams.shape[-1] != bigrams.shape[-2] or not bigrams.size:
         raise ValueError(f"transition has shape {bigrams.shape}, but must be (K, K) with K ≥ 1")
     count = bigrams.shape[-1]
     if scores.shape != (0,) and scores.shape[1:] != (count,):
         raise ValueError(f"unary has shape {scores.shape}, but transition needs (length, {count})")
-    table = np.zeros((len(scores), padded(count)))
-    table[:, :count] = scores.reshape(-1, count)
-    tables = np.zeros((bigrams.size // count**2, count, padded(count)))
+    table = np.require(scores.reshape(-1, count), np.float64, ["C", "A"])
+    tables = aligned_zeros(bigrams.size // count**2, count, padded(count))
     tables[:, :, :count] = bigrams
     return table, Links(tables, np.zeros(padded(count)), np.zeros(padded(count)))
 
@@ -149,18 +149,20 @@ def _labels(truth: ArrayLike, length: int, count: int) -> NDArray[np.int32]:
     return labels.astype(np.int32)
 
 
-def _check_score(score: float, unary: ArrayLike, transition: ArrayLike) -> None:
+def _decode(table: Vector, links: Links) -> tuple[NDArray[np.int32], float, Vector]:
+    """The best path, its score, and the best score of a prefix that ends at each cell."""
+    prefix, path = np.empty((len(table), len(links.start))), np.empty(len(table), np.int32)
+    score = _core.chain.decode(table, *links, prefix, path) if len(table) else 0.0
+    return path, score, prefix[:, : table.shape[1]]
+
+
+def _check_score(score: float, table: Vector, links: Links) -> None:
     """Explain a best score that is not finite."""
     if np.isfinite(score):
         return
-    # With 0 for every allowed score, the kernel leaves -inf just where no path reaches.
-    table, links = _tables(unary, transition)
+    # With 0 for every allowed score, -inf is left just where no path reaches.
     table, tables = (np.where(part > -np.inf, 0, part) for part in (table, links.transition))
-    ends = np.array([0, len(table)], np.int64)
-    _core.chain.viterbi(
-        table, ends, tables, *links[1:], np.empty(len(table), np.int32), np.empty(1)
-    )
-    reached = (table[:, : tables.shape[1]] == 0).any(axis=1)
+    reached = (_decode(table, links._replace(transition=tables))[2] == 0).any(axis=1)
     if reached.all():
         raise ValueError("the scores in unary and transition overflow when added")
     raise ValueError(

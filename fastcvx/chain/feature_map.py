@@ -18,7 +18,7 @@ def fit_map(feature_map: Any, batch: Batch, labels: Codes) -> Any:
     if not (hasattr(feature_map, "fit") and hasattr(feature_map, "transform")):
         raise ValueError(f"feature_map must be a scikit-learn transformer, not {feature_map!r:.60}")
     fitted = clone(feature_map)
-    fitted.fit(_rows(batch), labels)
+    fitted.fit(_rows(batch).copy(), labels.copy())  # A pipeline may transform in place.
     return fitted
 
 
@@ -53,7 +53,7 @@ def apply_map(fitted: Any, batch: Batch) -> Batch:
 
 
 def _rows(batch: Batch) -> Any:
-    """All rows. Sparse ones are canonical and a copy, as transformers may work in place."""
+    """All rows. Sparse ones are made canonical, which transformers take for granted."""
     rows = batch.matrix()
     if sparse.issparse(rows):
         rows = sparse.csr_matrix(rows, copy=True)

@@ -8,7 +8,6 @@ Any masses α on each sequence's labellings that sum to one prove a lower bound 
 """
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,12 +18,10 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx.chain.batch import Codes
+from fastcvx.chain.layout import aligned_copy
 from fastcvx.chain.problem import Problem
+from fastcvx.chain.search_budget import SearchBudget
 from fastcvx.solvers.objective import Objective, Offer, Point, Schedule, Vector
-
-# The edit search's nodes for each position. It starts with none, as early steps need only a
-# violating labelling, and gets more while its open bounds are what keeps the gap open.
-FIRST_NODES, MAX_NODES, MAX_NODES_A_PASS = 64, 2**16, 2**27
 
 
 class Answers(NamedTuple):
@@ -51,10 +48,7 @@ class ChainHinge(Objective):
         self.is_open = np.ones(layout.n_columns + layout.size - layout.transition_at)
         """1 or 0 for each column and then each later slot."""
         self.is_open[-3 * layout.width :] = layout.fit_intercept
-        self.nodes = 0
-        self.capped = False
-        """Whether more nodes are not to be had, or have stopped helping."""
-        self._slack, self._slack_before = 0.0, math.inf
+        self.search = SearchBudget(problem.batch.n_rows)
         self.bound = 0.0
         """The best D(α) so far. All mass on the truth gives 0."""
         self._mean_w, self._mean_loss = np.zeros(layout.size), 0.0
@@ -73,19 +67,20 @@ class ChainHinge(Objective):
         answers = Answers(
             np.empty(batch.n_rows, np.int32), np.empty((count, 2), np.int32), np.empty((count, 2))
         )
-        with self.barred(x.copy()) as theta:
+        with self.barred(aligned_copy(x)) as theta:
             threads.map_blocks(
                 lambda block: _core.margin.answer(
-                    problem, theta, self.edit, self.nodes, *block, answers
+                    problem, theta, self.edit, self.search.nodes, *block, answers
                 ),
-                batch.split(layout.row_work(batch) + 4 * self.nodes),
+                batch.split(layout.row_work(batch) + 4 * self.search.nodes),
             )
         above, found = answers.hinges.T
         unproven = above - found + answers.losses[:, 0] - answers.losses[:, 1]
         value = float(x @ x / 2 + self.costs @ np.maximum(above, 0))
         gradient = x + self._slope(answers.paths) if self._subgradients else np.empty(0)
-        open_bounds, self._slack = float(self.costs @ (above - found)), float(self.costs @ unproven)
-        return Point(x, value, gradient, self.bound, cache=open_bounds, slack=self._slack)
+        open_bounds, slack = float(self.costs @ (above - found)), float(self.costs @ unproven)
+        self.search.record(value, slack)
+        return Point(x, value, gradient, self.bound, cache=open_bounds, slack=slack)
 
     def _slope(self, paths: Codes) -> Vector:
         """Σₛ cₛ·d(s, pathₛ)."""
@@ -102,22 +97,8 @@ class ChainHinge(Objective):
         return self.bound
 
     def watch(self, point: Point, tol: float) -> None:
-        """Give the edit search more nodes while it holds up the run, or else end the run."""
-        lowest = max(point.bound, self.bound)
-        gap, allowed = point.value - lowest, tol * lowest
-        if gap <= allowed or self._slack <= gap / 4:
-            return
-        rest_is_closed = gap - point.slack <= max(allowed, point.slack / 10) / 2
-        if self.capped and rest_is_closed:
-            raise StopIteration("the edit-distance search reached its node cap")
-        if self.nodes == 0:
-            self.nodes = FIRST_NODES
-        elif rest_is_closed:
-            more = min(4 * self.nodes, MAX_NODES, MAX_NODES_A_PASS // self.problem.batch.n_rows)
-            hopeless = self._slack > max(0.9 * self._slack_before, 2 * allowed)
-            self.capped = more <= self.nodes or hopeless
-            if not self.capped:
-                self.nodes, self._slack_before = more, self._slack
+        """Tell the search budget about an iterate. May end the run, by StopIteration."""
+        self.search.adjust(point.value, max(point.bound, self.bound), tol)
 
     @cached_property
     def squares(self) -> Vector:
@@ -152,7 +133,7 @@ class ChainHinge(Objective):
         count, share = len(self.costs), schedule(epoch)
         scales = 1 - share + share * np.arange(count) / count
         losses = np.empty((count, 2), np.int32)
-        with self.barred((1 - share) * x) as theta:
+        with self.barred(aligned_copy((1 - share) * x)) as theta:
             _core.margin.subgradient_steps(
                 self.problem,
                 theta,
@@ -161,12 +142,12 @@ class ChainHinge(Objective):
                 -share * self.costs,
                 self.is_open,
                 self.edit,
-                self.nodes,
+                self.search.nodes,
                 losses,
             )
         weight = 3 / (epoch + 3)
         self._mean_w += weight * (x + (theta - x) / share - self._mean_w)
-        self._mean_loss += weight * (self.costs @ losses[:, 1] - self._mean_loss)
+        self._mean_loss += weight * (float(self.costs @ losses[:, 1]) - self._mean_loss)
         self.bound = max(self.bound, float(self._mean_loss - self._mean_w @ self._mean_w / 2))
         return theta, theta
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx.chain.hinge import ChainHinge
+from fastcvx.chain.layout import aligned_copy
 from fastcvx.chain.problem import Problem
 from fastcvx.solvers.objective import Offer, Point, Vector
 
@@ -28,6 +29,8 @@ MOMENTUM = 0.5
 # The range for the second part of the gap over the first, and M's change when it is left.
 BALANCE, CHANGE = (0.03, 3.0), 3.0
 REVIEW_EPOCHS = 3
+# w = θ + M·(θ − z) has M times the rounding of θ. Past this M, the proof sums w from the masses.
+MAX_IMPLIED = 1e4
 
 
 class ChainHingeDual(ChainHinge):
@@ -45,7 +48,7 @@ class ChainHingeDual(ChainHinge):
         self._scale = self._first_scale()
         self._stiffen()
         self._centre[:] = last[:] = x0
-        self._theta = x0 * self._stiffness / (1 + self._stiffness)
+        self._theta = aligned_copy(x0 * self._stiffness / (1 + self._stiffness))
         self._mean_losses = np.zeros(2)
         self._sweeps, self._momentum = SWEEPS, MOMENTUM
         self._epoch, self._averaged, self._next_review = 0, 0, REVIEW_EPOCHS
@@ -56,20 +59,38 @@ class ChainHingeDual(ChainHinge):
         for sweep in range(self._sweeps):
             order = rng.permutation(len(self.costs))
             with self.barred(self._theta) as theta:
-                self._masses.sweep(theta, order, self._expected, sweep == 0, self.nodes)
+                self._masses.sweep(theta, order, self._expected, sweep == 0, self.search.nodes)
             self._averaged += 1
             share = 4 / (self._averaged + 3)  # Sweep t has a weight of about t³.
             losses = self._expected @ self.costs
-            size = _core.margin.recentre(self._theta, self._state, share, self._momentum)
+            size = self._recentre(share)
             self._mean_losses += share * (losses - self._mean_losses)
             self.bound = max(self.bound, float(losses[1] - size / 2))
         assumed, proven = self._mean_losses - self._mean_w @ self._mean_w / 2
         self.bound = max(self.bound, float(proven))
         mean = self.evaluate(self._mean.copy())
         self._epoch += 1
+        if self._epoch >= max(self._next_review, 6 * REVIEW_EPOCHS):
+            # If the data are separable and C is large, the gap may be all in margins just short of
+            # their targets. A slightly longer θ clears them, for a quarter of the gap at most.
+            stretch = 1 + min(1 - self.bound / point.value, 1) / 8
+            mean = min(mean, self.evaluate(stretch * mean.x), key=lambda found: found.value)
         self._review(mean.value - mean.cache - assumed)
         best = mean if mean.value <= point.value else point
         return dataclasses.replace(best, bound=self.bound)
+
+    def _recentre(self, share: float) -> float:
+        """Update the averages, move the centre, and return ‖w‖²."""
+        stiffness = self._stiffness
+        if self._stiffest <= MAX_IMPLIED:
+            return _core.margin.recentre(self._theta, self._state, share, self._momentum)
+        w = np.zeros_like(self._theta)
+        self._masses.add_image(w, self.is_open)
+        self._theta[:] = self._centre + (w - self._centre) / (1 + stiffness)
+        mean_w = self._mean_w + share * (w - self._mean_w)
+        _core.margin.recentre(self._theta, self._state, share, self._momentum)
+        self._mean_w[:] = mean_w
+        return float(w @ w)
 
     def _review(self, gap: float) -> None:
         """Adjust the method to the `gap` of the averages, leaving out what the search left open."""
@@ -86,7 +107,7 @@ class ChainHingeDual(ChainHinge):
         offset = self._mean - self._mean_w
         second = offset @ offset / 2
         low, high = (share * (gap - second) for share in BALANCE)
-        if second < low or second > high:
+        if gap > 1e-12 * self.bound and not low <= second <= high:
             change = CHANGE if second < low else 1 / CHANGE
             self._scale *= change
             self._stiffen()
@@ -96,6 +117,7 @@ class ChainHingeDual(ChainHinge):
 
     def _stiffen(self) -> None:
         stiffness = self._scale * self.squares * self.is_open
+        self._stiffest = stiffness.max()
         self._reach[:] = self.is_open / (1 + stiffness)
         self._stiffness[:] = self.problem.layout.spread(stiffness)
 

@@ -8,6 +8,7 @@ column f has slots ``offsets[f]:offsets[f + 1]``: a full row if it goes with man
 one slot for each label in `slot_labels`. Padding and closed slots hold zero.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -34,6 +35,20 @@ class Links(NamedTuple):
 
 def padded(n_labels: int) -> int:
     return -(-n_labels // 4) * 4
+
+
+def aligned_zeros(*shape: int) -> Vector:
+    """Zeros that start on a cache line. numpy's may not, and then vector loads straddle two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + 8)
+    skip = -spare.ctypes.data % 64 // 8
+    return spare[skip : skip + size].reshape(shape)
+
+
+def aligned_copy(array: Vector) -> Vector:
+    copy = aligned_zeros(*array.shape)
+    copy[:] = array
+    return copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +145,8 @@ class Layout:
         is_open, full = self.slot_labels >= 0, (counts == self.width)[:, None]
         labels = self.slot_labels[is_open]
         keys = np.repeat(np.arange(self.n_columns) * groups, counts)[is_open] + (labels >> 5)
-        masks = np.bincount(keys, np.ldexp(1.0, labels & 31), self.n_columns * groups)
-        masks = masks.astype(np.uint32).reshape(-1, groups)
+        sums = np.bincount(keys, np.ldexp(1.0, labels & 31), self.n_columns * groups)
+        masks = sums.astype(np.uint32).reshape(-1, groups)
         sizes = np.where(full, 32, np.bitwise_count(masks)).astype(np.int64)
         firsts = self.offsets[:-1, None] + np.cumsum(sizes, axis=1) - sizes
         return np.stack([masks, (2 * firsts + full).astype(np.uint32)], -1).view(np.int32).ravel()
@@ -146,7 +161,7 @@ class Layout:
 
     def links(self, theta: Vector) -> Links:
         start, end = self.biases(theta)[1:] + self.barrier[-2:]
-        return Links(self.transition(theta) + self.barrier[:-2], start, end)
+        return Links(aligned_copy(self.transition(theta) + self.barrier[:-2]), start, end)
 
     def row_work(self, batch: Batch) -> float:
         """The cost of a row's unary scores and bigrams, in the units of `threads.split`."""
@@ -210,7 +225,9 @@ def used_columns(batch: Batch, n_positions: int) -> tuple[Batch, Offsets]:
         return batch, np.arange(batch.n_features)
     batch = batch.compressed()
     assert batch.indices is not None and batch.indptr is not None
-    features, count = batch.indices, n_positions * batch.n_features
+    features: NDArray[Any] = batch.indices
+    indices: NDArray[Any]
+    count = n_positions * batch.n_features
     if n_positions > 1:
         shifts = np.minimum(batch.positions(), n_positions - 1) * batch.n_features
         features = features + np.repeat(shifts, np.diff(batch.indptr))

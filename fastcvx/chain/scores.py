@@ -10,7 +10,7 @@ from scipy import sparse
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx.chain.batch import Batch, Codes, Offsets
-from fastcvx.chain.layout import Layout, list_slots, used_columns
+from fastcvx.chain.layout import Layout, aligned_zeros, list_slots, used_columns
 from fastcvx.chain.weights import Weights
 from fastcvx.solvers.objective import Vector
 
@@ -33,11 +33,11 @@ class Scores:
         if sparse.issparse(unary) and self.batch.dense is None:
             offsets, slot_labels, slots = list_slots(unary.indptr, unary.indices, count)
             self.layout = Layout(*shape, offsets, slot_labels)
-            self.theta = np.zeros(self.layout.size)
+            self.theta = aligned_zeros(self.layout.size)
             self.theta[slots] = unary.data
         else:
             self.layout = Layout(*shape)
-            self.theta = np.zeros(self.layout.size)
+            self.theta = aligned_zeros(self.layout.size)
             self.layout.put_unary(self.theta, unary)
         self.layout.transition(self.theta)[:, :, :count] = weights.transition
         self.layout.biases(self.theta)[:, :count] = weights.biases

@@ -159,7 +159,9 @@ class ChainSVM(ChainModel):
             verbose=self.verbose,
         )
         result.x = _rearranged(result.x, problem.layout, given)
-        advice = 'With loss="hamming", inference is always exact.' if objective.capped else ""
+        advice = (
+            'With loss="hamming", inference is always exact.' if objective.search.capped else ""
+        )
         return result, advice
 
 

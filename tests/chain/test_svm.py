@@ -152,6 +152,15 @@ def test_features_need_no_scaling(scale, shift):
     assert fc.ChainSVM(max_iter=300).fit([x * scale + shift for x in X], y).result_.success
 
 
+@pytest.mark.parametrize("scale", [1e3, 1e9])
+def test_huge_separable_features_keep_a_true_bound(scale):
+    """Two letters at ±scale are told apart with a margin of 1 by weights of ±1/(2·scale)."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = fc.ChainSVM(fit_intercept=False, max_iter=2000)
+        result = model.fit([[[scale]], [[-scale]], [[3 * scale]]], ["a", "b", "a"]).result_
+    assert result.fun - result.gap <= (1 + 1e-9) / (4 * scale**2) <= result.fun * (1 + 1e-8)
+
+
 def test_an_open_edit_search_is_reported():
     X, y = sequences(2, 250, 2, 2)
     X = [0.1 * x for x in X]
