@@ -120,7 +120,7 @@ def _shortest_by_products(flat: NullProjection, x: Array) -> Array:
 def _groups(keys: Vector) -> tuple[Indices, Indices]:
     """The places of the positive keys that tie with another up to rounding, and their groups."""
     order = np.argsort(keys, kind="stable")
-    groups = np.cumsum(np.diff(keys[order], prepend=0) > 1e-11 * keys[order])
+    groups = np.cumsum(np.diff(keys[order], prepend=0) > 1e-11 * keys[order], dtype=np.intp)
     tied = (np.bincount(groups)[groups] > 1) & (groups > 0)
     return order[tied], groups[tied]
 

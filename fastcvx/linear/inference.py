@@ -14,9 +14,9 @@ from fastcvx.linear.collinearity import find_relations, shortest, without_relati
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.fit import LogisticProblem, Settings
 from fastcvx.linear.hessian import check_side
-from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.null_space import Gram, NullBasis
 from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 from fastcvx.linear.separation import NEGLIGIBLE
 from fastcvx.linear.start import best_start
@@ -57,7 +57,7 @@ def check_request(model: "LogisticRegression", cov_type: Any, level: Any) -> Non
 
 def summarise(
     model: "LogisticRegression",
-    data: Likelihood,
+    data: RowSums,
     classes: NDArray[Any],
     cov_type: str,
     level: float,
@@ -117,13 +117,13 @@ def summarise(
         log_likelihood=-point.cache.loss,
         null_log_likelihood=-null_loss,
         collinear=tuple(itertools.compress(terms, is_collinear[::width])),
-        separated=tuple(itertools.compress(terms, np.isinf(coef).reshape(-1, width).any(axis=1))),
+        separated=tuple(itertools.compress(terms, np.isinf(coef).reshape(-1, width).sum(axis=1))),
         weighted=data.mass != data.rows,
     )
 
 
 def _resume(
-    model: "LogisticRegression", data: Likelihood, classes: NDArray[Any]
+    model: "LogisticRegression", data: RowSums, classes: NDArray[Any]
 ) -> tuple[LinearObjective, Point]:
     """The objective and the point where the fit ended, if this is the data of that fit."""
     if not np.array_equal(classes, model.classes_):
@@ -187,7 +187,7 @@ def _inverse(hessian: Array) -> Array:
     )
 
 
-def _score_covariance(data: Likelihood, state: Array, scaling: Scaling) -> Array:
+def _score_covariance(data: RowSums, state: Array, scaling: Scaling) -> Array:
     """Σ wᵢ·sᵢsᵢᵀ over the rows' gradients s, in the coordinates of a `Gram`."""
     width = data.classes - 1
     units = np.eye(data.width)[-width:]
@@ -239,9 +239,9 @@ def _user_covariance(
 def _null_loss(objective: LinearObjective) -> float:
     """The least loss without the columns: of the intercept, if there is one, and the offset."""
     data, intercept = objective.data, objective.scaling.intercept
-    if data.offset is None:
+    if data.mean_offset() is None:
         shares = data.class_mass / data.mass if intercept else 1 / data.classes
         return -float(np.sum(data.class_mass * np.log(shares)))
-    nothing = Scaling(*np.zeros((2, data.columns)), intercept)
+    nothing = Scaling(np.zeros(data.columns), np.zeros(data.columns), intercept)
     null = LinearObjective(data, objective.statistics, 0.0, 0.0, scaling=nothing)
     return _settle(null, best_start(null, None)).value

@@ -14,7 +14,7 @@ from scipy import linalg
 
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.hessian import loss_hessian
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import LinearMap, Vector
@@ -32,12 +32,12 @@ MAX_PRODUCTS = 5_000
 ALWAYS_DENSE, MAX_DENSE = 1_500, 6_000
 
 
-def affords_matrix(data: Likelihood, side: int) -> bool:
+def affords_matrix(data: RowSums, side: int) -> bool:
     """Whether to factorise a matrix of `side` rather than iterate with products."""
     return side <= ALWAYS_DENSE or (side <= MAX_DENSE and side**3 / 40 < 500 * data.work)
 
 
-def sample_size(data: Likelihood, side: int) -> int | None:
+def sample_size(data: RowSums, side: int) -> int | None:
     """How many rows will usually show that a matrix of `side` is definite, if that is a few."""
     rows = 5 * side + 500
     return rows if 4 * rows < data.rows else None
@@ -49,7 +49,7 @@ class Gram:
     Without a state it is the Gram matrix of the columns. Vectors hold `width` values a position.
     """
 
-    def __init__(self, data: Likelihood, scaling: Scaling, state: Array | None = None) -> None:
+    def __init__(self, data: RowSums, scaling: Scaling, state: Array | None = None) -> None:
         self.data, self.scaling = data, scaling
         self.state = data.even_state() if state is None else state
         self.width = 1 if state is None else data.classes - 1
@@ -70,14 +70,15 @@ class Gram:
         sums = self.data.product(self.state, self.scaling.to_weights(self.embed(vector)))
         return self.own(self.scaling.pull_back(sums, self.data.width)), float(sums[-2])
 
-    def matrix(self) -> Array:
+    def matrix(self, thinned: bool = False) -> Array:
+        """`thinned` samples the pairs of classes in each row, as `loss_hessian` does."""
         if self.width == 1:
             pair = np.zeros((1, 2), np.intp)
             return np.asarray(
                 self.data.grams(self.state, self.scaling, pair, np.zeros(1), False)[0]
             )
         own = self.own(np.arange(self.scaling.size * self.data.width))
-        return loss_hessian(self.data, self.state, self.scaling)[np.ix_(own, own)]
+        return loss_hessian(self.data, self.state, self.scaling, thinned=thinned)[np.ix_(own, own)]
 
     @functools.cached_property
     def lengths(self) -> Vector:
@@ -96,7 +97,7 @@ class Gram:
     def exceeds(self, least: float) -> bool:
         """Whether every direction in the columns with a unit has more curvature than `least`."""
         unit = np.append(self.scaling.unit, [1.0] * self.scaling.intercept)
-        matrix = self.matrix()
+        matrix = self.matrix(thinned=True)
         matrix[np.diag_indices(self.side)] -= np.repeat(np.where(unit > 0, least, -1), self.width)
         return not linalg.lapack.dpotrf(matrix, lower=True, clean=False)[1]
 

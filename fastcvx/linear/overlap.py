@@ -5,13 +5,15 @@ the row's own margin minus that in the other class's. A direction separates if n
 and some are positive. The pairs that no such direction lifts are the overlap.
 """
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from fastcvx.linear.design import Array
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.null_space import Gram, NullBasis
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
@@ -53,7 +55,7 @@ class Suspects:
         others = ~self.pairs
         return np.asarray(others / (2 if self._data.width == 1 else others.sum(axis=0)))
 
-    def others(self) -> Likelihood:
+    def others(self) -> RowSums:
         """The likelihood in the limit where every suspect has probability 0."""
         data = self._data
         push = self.pairs.T * (2 * data.labels[:, None] - 1 if data.width == 1 else -1) * 1e100
@@ -85,9 +87,15 @@ class Suspects:
         leads = self.leads(gram.embed(part))
         return part if leads.any() and (leads >= 0).all() else None
 
-    def keep(self, kept: NDArray[np.bool_]) -> None:
-        """Clear the suspects, in the order of `leads`, that are not `kept`."""
-        self.pairs[self.pairs.copy()] = kept
+    def keep_lifted(self, direction: Vector) -> None:
+        """Clear the suspects whose lead is not positive."""
+        self.pairs[self.pairs.copy()] = self.leads(direction) > 0
+
+    def lead_matrix(self, directions: list[Vector]) -> Any:
+        """The leads of the suspects that any of `directions` moves, with a column for each."""
+        columns = [sparse.csr_array(self.leads(direction)[None]) for direction in directions]
+        leads = sparse.csr_array(sparse.vstack(columns).T)
+        return None if leads.nnz > MAX_PROGRAM else leads[np.flatnonzero(np.diff(leads.indptr))]
 
     def best_direction(self, flat: NullBasis) -> Vector | None:
         """The flat direction that separates most suspects, or None if that is too much work.
@@ -96,14 +104,12 @@ class Suspects:
         """
         from scipy.optimize import linprog
 
-        if self.pairs.size * len(flat.free) > MAX_PROGRAM_CELLS:
+        if self._data.rows * self._data.width * len(flat.free) > MAX_PROGRAM_CELLS:
             return None
         basis = flat.basis / np.linalg.norm(flat.basis, axis=0)
-        columns = [sparse.csr_array(self.leads(flat.gram.embed(v))[None]) for v in basis.T]
-        leads = sparse.csr_array(sparse.vstack(columns).T)
-        if leads.nnz > MAX_PROGRAM:
+        leads = self.lead_matrix([flat.gram.embed(vector) for vector in basis.T])
+        if leads is None:
             return None
-        leads = leads[np.flatnonzero(np.diff(leads.indptr))]
         leads.data /= np.repeat(abs(leads).max(axis=1).toarray(), np.diff(leads.indptr))
         pairs, count = leads.shape
         solution = linprog(

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from fastcvx.linear.chunked_overlap import suspects_of
 from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, NullSpace, null_space
 from fastcvx.linear.overlap import Suspects
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Point
 from fastcvx.solvers.result import Result
@@ -52,9 +53,9 @@ class Separation:
         return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
 
-def find_separation(data: Likelihood, scaling: Scaling, point: Point) -> Separation | None:
+def find_separation(data: RowSums, scaling: Scaling, point: Point) -> Separation | None:
     """The separation that the fit at `point` is running into, if there is one."""
-    suspects = Suspects(data, scaling, point.cache.state, point.cache.loss)
+    suspects = suspects_of(data, scaling, point.cache.state, point.cache.loss)
     by_class = point.x.reshape(-1, data.width)
     guess = (by_class if data.width == 1 else by_class[:, 1:] - by_class[:, :1]).ravel()
     # The nudge leaves no lead at zero by chance, as on a column that the fit never moved.
@@ -77,7 +78,7 @@ def find_separation(data: Likelihood, scaling: Scaling, point: Point) -> Separat
                 leads = suspects.leads(gram.embed(direction))
         if (leads > 0).all():
             return Separation(direction.reshape(scaling.size, -1) * live, suspects)
-        suspects.keep(leads > 0)
+        suspects.keep_lifted(gram.embed(direction))
     return None
 
 
