@@ -22,103 +22,119 @@ def matrix_sweep(const double[:, ::1] hessian, const double[::1] lasso, double[:
     return moved
 
 
+# Entries that carry less than this share of their column's mean curvature are left out.
+cdef double NEGLIGIBLE = 0.01
+
+
 cdef class ColumnHessian:
-    """The logistic Hessian on chosen coordinates, applied through the columns of X.
+    """The logistic Hessian on chosen coordinates, as compact columns of B in H = Bᵀ(I − rrᵀ)B.
 
-    Coordinate j is class classes[j] of units[j] times column columns[j]: a row of `dense`, or past
-    those a column of the CSC arrays.
-
-    Row i has the second derivative diag(cᵢpᵢ) − cᵢpᵢpᵢᵀ, where `scaled` is cᵢpᵢ; for two classes
-    `scaled` is all of it and `probabilities` is None.
-    `trace` holds a vector's margins t by class and, for more classes, a last row of pᵢᵀtᵢ.
+    Coordinate j belongs to class classes[j]. Its column is its standard column times that class's
+    `scales`: √(cᵢpᵢₖ), where r is `roots` = √pᵢₖ; or for two classes √(cᵢpᵢ(1 − pᵢ)), with no r.
+    It has room from starts[j] on. A `trace` holds B·v by class and then, if there is an r, rᵀB·v.
+    Rounding B to float32 leaves H positive semidefinite, and the gradients stay exact.
     """
 
-    cdef const double[:, ::1] dense, scaled, probabilities
-    cdef const double[::1] values, units
-    cdef const int32_t[::1] rows
-    cdef const Size[::1] starts, columns, classes
+    cdef const double[:, ::1] scales, roots
+    cdef const Size[::1] starts, classes
+    cdef float[::1] values
+    cdef int32_t[::1] rows
+    cdef double[::1] units, lengths
     cdef bint coupled
 
-    def __init__(self, const double[:, ::1] dense, const double[::1] values,
-                 const int32_t[::1] rows, const Size[::1] starts, const Size[::1] columns,
-                 const double[::1] units, const Size[::1] classes,
-                 const double[:, ::1] scaled, const double[:, ::1] probabilities):
-        self.dense, self.values, self.rows, self.starts = dense, values, rows, starts
-        self.columns, self.units, self.classes = columns, units, classes
-        self.scaled, self.probabilities = scaled, probabilities
-        self.coupled = probabilities is not None
+    def __init__(self, const double[:, ::1] scales, const double[:, ::1] roots,
+                 const Size[::1] classes, const Size[::1] starts, float[::1] values,
+                 int32_t[::1] rows, double[::1] units, double[::1] lengths):
+        self.scales, self.roots, self.coupled = scales, roots, roots is not None
+        self.classes, self.starts, self.values, self.rows = classes, starts, values, rows
+        self.units, self.lengths = units, lengths
 
-    cdef inline Size column(self, Size j, const double** values,
-                            const int32_t** rows) noexcept nogil:
-        """Point at coordinate j's values and rows (NULL if dense), and give their number."""
-        cdef Size first, column = self.columns[j] - self.dense.shape[0]
-        if column < 0:
-            values[0], rows[0] = &self.dense[self.columns[j], 0], NULL
-            return self.dense.shape[1]
-        first = self.starts[column]
-        if first < self.starts[column + 1]:
-            values[0], rows[0] = &self.values[first], &self.rows[first]
-        return self.starts[column + 1] - first
+    cdef void compact(self, Size j, const double* source, const int32_t* rows, Size length,
+                      double* work, double* diagonal, double* largest) noexcept nogil:
+        """Store `source` (dense if `rows` is NULL), which units[j] scales, as column j."""
+        cdef const double* scales = &self.scales[self.classes[j], 0]
+        cdef const double* roots = &self.roots[self.classes[j], 0] if self.coupled else NULL
+        cdef float* values = &self.values[self.starts[j]]
+        cdef int32_t* kept_rows = &self.rows[self.starts[j]]
+        cdef Size e, kept = 0
+        cdef double root, least, inverse, unit = self.units[j], total = 0
+        largest[0] = unit * fc_largest(source, length)
+        for e in range(length):
+            work[e] = unit * source[e] * scales[rows[e] if rows else e]
+        self.units[j] = fc_largest(work, length) + 1e-300
+        inverse = 1 / self.units[j]
+        if self.coupled:
+            for e in range(length):
+                root = roots[rows[e] if rows else e]
+                total += work[e] * work[e] * (1 - root * root)
+        else:
+            total = fc_inner(work, work, length)
+        least = sqrt(NEGLIGIBLE * total / (length + 1)) if rows or self.coupled else 0
+        for e in range(length):
+            values[kept], kept_rows[kept] = <float>(inverse * work[e]), rows[e] if rows else <int>e
+            kept += fabs(work[e]) >= least
+        self.lengths[j], diagonal[0] = kept, total
+
+    def fill(self, Size first, Size last, const double[:, ::1] dense, const double[::1] values,
+             const int32_t[::1] rows, const Size[::1] starts, const Size[::1] columns,
+             double[::1] diagonal, double[::1] largest):
+        """Build these coordinates from `columns`: rows of `dense` or, past those, CSC columns.
+
+        Writes each one's diagonal entry, and the largest magnitude in its standard column.
+        """
+        cdef Scratch scratch = Scratch()
+        cdef double* work = scratch.take(dense.shape[1])
+        cdef Size j, start, length, column
+        with nogil:
+            for j in range(first, last):
+                column = columns[j] - dense.shape[0]
+                if column < 0:
+                    self.compact(j, &dense[columns[j], 0], NULL, dense.shape[1], work,
+                                 &diagonal[j], &largest[j])
+                    continue
+                start, length = starts[column], starts[column + 1] - starts[column]
+                self.compact(j, &values[start] if length else NULL,
+                             &rows[start] if length else NULL, length, work, &diagonal[j],
+                             &largest[j])
 
     cdef double read(self, Size j, double* trace) noexcept nogil:
         """Coordinate j of the Hessian times the traced vector."""
-        cdef const double* values = NULL
-        cdef const int32_t* rows = NULL
-        cdef Size e, i, length = self.column(j, &values, &rows), n = self.scaled.shape[1]
-        cdef const double* scaled = &self.scaled[self.classes[j], 0]
-        cdef double* margins = trace + self.classes[j] * n
-        cdef double* mean = trace + self.scaled.shape[0] * n
+        cdef const float* values = &self.values[self.starts[j]]
+        cdef const int32_t* rows = &self.rows[self.starts[j]]
+        cdef Size e, length = <Size>self.lengths[j], n = self.scales.shape[1]
+        cdef double* own = trace + self.classes[j] * n
+        cdef double* mean = trace + self.scales.shape[0] * n
+        cdef const double* roots
         cdef double total = 0
-        if not self.coupled:  # The trace already holds the curvature.
-            if rows:
-                return self.units[j] * sparse_inner(values, rows, length, margins)
-            return self.units[j] * fc_inner(values, margins, length)
-        for e in range(length):
-            i = rows[e] if rows else e
-            total += values[e] * scaled[i] * (margins[i] - mean[i])
+        if self.coupled:
+            roots = &self.roots[self.classes[j], 0]
+            for e in range(length):
+                total += values[e] * (own[rows[e]] - roots[rows[e]] * mean[rows[e]])
+        elif length == n:
+            total = fc_mixed_inner(values, own, n)
+        else:
+            total = sparse_inner(values, rows, length, own)
         return self.units[j] * total
 
     cdef void write(self, Size j, double change, double* trace) noexcept nogil:
         """Add `change` to coordinate j of the traced vector."""
-        cdef const double* values = NULL
-        cdef const int32_t* rows = NULL
-        cdef Size e, i, length = self.column(j, &values, &rows), n = self.scaled.shape[1]
-        cdef const double* scaled = &self.scaled[0, 0]
-        cdef double* margins = trace + self.classes[j] * n
-        cdef double* mean = trace + self.scaled.shape[0] * n
+        cdef const float* values = &self.values[self.starts[j]]
+        cdef const int32_t* rows = &self.rows[self.starts[j]]
+        cdef Size e, length = <Size>self.lengths[j], n = self.scales.shape[1]
+        cdef double* own = trace + self.classes[j] * n
+        cdef double* mean = trace + self.scales.shape[0] * n
+        cdef const double* roots
         change *= self.units[j]
         if self.coupled:
-            scaled = &self.probabilities[self.classes[j], 0]
+            roots = &self.roots[self.classes[j], 0]
             for e in range(length):
-                i = rows[e] if rows else e
-                margins[i] += change * values[e]
-                mean[i] += change * values[e] * scaled[i]
-        elif rows:
-            for e in range(length):
-                margins[rows[e]] += change * values[e] * scaled[rows[e]]
+                own[rows[e]] += change * values[e]
+                mean[rows[e]] += change * values[e] * roots[rows[e]]
+        elif length == n:
+            for e in range(n):
+                own[e] += change * values[e]
         else:
-            for e in range(length):
-                margins[e] += change * values[e] * scaled[e]
-
-    def measure(self, double[::1] diagonal, double[::1] largest, double[::1] lengths):
-        """Write the diagonal, and each coordinate's largest magnitude and count of values."""
-        cdef const double* values = NULL
-        cdef const int32_t* rows = NULL
-        cdef Size j, e, i, k, length
-        cdef double total, curvature, top, value
-        with nogil:
-            for j in range(diagonal.shape[0]):
-                total, top, k = 0, 0, self.classes[j]
-                length = self.column(j, &values, &rows)
-                for e in range(length):
-                    i = rows[e] if rows else e
-                    curvature = self.scaled[k, i]
-                    if self.coupled:
-                        curvature *= 1 - self.probabilities[k, i]
-                    value = self.units[j] * values[e]
-                    total += curvature * value * value
-                    top = max(top, fabs(value))
-                diagonal[j], largest[j], lengths[j] = total, top, length
+            sparse_add(change, values, rows, length, own)
 
     def add_to_trace(self, const Size[::1] chosen, const double[::1] vector, double[::1] trace):
         """Add vector[c] to coordinate chosen[c] of the traced vector."""

@@ -14,6 +14,20 @@ cdef inline double sparse_inner(const Real* values, const Index* columns, Size l
     return (a + b) + (c + d)
 
 
+cdef inline void sparse_add(double factor, const Real* values, const Index* columns, Size length,
+                            double* out) noexcept nogil:
+    cdef Size e = 0
+    while e + 4 <= length:
+        out[columns[e]] += factor * values[e]
+        out[columns[e + 1]] += factor * values[e + 1]
+        out[columns[e + 2]] += factor * values[e + 2]
+        out[columns[e + 3]] += factor * values[e + 3]
+        e += 4
+    while e < length:
+        out[columns[e]] += factor * values[e]
+        e += 1
+
+
 cdef inline void prefetch_weights(const double* weights, Size width) noexcept nogil:
     cdef Size line
     for line in range(min(width // 8 + 1, 8)):
@@ -42,14 +56,11 @@ cdef void sparse_transposed(const Real* values, const Index* columns, const Inde
                             const Size* chosen, Tile* tile, const double* factors, Size width,
                             double* out) noexcept nogil:
     cdef Size i, e, k, row, first, last
-    cdef double factor
     for i in range(tile.count):
         row = chosen[tile.start + i] if chosen else tile.start + i
         first, last = starts[row], starts[row + 1]
         if width == 1:
-            factor = factors[i]
-            for e in range(first, last):
-                out[columns[e]] += factor * values[e]
+            sparse_add(factors[i], values + first, columns + first, last - first, out)
             continue
         for k in range(width):
             tile.buffer[k] = factors[k * tile.count + i]

@@ -15,6 +15,21 @@ static inline double fc_total(const double *a, ptrdiff_t n) {
     return sum;
 }
 
+static inline double fc_mixed_inner(const float *a, const double *b, ptrdiff_t n) {
+    double sum = 0;
+    FC_SIMD_SUM(sum)
+    for (ptrdiff_t i = 0; i < n; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* The largest magnitude. */
+static inline double fc_largest(const double *a, ptrdiff_t n) {
+    double top = 0;
+    FC_SIMD_MAX(top)
+    for (ptrdiff_t i = 0; i < n; i++) top = fabs(a[i]) > top ? fabs(a[i]) : top;
+    return top;
+}
+
 #if defined(__GNUC__)
 #if defined(__AVX__)
 #define FC_WIDTH 4

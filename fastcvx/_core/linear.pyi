@@ -72,17 +72,27 @@ class MultinomialLogistic(Loss): ...
 class ColumnHessian:
     def __init__(
         self,
+        scales: _Floats,
+        roots: _Floats | None,
+        classes: _Sizes,
+        starts: _Sizes,
+        values: NDArray[np.float32],
+        rows: NDArray[np.int32],
+        units: _Floats,
+        lengths: _Floats,
+    ) -> None: ...
+    def fill(
+        self,
+        first: int,
+        last: int,
         dense: _Floats,
         values: _Floats,
         rows: NDArray[np.int32],
         starts: _Sizes,
         columns: _Sizes,
-        units: _Floats,
-        classes: _Sizes,
-        scaled: _Floats,
-        probabilities: _Floats | None,
+        diagonal: _Floats,
+        largest: _Floats,
     ) -> None: ...
-    def measure(self, diagonal: _Floats, largest: _Floats, lengths: _Floats) -> None: ...
     def add_to_trace(self, chosen: _Sizes, vector: _Floats, trace: _Floats) -> None: ...
     def read_trace(self, chosen: _Sizes, trace: _Floats, out: _Floats) -> None: ...
     def sweep(

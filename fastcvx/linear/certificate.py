@@ -35,7 +35,7 @@ class Certificate:
     def __init__(self, objective: "LinearObjective") -> None:
         self._objective = objective
         self._penalised = objective.scaling.count * objective.data.width
-        self._retry_below = self._last_value = math.inf
+        self._retry_below = self._last_value = self._last_hope = math.inf
 
     def gap(self, point: Point, wanted: float) -> float:
         """A proven gap at `point`; inf if there is none, or if `wanted` looks out of reach."""
@@ -43,11 +43,13 @@ class Certificate:
             return math.inf
         objective, gap, slack = self._objective, math.inf, None
         last = wanted == math.inf
-        change, self._last_value = abs(point.value - self._last_value), point.value
         hope = self._gap(point, point.gradient, 0.0, None) if objective.penalised else math.inf
         # Rounding alone can keep weights wandering along collinear columns.
-        stuck = change <= 1e-11 * point.value and (objective.prox is not None or last)
-        if (last or hope > wanted) and (stuck or point.remaining < SETTLED * point.value):
+        stuck = abs(point.value - self._last_value) <= 1e-11 * point.value
+        stuck &= last or (objective.prox is not None and hope > self._last_hope / 2)
+        settled = objective.prox is None and point.remaining < SETTLED * point.value
+        self._last_value, self._last_hope = point.value, hope
+        if (last or hope > wanted) and (stuck or settled):
             slack = self._slack(point)
             hope = self._gap(point, point.gradient, 0.0, slack)
         if objective.penalised and hope <= wanted:

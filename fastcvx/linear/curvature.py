@@ -73,7 +73,7 @@ class Curvature:
         if passes >= 8 + 3 * max(self._built_cost, self._effort) * (not self._exact):
             self._effort *= 3
             return True
-        rent = passes / self._built_cost
+        rent = passes / max(self._built_cost, 2)
         return rent >= 0.5 and drop * rent**3 > STALE
 
     def _row_work(self, size: int) -> float:
@@ -94,13 +94,8 @@ class Curvature:
         data, row_work = self._data, self._row_work(size)
         pairs = max(1, data.width * (data.width - 1) // 2)
         self._exact = data.rows * pairs * data.gram_work(size, False)[0] <= SMALL_WORK
-        rows = (
-            max(
-                min(self._first_budget / row_work, data.spare_rows),
-                ROWS_PER_WEIGHT * size * data.width,
-            )
-            * self._effort
-        )
+        affordable = min(self._first_budget / row_work, data.spare_rows)
+        rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * data.width)
         self._exact |= rows > data.rows * pairs and self._effort > 1
         uneven = self._effort > 1 or not self._objective.statistics.even
         if self._exact or (2 * rows > data.rows and not (uneven and pairs > 1)):

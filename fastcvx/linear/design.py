@@ -20,6 +20,8 @@ Indices = NDArray[np.intp]
 
 # A stored entry of a sparse row costs about this many entries of a dense one.
 SPARSE_WORK = 4
+# Up to one row in this many of a column-major matrix may be copied.
+COPIED_ROWS = 16
 
 
 class Design:
@@ -72,8 +74,15 @@ class Design:
     def take(self, rows: Indices) -> "Design":
         """These rows, as a view. A few rows of a column-major matrix are copied together."""
         rows = rows if self.chosen is None else self.chosen[rows]
-        if not self.row_major and 16 * len(rows) <= self.matrix.shape[0]:
-            return Design(self.matrix.T.take(rows, axis=1).T)
+        if not self.row_major and COPIED_ROWS * len(rows) <= self.matrix.shape[0]:
+            copy = np.empty((self.columns, len(rows)), self.matrix.dtype)
+
+            def gather(block: tuple[int, int]) -> None:
+                for column in range(*block):
+                    copy[column] = self.matrix[:, column][rows]
+
+            map_blocks(gather, split(self.columns, 10.0 * copy.size))
+            return Design(copy.T)
         return Design(self.matrix, rows)
 
     def require_finite(self) -> None:
@@ -184,10 +193,11 @@ class Design:
         places = np.append(len(dense) + scaling.columns, len(full))
         places[full] = np.arange(len(full))
         sparse = self._by_column
-        arrays = sparse.data, sparse.indices.astype(np.int32, copy=False), sparse.indptr
-        return Columns(
-            (dense, *arrays[:2], arrays[2].astype(np.intp)), places, np.append(scaling.unit, 1)
-        )
+        starts = sparse.indptr.astype(np.intp)
+        arrays = dense, sparse.data, sparse.indices.astype(np.int32, copy=False), starts
+        lengths = np.append(np.full(len(dense), self.rows), np.diff(starts))
+        places = places[: scaling.size]
+        return Columns(arrays, places, np.append(scaling.unit, 1), lengths[places])
 
 
 class Columns(NamedTuple):
@@ -198,3 +208,7 @@ class Columns(NamedTuple):
     places: Indices
     """Each position's place among the dense columns or, past those, the sparse ones."""
     units: Vector
+    lengths: Indices
+
+    def take(self, positions: Indices) -> "Columns":
+        return Columns(self.arrays, *(values[positions] for values in self[1:]))

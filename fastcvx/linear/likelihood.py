@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
-from fastcvx.linear.design import Array, Design, Indices
+from fastcvx.linear.design import COPIED_ROWS, Array, Design, Indices
 from fastcvx.linear.inputs import Targets, margin_count
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
@@ -17,6 +17,8 @@ from fastcvx.solvers.objective import Vector
 
 # The cost of one margin's exp and log, in the units of `threads.split`.
 LINK_WORK = 6
+# Past this size a matrix is not in cache, and scattered rows of a column-major one cost a pass.
+CACHED_WORK = 4_000_000
 
 
 class Likelihood(RowSums):
@@ -50,6 +52,8 @@ class Likelihood(RowSums):
         self.work = design.product_work(self.width) + LINK_WORK * self.rows * self.width
         self.boost: Vector | None = None
         self.emphasis: Vector | None = None
+        if not design.row_major and design.work > CACHED_WORK:
+            self.spare_rows = self.rows / (COPIED_ROWS + 1)
         self._set_strength(strength)
 
     @classmethod
@@ -254,12 +258,12 @@ class Likelihood(RowSums):
         pair = np.zeros((1, 2), np.intp)
         return np.asarray(even.grams(even.even_state(), scaling, pair, np.zeros(1), False)[0])
 
-    def column_hessian(self, state: Array, *columns: Any) -> Any:
-        """The kernel that applies the Hessian through column-major arrays."""
+    def hessian_roots(self, state: Array) -> tuple[Array, Array | None]:
+        """The `scales` and `roots` of the `ColumnHessian` kernel."""
         if self.width == 1:
-            return _core.linear.ColumnHessian(*columns, self._curvature(state), None)
-        costs = self.strength * (1 if self.weights is None else self.weights)
-        return _core.linear.ColumnHessian(*columns, state * costs, state)
+            return np.sqrt(self._curvature(state)), None
+        roots = np.sqrt(state)
+        return roots * np.sqrt(self.strength * (1 if self.weights is None else self.weights)), roots
 
 
 class Sketch:

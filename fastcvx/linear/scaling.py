@@ -13,8 +13,8 @@ from fastcvx.solvers.objective import Vector
 if TYPE_CHECKING:
     from fastcvx.linear.row_sums import RowSums
 
-# Sums of squares are safe for magnitudes between this and its inverse.
-SAFE_MAGNITUDE = 1e100
+# Sums of squares are safe for magnitudes whose natural logarithm is within this of zero.
+SAFE_EXPONENT = 230
 # A sample's moments stand for a column's once this many rows, in effect, carry them.
 ENOUGH_ROWS = 100
 
@@ -96,35 +96,37 @@ class ColumnStatistics:
 
     @classmethod
     def measure(cls, data: "RowSums", intercept: bool) -> "ColumnStatistics":
-        whole = Scaling.identity(data.columns)
-        scaling, columns = whole, np.arange(data.columns)
-        center, unit = np.zeros(data.columns), np.ones(data.columns)
-        spread, even = np.zeros(data.columns), True
         with np.errstate(all="ignore"):
-            # Columns that overflowed, underflowed or cancelled are measured again, rescaled.
-            for _ in range(6):
-                mean, square, size = data.moments(scaling)
-                if not (size < 1e300 / max(data.mass, data.rows) * unit[columns]).all():
-                    data.require_finite()
-                    raise ValueError(
-                        f"column {columns[np.argmax(size / unit[columns])]} of X is so large that "
-                        "its weighted sum overflows: rescale it"
-                    )
-                unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
-                shifted = (2 * mean * mean > square) & ~unsafe & intercept
-                variance = np.where(shifted, square - mean * mean, square)
-                again = unsafe | (variance < 1e-6 * square)
-                center[columns] += np.where(shifted, mean, 0) / unit[columns]
-                spread[columns] = np.sqrt(np.maximum(variance, 0)) / unit[columns]
-                even &= bool((again | (size * size * data.rows > ENOUGH_ROWS * square)).all())
-                if not again.any():
-                    break
-                unit[columns[unsafe]] /= np.maximum(size[unsafe], 1e-300)
-                columns = columns[again]
-                scaling = Scaling(center[columns], unit[columns], False, columns, data.columns)
+            center, spread, even = _measure(data, Scaling.identity(data.columns), intercept, 5)
         return cls(center, spread, even, intercept)
 
     def scaling(self, ridge: float) -> Scaling:
         """Units in which the larger of a column's mean square and `ridge` is 1."""
         size = np.maximum(self.spread, max(ridge**0.5, 1e-300))
         return Scaling(self.center, np.where(self.spread > 0, 1 / size, 0.0), self.intercept)
+
+
+def _measure(
+    data: "RowSums", scaling: Scaling, intercept: bool, retries: int
+) -> tuple[Vector, Vector, bool]:
+    """Centres, spreads and evenness. Columns whose squares overflowed, underflowed or cancelled
+    are measured again, rescaled and shifted by what the first try found."""
+    mean, square, size = data.moments(scaling)
+    magnitudes = size / scaling.unit
+    if not magnitudes.max() < 1e300 / max(data.mass, data.rows):
+        data.require_finite()
+        column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
+        raise ValueError(f"column {column} of X is so large that its sum overflows: rescale it")
+    unsafe = np.abs(np.log(size + (size == 0))) > SAFE_EXPONENT
+    shift = np.where((2 * mean * mean > square) & ~unsafe & intercept, mean, 0.0)
+    variance = square - shift * shift
+    center, spread = scaling.center + shift / scaling.unit, np.sqrt(abs(variance)) / scaling.unit
+    again = unsafe | (variance < 1e-6 * square)
+    even = bool((again | (size * size * (data.rows / ENOUGH_ROWS) > square)).all())
+    if retries and again.any():
+        unit = scaling.unit / np.where(unsafe, np.maximum(size, 1e-300), 1)
+        columns = np.flatnonzero(again) if scaling.columns is None else scaling.columns[again]
+        rescaled = Scaling(center[again], unit[again], False, columns, data.columns)
+        center[again], spread[again], rest_even = _measure(data, rescaled, intercept, retries - 1)
+        even &= rest_even
+    return center, spread, even
