@@ -5,6 +5,8 @@ Where a kernel takes θ, it is label-major for dense rows, and holds -inf for ba
 
 from libc.stdint cimport uint8_t
 
+import numpy as np
+
 cdef enum:
     TRAINING_AREA = 1 << 29  # About 50 ms for an exact distance: see Oracle.measure.
     CHUNK_ROWS = 256  # Rows scored at once: enough for BLAS, few enough for the cache.
@@ -18,9 +20,12 @@ include "chain/cells.pxi"
 include "chain/dual.pxi"
 
 
-def augmented(const double[:, ::1] unary, transition, start, end, const int32_t[::1] truth,
+def augmented(double[:, ::1] unary, transition, start, end, const int32_t[::1] truth,
               bint edit, Py_ssize_t nodes, int32_t[::1] path):
-    """Fill `path` for one sequence of length ≥ 1, and return its score and the bound."""
+    """Fill `path` for one sequence of length ≥ 1, and return its score and the bound.
+
+    `unary` is overwritten.
+    """
     cdef Py_ssize_t length = unary.shape[0]
     cdef Oracle oracle = Oracle(length, unary.shape[1], edit, INFINITY)
     oracle.links = links_of(transition, start, end)
@@ -43,26 +48,21 @@ def answer(problem, const double[::1] theta, bint edit, Py_ssize_t nodes, Py_ssi
     for s in range(first, last):
         longest = max(longest, starts[s + 1] - starts[s])
     cdef Oracle oracle = Oracle(longest, design.width, edit, TRAINING_AREA)
-    cdef double *table = <double *>resized(
-        NULL, (longest + CHUNK_ROWS) * design.width, sizeof(double))
+    cdef double[:, ::1] table = np.empty((longest + CHUNK_ROWS, design.width))
     oracle.links = links_in(&design, &theta[0])
-    try:
-        with nogil:
-            for s in range(first, last):
-                at, length = starts[s], starts[s + 1] - starts[s]
-                if s == stop:
-                    top = at
-                    while stop < last and starts[stop] < top + CHUNK_ROWS:
-                        stop += 1
-                    unary_scores(&design, &theta[0], top, starts[stop], table)
-                oracle.solve(
-                    table + (at - top) * design.width, truth + at, length, budget(nodes, length))
-                memcpy(&paths[at], oracle.path, length * sizeof(int32_t))
-                losses[s, 0], losses[s, 1] = oracle.loss, oracle.proven_loss
-                hinges[s, 0] = oracle.bound - oracle.truth_score
-                hinges[s, 1] = oracle.score - oracle.truth_score
-    finally:
-        free(table)
+    with nogil:
+        for s in range(first, last):
+            at, length = starts[s], starts[s + 1] - starts[s]
+            if s == stop:
+                top = at
+                while stop < last and starts[stop] < top + CHUNK_ROWS:
+                    stop += 1
+                unary_scores(&design, &theta[0], top, starts[stop], &table[0, 0])
+            oracle.solve(&table[at - top, 0], truth + at, length, budget(nodes, length))
+            memcpy(&paths[at], oracle.path, length * sizeof(int32_t))
+            losses[s, 0], losses[s, 1] = oracle.loss, oracle.proven_loss
+            hinges[s, 0] = oracle.bound - oracle.truth_score
+            hinges[s, 1] = oracle.score - oracle.truth_score
 
 
 def add_paths(problem, const int32_t[::1] paths, const double[::1] steps, const double[::1] reach,
@@ -100,24 +100,19 @@ def subgradient_steps(problem, double[::1] theta, const int64_t[::1] order,
     cdef const int32_t *truth = ints(problem.labels)
     cdef Py_ssize_t j, s, at, length, work = 0, longest = problem.batch.lengths.max()
     cdef Oracle oracle = Oracle(longest, design.width, edit, TRAINING_AREA)
-    cdef double *table = NULL
-    cdef Pair *pairs = NULL
+    cdef double[:, ::1] table = np.empty((longest, design.width))
+    cdef int32_t[:, ::1] room = np.empty((2 * longest + 2, 2), np.int32)
+    cdef Pair *pairs = <Pair *>&room[0, 0]
     oracle.links = links_in(&design, &theta[0])
-    try:
-        with nogil:
-            table = <double *>zeros(longest * design.width, sizeof(double))
-            pairs = <Pair *>zeros(2 * longest + 2, sizeof(Pair))
-            for j in range(order.shape[0]):
-                s, oracle.unit = order[j], scales[j]
-                at, length = design.starts[s], design.starts[s + 1] - design.starts[s]
-                unary_scores(&design, &theta[0], at, at + length, table)
-                oracle.solve(table, truth + at, length, budget(nodes, length))
-                losses[s, 0], losses[s, 1] = oracle.loss, oracle.proven_loss
-                add_path(&design, &theta[0], s, truth + at, oracle.path, steps[s], &reach[0], pairs)
-                heed_signals(&work, effort(&design, length, length))
-    finally:
-        free(table)
-        free(pairs)
+    with nogil:
+        for j in range(order.shape[0]):
+            s, oracle.unit = order[j], scales[j]
+            at, length = design.starts[s], design.starts[s + 1] - design.starts[s]
+            unary_scores(&design, &theta[0], at, at + length, &table[0, 0])
+            oracle.solve(&table[0, 0], truth + at, length, budget(nodes, length))
+            losses[s, 0], losses[s, 1] = oracle.loss, oracle.proven_loss
+            add_path(&design, &theta[0], s, truth + at, oracle.path, steps[s], &reach[0], pairs)
+            heed_signals(&work, effort(&design, length, length))
 
 
 def recentre(double[::1] theta, double[:, ::1] state, double share, double momentum):

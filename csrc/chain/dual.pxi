@@ -42,7 +42,9 @@ cdef class Dual:
     cdef Py_ssize_t n_blocks, room, n_listed
     cdef Oracle oracle
     cdef double *scratch  # Like θ, and zero between uses.
+    cdef double[:, ::1] tables
     cdef double *table  # A number for each cell.
+    cdef double *prefix  # The copy that the oracle overwrites.
     cdef int32_t *listed  # The distinct cells of the block in hand.
     cdef uint8_t *marks  # For cells, or for labels; zero between uses.
     cdef Pair *fresh
@@ -56,7 +58,8 @@ cdef class Dual:
         self.truth, self.costs, self.reach = ints(problem.labels), doubles(costs), doubles(reach)
         self.oracle = Oracle(longest, self.design.width, edit, TRAINING_AREA)
         self.scratch = <double *>zeros(problem.layout.size, sizeof(double))
-        self.table = <double *>zeros(longest * self.design.width, sizeof(double))
+        self.tables = np.empty((2, longest * self.design.width))
+        self.table, self.prefix = &self.tables[0, 0], &self.tables[1, 0]
         self.listed = <int32_t *>zeros(longest * self.design.width, sizeof(int32_t))
         self.marks = <uint8_t *>zeros(longest * self.design.width, sizeof(uint8_t))
         self.fresh = <Pair *>zeros(2 * longest + 2, sizeof(Pair))
@@ -74,7 +77,6 @@ cdef class Dual:
             free(self.blocks[s].gram)
         free(self.blocks)
         free(self.scratch)
-        free(self.table)
         free(self.listed)
         free(self.marks)
         free(self.fresh)
@@ -100,7 +102,9 @@ cdef class Dual:
                 length = self.design.starts[s + 1] - first
                 if ask:
                     unary_scores(&self.design, &theta[0], first, first + length, self.table)
-                    self.oracle.solve(self.table, self.truth + first, length, budget(nodes, length))
+                    memcpy(self.prefix, self.table, length * self.design.width * sizeof(double))
+                    self.oracle.solve(
+                        self.prefix, self.truth + first, length, budget(nodes, length))
                     is_new = self.offer(
                         s, self.oracle.path, self.oracle.loss, self.oracle.proven_loss)
                 if block.count > 1:
@@ -197,13 +201,15 @@ cdef class Dual:
         self.append(block, Labelling(0.0, loss, proven_loss, n_cells, n_links, 0))
         return True
 
-    cdef void visit(self, Py_ssize_t s, double *theta, bint is_scored, bint is_new) noexcept nogil:
+    cdef int visit(self, Py_ssize_t s, double *theta, bint is_scored, bint is_new) except -1 nogil:
         """Step on sequence s. `is_scored` says that `table` holds its scores."""
         cdef Block *block = self.blocks + s
         cdef Labelling *labellings = block.labellings
         cdef Py_ssize_t j, p, first = self.design.starts[s]
         cdef int32_t cell
         cdef double best = -INFINITY, worst = INFINITY
+        cdef Py_ssize_t stage = effort(&self.design, 0, block.n_pairs), work = 0
+        heed_signals(&work, stage)  # Only a very long sequence gets as far as a check.
         self.list_cells(block)
         if not is_scored:
             for j in range(self.n_listed):
@@ -214,10 +220,12 @@ cdef class Dual:
             self.gains[p] += labellings[p].loss
             best = max(best, self.gains[p])
             worst = min(worst, self.gains[p] if labellings[p].mass > 0 else INFINITY)
+        heed_signals(&work, stage)
         if is_new and self.gains[block.count - 1] > worst:
             self.extend_gram(block, first)
         elif is_new:
             self.remove(block, block.count - 1)
+        heed_signals(&work, stage)
         if best > worst:
             self.balance(block, self.costs[s], (best - worst) / 10)
             self.apply(block, first, theta, self.costs[s])
@@ -225,6 +233,7 @@ cdef class Dual:
             labellings[p].idle = 0 if labellings[p].mass > 0 else labellings[p].idle + 1
             if labellings[p].idle > PATIENCE:
                 self.remove(block, p)
+        return 0
 
     cdef inline void list_cells(self, const Block *block) noexcept nogil:
         cdef Py_ssize_t j, p, count = 0

@@ -67,7 +67,7 @@ cdef class Oracle:
     cdef const int32_t *truth
     cdef Py_ssize_t length, nodes, work, trial_loss, trial_proven
     cdef double regret
-    cdef double *prefix
+    cdef const double *prefix
     cdef double *costs
     cdef int32_t *trial
     cdef int8_t *across
@@ -83,7 +83,6 @@ cdef class Oracle:
 
     def __cinit__(self, Py_ssize_t longest, Py_ssize_t width, bint edit, double max_area):
         self.edit, self.max_area, self.unit, self.issued = edit, max_area, 1.0, 1
-        self.prefix = <double *>resized(NULL, longest * width, sizeof(double))
         self.path = <int32_t *>zeros(longest, sizeof(int32_t))
         self.trial = <int32_t *>zeros(longest, sizeof(int32_t))
         self.across = <int8_t *>zeros(longest, sizeof(int8_t))
@@ -92,7 +91,6 @@ cdef class Oracle:
         self.merged = <State *>zeros(width, sizeof(State))
 
     def __dealloc__(self):
-        free(self.prefix)
         free(self.path)
         free(self.trial)
         free(self.across)
@@ -106,22 +104,25 @@ cdef class Oracle:
         free(self.trail)
 
     cdef int solve(
-        self, const double *unary, const int32_t *truth, Py_ssize_t length, Py_ssize_t nodes
+        self, double *table, const int32_t *truth, Py_ssize_t length, Py_ssize_t nodes
     ) except -1 nogil:
-        """Answer for a sequence of length ≥ 1, making at most about `nodes` search states."""
-        cdef Py_ssize_t i, width = self.links.width
-        cdef double total = self.links.start[truth[0]], unit = self.unit
-        cdef double *prefix = self.prefix
-        for i in range(length * width):
-            prefix[i] = unary[i] + unit
+        """Answer for a sequence of length ≥ 1, making at most about `nodes` search states.
+
+        `table` holds its unary scores, and is overwritten.
+        """
+        cdef Py_ssize_t i, k, width = self.links.width
+        cdef double total = self.links.start[truth[0]], unit = self.unit, own
         for i in range(length):
             if i:
                 total += table_at(&self.links, i - 1)[truth[i - 1] * width + truth[i]]
-            total += unary[i * width + truth[i]]
-            prefix[i * width + truth[i]] = unary[i * width + truth[i]]
+            own = table[i * width + truth[i]]
+            for k in range(i * width, (i + 1) * width):
+                table[k] += unit
+            table[i * width + truth[i]] = own
+            total += own
         self.truth_score = total + self.links.end[truth[length - 1]]
-        self.truth, self.length, self.nodes = truth, length, nodes
-        self.score = self.bound = best_path(&self.links, prefix, length, prefix, self.path)
+        self.prefix, self.truth, self.length, self.nodes = table, truth, length, nodes
+        self.score = self.bound = best_path(&self.links, table, length, table, self.path)
         cdef Py_ssize_t saving = self.measure(self.path)
         self.loss, self.proven_loss = self.trial_loss, self.trial_proven
         if saving and -INFINITY < self.score < INFINITY:

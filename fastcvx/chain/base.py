@@ -167,7 +167,7 @@ class ChainModel(BaseEstimator):
             matrix, starts, self.vocabulary_ = encode_dicts(X)
             batch = Batch.of_matrix(matrix, starts)
         else:
-            batch, self.vocabulary_ = stack(X), None
+            batch, self.vocabulary_ = stack(X, keep_dense=self.feature_map is not None), None
             if (names := _column_names(X, None)) is not None:
                 self.feature_names_in_ = np.array(names, object)
         y = label_codes.label_lists(y, batch.lengths)
@@ -253,7 +253,7 @@ class ChainModel(BaseEstimator):
         elif holds_dicts(X):
             raise ValueError("X holds feature dicts, but the model was fitted on matrices")
         else:
-            batch = stack(X, self.n_features_in_)
+            batch = stack(X, self.n_features_in_, keep_dense=self.feature_map_ is not None)
             if hasattr(self, "feature_names_in_"):
                 _column_names(X, list(self.feature_names_in_))
         if self.feature_map_ is not None:

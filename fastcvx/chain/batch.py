@@ -1,5 +1,6 @@
 """A ragged batch: the rows of all sequences in one checked matrix, dense or sparse."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,10 @@ Offsets = NDArray[np.int64]
 MAX_FEATURES = 2**31 - 1
 # Sums of squares of features, times C, must stay far from overflow.
 MAX_VALUE = 1e100
+# Below this share of non-zeros, summing rows of weights beats a matrix product.
+SPARSE_DENSITY = 1 / 3
+# Numbers converted at once, so that they stay in the cache.
+PIECE = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,17 +95,9 @@ class Batch:
 
     def compressed(self) -> "Batch":
         """The same rows, stored sparse."""
-        dense = self.dense
-        if dense is None:
+        if self.dense is None:
             return self
-        counts = np.empty(self.n_rows, np.int64)
-        parts = threads.map_blocks(
-            lambda rows: _core.chain.compress(dense[slice(*rows)], counts[slice(*rows)]),
-            threads.split(self.n_rows, 4 * dense.size),
-        )
-        indices, values = (np.concatenate(part) for part in zip(*parts, strict=True))
-        indptr = starts_of(counts)
-        return Batch(self.starts, self.n_features, None, indptr, indices, _unless_ones(values))
+        return _compress([self.dense], self.starts, self.n_features)
 
     def split(self, row_work: float, overhead: float = 0) -> list[tuple[int, int]]:
         """Blocks (first, last) of whole sequences with about equal numbers of rows."""
@@ -151,8 +148,11 @@ def as_list(name: str, sequences: Any) -> list[Any]:
     return list(sequences)
 
 
-def stack(X: list[Any], n_features: int | None = None) -> Batch:
-    """Check a list of (length, n_features) matrices, and join them."""
+def stack(X: list[Any], n_features: int | None = None, *, keep_dense: bool = False) -> Batch:
+    """Check a list of (length, n_features) matrices, and join them.
+
+    Unless `keep_dense`, large arrays that are mostly zero become sparse, with no dense copy.
+    """
     matrices = [
         x if type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind in "biuf" else as_matrix(i, x)
         for i, x in enumerate(X)
@@ -167,9 +167,21 @@ def stack(X: list[Any], n_features: int | None = None) -> Batch:
         if shapes[i][1] != width:
             other = f"X[{filled[0]}] has" if n_features is None else "the model was fitted with"
             raise ValueError(f"X[{i}] has {shapes[i][1]} features, but {other} {width}")
-    if all(type(matrices[i]) is np.ndarray for i in filled):
-        return Batch.of_matrix(_join_dense([matrices[i] for i in filled], width), starts)
-    return Batch.of_matrix(_join_sparse({i: matrices[i] for i in filled}, width), starts)
+    arrays = [matrices[i] for i in filled]
+    if not all(type(array) is np.ndarray for array in arrays):
+        return Batch.of_matrix(_join_sparse(dict(zip(filled, arrays, strict=True)), width), starts)
+    if keep_dense or starts[-1] * width < 8 * PIECE or not mostly_zero(arrays):
+        return Batch.of_matrix(_join_dense(arrays, width), starts)
+    batch = _compress(arrays, starts, width)
+    batch._check_values("X")
+    return batch
+
+
+def mostly_zero(arrays: list[Any]) -> bool:
+    """Whether a sample of about 500 rows is below `SPARSE_DENSITY`."""
+    chosen = arrays[:: -(-len(arrays) // 50)]
+    sample = [array[:: max(1, len(array) * len(chosen) // 499)] for array in chosen]
+    return sum(map(np.count_nonzero, sample)) < SPARSE_DENSITY * sum(part.size for part in sample)
 
 
 def as_matrix(i: int, x: Any) -> Any:
@@ -203,6 +215,29 @@ def _checked_copy(x: Any) -> Any:
 
 def _unless_ones(values: Vector) -> Vector | None:
     return None if (values == 1).all() else values
+
+
+def _compress(arrays: list[Any], starts: Offsets, width: int) -> Batch:
+    """The sparse batch of the rows of `arrays`."""
+    step = max(1, PIECE // max(width, 1))
+    parts = [array[top : top + step] for array in arrays for top in range(0, len(array), step)]
+    tops = starts_of([len(part) for part in parts])
+    cuts = np.unique(np.searchsorted(tops, [*range(0, tops[-1], step), tops[-1]])).tolist()
+    counts = np.empty(tops[-1], np.int64)
+
+    def compress(piece: tuple[int, int]) -> tuple[Codes, Vector | None]:
+        first, last = piece
+        dense = np.empty((tops[last] - tops[first], width))
+        with np.errstate(over="ignore"):
+            np.concatenate(parts[first:last], out=dense)
+        indices, values = _core.chain.compress(dense, counts[tops[first] : tops[last]])
+        return indices, _unless_ones(values)
+
+    pieces = threads.map_blocks(compress, list(itertools.pairwise(cuts)))
+    indices, values = np.concatenate([np.empty(0, np.int32), *(i for i, _ in pieces)]), None
+    if any(part is not None for _, part in pieces):
+        values = np.concatenate([np.ones(len(i)) if part is None else part for i, part in pieces])
+    return Batch(starts, width, None, starts_of(counts), indices, values)
 
 
 def _join_dense(arrays: list[Any], width: int) -> Vector:

@@ -107,8 +107,11 @@ class ChainHinge(Objective):
         if batch.indices is None:
             columns = np.einsum("ij,ij->j", batch.matrix(), batch.matrix())
         else:
-            weights = None if batch.values is None else batch.values**2
-            columns = np.bincount(batch.indices, weights, batch.n_features)
+            columns, step = np.zeros(batch.n_features), max(2**18, batch.n_features)
+            for first in range(0, batch.n_stored, step):  # bincount copies its input.
+                part = slice(first, first + step)
+                weights = None if batch.values is None else batch.values[part] ** 2
+                columns += np.bincount(batch.indices[part], weights, batch.n_features)
         links = layout.intercept_at - layout.transition_at
         tail = batch.n_rows / layout.n_labels / layout.n_tables, batch.n_rows, len(batch)
         tail_squares = np.repeat(tail, [links, layout.width, 2 * layout.width])

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.batch import Batch, Codes, Offsets
+from fastcvx.chain.batch import Batch, Codes, Offsets, mostly_zero
 from fastcvx.chain.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
 from fastcvx.solvers.objective import Vector
-
-# Below this share of non-zeros, summing rows of weights beats a matrix product.
-SPARSE_DENSITY = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +46,8 @@ class Problem:
                 f"coef_ would hold {size:,} numbers, and the limit is {MAX_WEIGHTS:,}: use "
                 "all_possible_states=False, position_weights=False, or fewer features or labels"
             )
-        if batch.dense is not None:
-            sample = batch.dense[:: max(1, batch.n_rows // 499)]
-            if not all_possible_states or np.count_nonzero(sample) < SPARSE_DENSITY * sample.size:
-                batch = batch.compressed()
+        if batch.dense is not None and (not all_possible_states or mostly_zero([batch.dense])):
+            batch = batch.compressed()
         batch, features = used_columns(batch, n_positions)
         shape = n_labels, len(features), max(n_positions - 1, 1), fit_intercept, allowed
         if all_possible_states:

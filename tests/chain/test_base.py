@@ -73,6 +73,18 @@ def test_every_form_of_the_same_numbers_gives_the_same_model(form, all_possible_
     assert other.predict(given) == plain.predict(X)
 
 
+def test_large_arrays_of_mostly_zeros_are_their_sparse_form():
+    rng = np.random.default_rng(0)
+    y = [rng.integers(3, size=n) for n in (0, 5, 3000, 0, 1, *[9] * 100)]
+    X = [(rng.random((len(codes), 300)) < 0.05) + np.eye(3, 300, dtype="f4")[codes] for codes in y]
+    model, as_csr = fc.ChainSVM(loss="hamming"), list(map(sparse.csr_array, X))
+    np.testing.assert_array_equal(clone(model).fit(X, y).coef_, model.fit(as_csr, y).coef_)
+    assert model.predict(X) == model.predict(as_csr)
+    X[2][2999, 7] = np.nan
+    with pytest.raises(ValueError, match=r"X\[2\]\[2999, 7\] is NaN"):
+        model.fit(X, y)
+
+
 def brute_force(model, x):
     """The best labels by enumeration, from the public attributes alone."""
     coef = model.coef_ if model.position_weights else [model.coef_]
