@@ -106,9 +106,11 @@ class Suspects:
 
         if self._data.rows * self._data.width * len(flat.free) > MAX_PROGRAM_CELLS:
             return None
-        basis = flat.basis / np.linalg.norm(flat.basis, axis=0)
+        # `leads` divides by this norm, and is linear only where that is 1.
+        sizes = np.abs(flat.basis).reshape(self._scaling.size, -1, len(flat.free)).max(axis=1)
+        basis = flat.basis / np.linalg.norm(sizes, axis=0)
         leads = self.lead_matrix([flat.gram.embed(vector) for vector in basis.T])
-        if leads is None:
+        if leads is None or not leads.nnz:
             return None
         leads.data /= np.repeat(abs(leads).max(axis=1).toarray(), np.diff(leads.indptr))
         pairs, count = leads.shape

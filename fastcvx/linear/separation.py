@@ -71,7 +71,7 @@ def find_separation(data: RowSums, scaling: Scaling, point: Point) -> Separation
         flat = null_space(gram)
         direction = flat.project(guess)
         leads = suspects.leads(gram.embed(direction))
-        if isinstance(flat, NullBasis) and not programmed and (leads < 0).any():
+        if isinstance(flat, NullBasis) and not programmed and leads.any() and leads.min() <= 0:
             programmed, best = True, suspects.best_direction(flat)
             if best is not None:
                 guess = direction = best

@@ -70,9 +70,11 @@ class Examination:
         near, spare = _twin(self._objective), 1e-8 * result.fun + 1e-6 * self._row_mass
         near.ridge += spare / RUNAWAY
         for point in itertools.islice(lbfgs(near, 0 * result.x), 300):
-            if point.cache.loss <= result.fun + spare:
-                result.x, result.fun = point.x, point.cache.loss
+            if point.remaining <= spare / 100:
                 break
+        rounding = 1e-14 * abs(result.x).max() * self._data.mass
+        if point.cache.loss <= result.fun + spare + rounding:
+            result.x, result.fun = point.x, point.cache.loss
         self._objective.passes += near.passes
 
     def _watch(self, point: Point) -> None:

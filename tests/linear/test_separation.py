@@ -11,6 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
 from fastcvx.linear import null_space, overlap
+from fastcvx.linear.design import Design
+from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.objective import Evaluation
+from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.separation import find_separation
+from fastcvx.solvers.objective import Point
 
 SOLVERS = ["auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"]
 
@@ -106,6 +112,28 @@ def test_a_warm_start_from_far_along_the_direction():
     model.coef_[0, [0, 5]] += [-1000, 1000]
     with pytest.warns(ConvergenceWarning, match="separation"):
         assert not model.fit(X, y).result_.success
+
+
+def test_a_fit_that_has_run_away_comes_back():
+    Z, y = base()
+    X = np.c_[Z, Z[:, 0] + (np.arange(500) < 30) * y]
+    model = fit_separated(X, y, warm_start=True)
+    before = model.result_.fun
+    model.coef_[0, [0, 5]] += [-1e9, 1e9]
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model.fit(X, y)
+    assert np.abs(model.coef_).max() < 100 and model.result_.fun == pytest.approx(before)
+
+
+def test_the_linear_program_alone_lifts_every_separated_pair():
+    """From weights of 0 that are passed off as settled, the fit's own direction is no help."""
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(30, 8)) * (rng.random((30, 8)) < 0.2), np.arange(30) % 4
+        data = Likelihood(Design(X), y.astype(np.int32), 4)
+        point = Point(np.zeros(36), 1.0, np.zeros(36), cache=Evaluation(1.0, np.zeros((4, 30))))
+        found = find_separation(data, Scaling.identity(8, intercept=True), point)
+        assert (found.separated.count if found else 0) == separated_pairs(X, y)[0]
 
 
 def test_weights_and_offsets():
