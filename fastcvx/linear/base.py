@@ -1,5 +1,7 @@
 """What the linear classifiers share: reading X, margins and predictions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._estimator import check_finite
+from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_dask, is_large_map
+from fastcvx.linear.chunked_predictions import Predictor, accuracy, predictions
 from fastcvx.linear.design import Array, Design
 from fastcvx.linear.inputs import check_matrix, check_offset, margin_count
 from fastcvx.solvers.result import Result
@@ -36,6 +40,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """`X` as a design matrix, with its width and names recorded or checked."""
         plain = (type(X) is np.ndarray or sp.issparse(X)) and not hasattr(self, "feature_names_in_")
         if not plain:
+            if is_dask(X):
+                raise ValueError(
+                    f"X is a Dask collection, but {type(self).__name__} fits only data in memory: "
+                    "pass X.compute(), or use LogisticRegression"
+                )
             design = Design(check_matrix(X))
             validate_data(self, X, skip_check_array=True, reset=reset)
             return design
@@ -66,28 +75,58 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         weights[:-1], weights[-1] = np.transpose(self.coef_), self.intercept_
         return weights
 
+    def _check_header(self, X: ChunkedMatrix, *, reset: bool) -> None:
+        """Record or check the width and the names of `X`."""
+        validate_data(self, X.header, skip_check_array=True, reset=reset)
+
     def _margins(self, X: Any, offset: Any, finish: Any) -> Any:
-        """``finish(margins)`` for margins of shape (rows, width)."""
+        """``finish(margins)`` for margins of shape (rows, width); lazily if `X` is Dask's."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self, "coef_")
+        if is_dask(X) or is_large_map(X):
+            matrix = ChunkedMatrix(X)
+            with threads.using(self.n_jobs):
+                return predictions(matrix, offset, self._predictor(matrix, finish))
         design = self._design(X, reset=False)
         weights = self._weights(design.columns)
-        offset = check_offset(offset, design.rows, weights.shape[1])
         with threads.using(self.n_jobs):
-            margins = design.times(weights)
-            if offset is not None:
-                margins += offset
-            if not np.isfinite(margins).all():
-                design.require_finite()
-                check_finite("coef_", self.coef_, np.shape(self.coef_))
-                check_finite("intercept_", self.intercept_, np.shape(self.intercept_))
-                row = np.argwhere(~np.isfinite(margins))[0, 0]
-                raise ValueError(f"X[{row}] is so large that its margin overflows")
-            return finish(margins)
+            return _finished(weights, finish, design, offset)
 
-    def _decide(self, margins: Array) -> NDArray[Any]:
-        best = (margins[:, 0] > 0).view(np.int8) if margins.shape[1] == 1 else margins.argmax(1)
-        return np.asarray(self.classes_).take(best)
+    def _predictor(self, X: ChunkedMatrix, finish: Any) -> Predictor:
+        """Predictions for chunks of `X`, which a later change to the model does not affect."""
+        self._check_header(X, reset=False)
+        weights = self._weights(X.columns)
+        _require_finite(weights)
+        example = finish(np.zeros((1, weights.shape[1])))[:0]
+        return Predictor(partial(_finished, weights, finish), example)
+
+    @property
+    def _decide(self) -> Callable[[Array], NDArray[Any]]:
+        """The function from margins to classes."""
+        return partial(_best_classes, np.array(getattr(self, "classes_", ())))
+
+
+def _require_finite(weights: Array) -> None:
+    check_finite("coef_", weights[:-1].T, weights[:-1].T.shape)
+    check_finite("intercept_", weights[-1], weights[-1].shape)
+
+
+def _finished(weights: Array, finish: Any, design: Design, offset: Any) -> Any:
+    offset = check_offset(offset, design.rows, weights.shape[1])
+    margins = design.times(weights)
+    if offset is not None:
+        margins += offset
+    if not np.isfinite(margins).all():
+        design.require_finite()
+        _require_finite(weights)
+        row = np.argwhere(~np.isfinite(margins))[0, 0]
+        raise ValueError(f"X[{row}] is so large that its margin overflows")
+    return finish(margins)
+
+
+def _best_classes(classes: NDArray[Any], margins: Array) -> NDArray[Any]:
+    best = (margins[:, 0] > 0).view(np.int8) if margins.shape[1] == 1 else margins.argmax(1)
+    return classes.take(best)
 
 
 def scores(margins: Array) -> Array:
@@ -110,7 +149,8 @@ def _log_probabilities(margins: Array) -> Any:
 
 class LogisticClassifier(LinearClassifier):
     """Predictions of a logistic model. Each takes the `offset` to add to the margins, of shape
-    (n_samples,) for two classes and (n_samples, n_classes) for more."""
+    (n_samples,) for two classes and (n_samples, n_classes) for more. If `X` is a Dask array or
+    frame, they are lazy Dask arrays."""
 
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
         """Margins: the log-odds of ``classes_[1]``, or one column for each of more classes."""
@@ -137,4 +177,8 @@ class LogisticClassifier(LinearClassifier):
         offset: ArrayLike | None = None,
     ) -> float:
         """The share of rows, by weight, whose class is predicted correctly."""
+        if is_dask(X):
+            check_is_fitted(self, "coef_")
+            matrix = ChunkedMatrix(X)
+            return accuracy(matrix, y, sample_weight, offset, self._predictor(matrix, self._decide))
         return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))

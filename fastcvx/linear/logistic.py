@@ -1,18 +1,23 @@
 """The logistic regression estimator."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
+from fastcvx.linear.chunked import ChunkedLikelihood
+from fastcvx.linear.chunked_inputs import chunked_likelihood
+from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.fit import LogisticProblem, Settings
 from fastcvx.linear.inference import check_request, summarise
 from fastcvx.linear.inputs import check_targets
 from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.separation import separation_advice
 from fastcvx.linear.summary import Summary
 
@@ -33,8 +38,8 @@ class LogisticRegression(LogisticClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies the sample weights. "balanced" gives each class the same total weight.
-    solver : {"auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "dual", "sgd"}, default="auto"
-        "auto" is the fastest. L1 needs "auto", "cd", "gd" or "sgd", and "dual" needs L2.
+    solver : {"auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"}, default="auto"
+        "auto" is the fastest. L1 needs "auto", "cd", "gd" or "sgd". "sgd" cannot run on Dask.
         scikit-learn's "liblinear", "sag", "saga" and "newton-cholesky" mean "auto".
     tol : float or None, default=None
         The fit succeeds at ``gap ≤ tol·(fun − gap)``. None is 1e-6, or 1e-2 for "sgd".
@@ -102,6 +107,7 @@ class LogisticRegression(LogisticClassifier):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (n_samples, n_features)
+            It may be a Dask array or frame, and so may the other arguments.
         y : array of shape (n_samples,)
             Labels of any sortable type.
         sample_weight : array of shape (n_samples,), optional
@@ -115,19 +121,27 @@ class LogisticRegression(LogisticClassifier):
             *(self.random_state, self.verbose),
         )
         settings.penalty(C)
-        with all_or_nothing(self), threads.using(self.n_jobs):
-            design = self._design(X, reset=True)
-            shape = design.rows, design.columns
-            targets = check_targets(shape, y, sample_weight, self.class_weight, offset)
+        if settings.solver == "sgd" and is_dask(X):
+            raise ValueError(
+                "solver='sgd' steps through the rows in turn, so it cannot run on Dask chunks: "
+                "use solver='auto'"
+            )
+        with (
+            all_or_nothing(self),
+            threads.using(self.n_jobs),
+            self._rows(X, y, sample_weight, self.class_weight, offset, True) as (data, classes),
+        ):
             start = None
             if (
                 self.warm_start
-                and np.array_equal(getattr(self, "classes_", ()), targets.classes)
-                and np.shape(self.coef_)[1:] == (design.columns,)
+                and np.array_equal(getattr(self, "classes_", ()), classes)
+                and np.shape(self.coef_)[1:] == (data.columns,)
             ):
-                start = self._weights(design.columns)
-            problem = LogisticProblem(Likelihood.of(design, targets), settings)
-            self._keep(targets.classes, *problem.solve(C, start))
+                start = self._weights(data.columns)
+            weights, result = LogisticProblem(data, settings).solve(C, start)
+            if isinstance(data, ChunkedLikelihood):
+                result.passes = float(data.chunks.ledger.reads)
+            self._keep(classes, weights, result)
         names = getattr(self, "feature_names_in_", None)
         warn_unless_converged(self.result_, separation_advice(self.result_, names))
         return self
@@ -159,7 +173,21 @@ class LogisticRegression(LogisticClassifier):
             Print it for the table, or call ``to_frame()``.
         """
         check_request(self, cov_type, level)
-        with threads.using(self.n_jobs):
-            design = self._design(X, reset=False)
-            targets = check_targets((design.rows, design.columns), y, sample_weight, None, offset)
-            return summarise(self, Likelihood.of(design, targets), targets.classes, cov_type, level)
+        with (
+            threads.using(self.n_jobs),
+            self._rows(X, y, sample_weight, None, offset, False) as (data, classes),
+        ):
+            return summarise(self, data, classes, cov_type, level)
+
+    def _rows(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool
+    ) -> AbstractContextManager[tuple[RowSums, NDArray[Any]]]:
+        """The likelihood and its classes, in memory or in chunks."""
+        if is_dask(X) or (is_large_map(X) and self.solver != "sgd"):
+            matrix = ChunkedMatrix(X)
+            self._check_header(matrix, reset=reset)
+            return chunked_likelihood(matrix, y, sample_weight, class_weight, offset)
+        design = self._design(X, reset=reset)
+        shape = design.rows, design.columns
+        targets = check_targets(shape, y, sample_weight, class_weight, offset)
+        return nullcontext((Likelihood.of(design, targets), targets.classes))

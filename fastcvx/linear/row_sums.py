@@ -82,6 +82,9 @@ class RowSums(ABC):
     def diagonal(self, state: PerRow, scaling: Scaling) -> Vector: ...
 
     @abstractmethod
+    def magnitudes(self, state: PerRow, scaling: Scaling) -> Vector: ...
+
+    @abstractmethod
     def intercept_hessian(self, state: PerRow) -> Array: ...
 
     @abstractmethod
