@@ -35,6 +35,14 @@ from fastcvx.solvers.result import Result
 WORK_PER_THREAD = 10_000_000
 
 
+def _side_by_side(paths: int, work: float, cores: int) -> int:
+    """How many paths get a thread each. The rest take turns, each with all the threads."""
+    if work > WORK_PER_THREAD * cores:
+        return 0
+    left_over = paths % cores
+    return paths - left_over if left_over == 1 else paths
+
+
 class LogisticRegressionCV(LogisticClassifier):
     """`LogisticRegression` with `C` and `l1_ratio` chosen by cross-validation.
 
@@ -177,10 +185,9 @@ class LogisticRegressionCV(LogisticClassifier):
             return results
 
         with PathProgress(self.verbose, len(tasks) * len(self.Cs_)) as progress:
-            if whole.work > WORK_PER_THREAD * threads.thread_count(self.n_jobs):
-                runs = list(map(run, tasks))
-            else:
-                runs = threads.map_blocks(run, tasks)
+            side_by_side = _side_by_side(len(tasks), whole.work, threads.thread_count(self.n_jobs))
+            runs = threads.map_blocks(run, tasks[:side_by_side])
+            runs += map(run, tasks[side_by_side:])
         return paths, list(itertools.chain(*runs))
 
     def _score_fold(

@@ -27,6 +27,10 @@ class Hinge(Objective):
         The rows and their costs. Its sums at equal probabilities are those of a squared loss.
     constant : float
         The value of the intercept's column, or 0.
+    travel : float
+        The typical size of all the updates made to a margin, which sets its rounding.
+    latest : ndarray or None
+        A dual point whose proof can wait until a run is cut short.
     best : Point
         The lowest point so far, with the highest bound. Neither method is monotone in both.
     """
@@ -37,7 +41,9 @@ class Hinge(Objective):
         self.costs = np.full(data.rows, data.strength)
         if data.weights is not None:
             self.costs *= data.weights
-        self.passes = 0.0
+        self._signed_costs = self.signs * self.costs
+        self.passes = self.travel = 0.0
+        self.latest: Vector | None = None
         self.best = Point(np.zeros(data.columns + 1), data.mass, np.zeros(0), bound=0.0)
 
     def to_weights(self, x: Vector) -> Array:
@@ -53,7 +59,7 @@ class Hinge(Objective):
 
     def combine(self, duals: Vector) -> Vector:
         """Σ cᵢ·aᵢ·signᵢ·xᵢ, the weights that go with a dual point."""
-        design, factors = self.data.design, duals * self.costs * self.signs
+        design, factors = self.data.design, duals * self._signed_costs
         if design.row_major and 2 * np.count_nonzero(used := duals != 0) < design.rows:
             rows = np.flatnonzero(used)
             if not len(rows):
@@ -107,14 +113,25 @@ class Hinge(Objective):
         if lowest < self.best.value:
             self.offer(stretch * x, stretch * margins, self.loss(stretch * margins))
 
-    def confirm(self) -> None:
-        """Evaluate the best point afresh."""
-        x = self.best.x
-        self.best.value = float(x @ x) / 2 + self.loss(self.margins(x))
+    def confirmed(self) -> Point:
+        """`best`, evaluated afresh if it would end the run: updated margins gather rounding."""
+        if self.gap <= self.wanted < 1e-9 * self.travel * self.data.mass:
+            x = self.best.x
+            self.best.value = float(x @ x) / 2 + self.loss(self.margins(x))
+        return self.best
+
+    def closes(self, gain: float, weights: Vector) -> bool:
+        """Whether `prove` would end the run."""
+        return self.best.value - gain + float(weights @ weights) / 2 <= self.wanted
 
     def prove(self, gain: float, weights: Vector) -> None:
         """Raise the bound to that of a dual point with this gain and these combined weights."""
         self.best.bound = max(self.best.bound, gain - float(weights @ weights) / 2)
+
+    def lower_bound(self, point: Point, wanted: float) -> float:
+        if wanted == math.inf and self.latest is not None:
+            self.prove(self.gain(self.latest), self.combine(self.latest))
+        return self.best.bound
 
     @property
     def gap(self) -> float:

@@ -31,6 +31,7 @@ class HingeAscent:
         self._objective, self._rng = objective, np.random.default_rng(seed)
         self._squares = squares + objective.constant**2
         self.duals, self._misses, self._gains = np.zeros((3, objective.data.rows))
+        objective.latest = self.duals
         self._weights = np.zeros(objective.data.columns + 1)
 
     def _sweep(self, order: Indices) -> None:
@@ -83,7 +84,6 @@ class HingeAscent:
             (passes, then), now = history[len(history) // 2 - 1], history[-1][1]
             to_go = max(now - math.log(max(objective.wanted, 1e-300)), 1)
             if len(history) > 3 and not (then - now) * budget > to_go * (objective.passes - passes):
-                objective.prove(gain, objective.combine(self.duals))
                 return "too slow"
             self._misses[:] = 1 - margins
             rows = self._in_play(everything)

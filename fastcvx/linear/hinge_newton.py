@@ -51,22 +51,43 @@ def matrix_work(data: Likelihood, rows: int) -> float:
     return rows * data.gram_work(side, False)[0] + side * side * (side / 30 + 20)
 
 
+def first_cg_work(data: Likelihood) -> float:
+    """What conjugate gradients are taken to cost until they have been tried."""
+    return 10 * (data.work + CG_STEP_WORK)
+
+
+def gram_matrix(data: Likelihood, scaling: Scaling) -> Array:
+    """Σ cᵢ·xᵢxᵢᵀ in the coordinates of `scaling`."""
+    return EVEN * loss_hessian(data, data.even_state(), scaling)
+
+
 class NewtonSystem:
     """Solves (I + bend·Σ cᵢ·xᵢxᵢᵀ)·d = target, where the sum is over the curved rows.
 
     It works on columns scaled by `unit`, so that no square overflows. Conjugate gradients serve
     until they cost more than a matrix, which is then updated by the rows that come and go.
+    `spread` is each column's root mean square, and `gram` the unscaled sum over all rows, if known.
     """
 
-    def __init__(self, objective: Hinge, unit: Vector) -> None:
+    def __init__(self, objective: Hinge, spread: Vector, gram: Array | None) -> None:
+        unit = 1 / np.maximum(spread, 1)
         self._objective, self._data = objective, objective.data
         self._scaling = Scaling(np.zeros(len(unit)), unit, True)
         # The scaling's last column is 1, which stands for the intercept's if there is one.
         self._last = min(objective.constant, 1.0)
         self.unit = np.append(unit, 1 / max(objective.constant, 1.0))
         self._gram: Array | None = None
-        self._cg_work = 10 * (self._data.work + CG_STEP_WORK)
-        self._curved, self._peak = np.zeros(0, bool), np.zeros(0)
+        self._cg_work = first_cg_work(self._data)
+        self._curved, self._peak = np.ones(self._data.rows, bool), np.zeros(0)
+        if gram is not None:
+            factors = np.append(unit, self._last)
+            self._gram = gram * factors * factors[:, None]
+            self._peak = self._gram.diagonal().copy()
+
+    @property
+    def exact(self) -> bool:
+        """Whether solves use the matrix."""
+        return self._gram is not None
 
     def solve(self, curved: Mask, bend: float, target: Vector) -> Vector:
         rows = np.flatnonzero(curved)
@@ -81,10 +102,8 @@ class NewtonSystem:
     def _gram_of(self, rows: Indices) -> Array:
         if not len(rows):
             return np.zeros((len(self.unit),) * 2)
-        part = self._part(rows)
         self._objective.passes += len(rows) / self._data.rows
-        gram = loss_hessian(part, part.even_state(), self._scaling)
-        gram *= EVEN
+        gram = gram_matrix(self._part(rows), self._scaling)
         gram[-1] *= self._last
         gram[:, -1] *= self._last
         return gram
@@ -93,7 +112,8 @@ class NewtonSystem:
         return self._data if len(rows) == self._data.rows else self._data.take(rows)
 
     def _updated_gram(self, curved: Mask, rows: Indices) -> Array:
-        if self._gram is not None and np.count_nonzero(curved != self._curved) < len(rows) - 500:
+        changed = np.count_nonzero(curved != self._curved)
+        if self._gram is not None and changed <= max(len(rows) - 500, 0):
             self._gram += self._gram_of(np.flatnonzero(curved > self._curved))
             self._peak = np.maximum(self._peak, self._gram.diagonal())
             self._gram -= self._gram_of(np.flatnonzero(curved < self._curved))
@@ -141,37 +161,32 @@ class NewtonSystem:
 class HingeNewton:
     """Starts from the best point so far, and from the dual point `anchor`."""
 
-    def __init__(self, objective: Hinge, unit: Vector, anchor: Vector) -> None:
-        self._objective, self._system = objective, NewtonSystem(objective, unit)
+    def __init__(
+        self, objective: Hinge, spread: Vector, gram: Array | None, anchor: Vector
+    ) -> None:
+        self._objective, self._system = objective, NewtonSystem(objective, spread, gram)
         self._anchor, data = anchor, objective.data
         self._top = math.inf if objective.squared else 1.0
         self._damping = 0.0 if objective.squared else FIRST_DAMPING
         if data.columns > max(100, data.rows / 3):
             # Such rows can often be separated. Newton's steps then find the support vectors one
             # at a time, unless the damping starts at the rows' own curvature.
-            curvature = data.mass / data.rows * float((unit**-2)[unit < 1].sum())
+            curvature = data.mass / data.rows * float(spread @ spread)
             self._damping = max(self._damping, curvature / 10)
 
     def iterates(self) -> Iterates:
         objective, x = self._objective, self._objective.best.x
         margins = objective.margins(x) if x.any() else np.zeros(objective.data.rows)
         steps, idle, gap, step = 0, 0, math.inf, 1.0
-        earlier = weights = np.zeros(0)
+        weights: Vector | None = None
         while idle < PATIENCE:
             duals, loss, gain = objective.duals(margins, self._anchor, self._damping)
             objective.offer(x, margins, loss)
-            # Duals that rest at a bound need not be summed again, except in a proof.
-            afresh = not steps or 2 * np.count_nonzero(duals != earlier) > np.count_nonzero(duals)
-            if not afresh:
-                weights = weights + objective.combine(duals - earlier)
-            if afresh or objective.best.value - gain + weights @ weights / 2 <= objective.wanted:
+            if weights is None or objective.closes(gain, weights):
                 weights = objective.combine(duals)
                 objective.prove(gain, weights)
-            if objective.gap <= objective.wanted:
-                # Margins that were updated step by step have gathered rounding.
-                objective.confirm()
-            yield objective.best
-            curved, earlier = (duals > 0) & (duals < self._top), duals
+            yield objective.confirmed()
+            curved = self._curved(duals)
             if step < 1e-9:
                 # A huge row can stop a step at its kink with a dual that rounds to 0.
                 curved |= np.abs(1 - margins + self._damping * self._anchor) < 1e-9
@@ -186,14 +201,37 @@ class HingeNewton:
             if settled and expected_gap < objective.wanted:
                 corrected = (duals - bend * curved * changes).clip(0, self._top)
                 self._prove(corrected, x + direction)
+                if objective.gap <= objective.wanted:
+                    yield objective.confirmed()
             x, margins = x + step * direction, margins + step * changes
+            objective.travel += step * float(np.abs(direction) @ (1 / self._system.unit))
             if idle % 10 == 9:
                 margins = objective.margins(x)
             steps += 1
             if self._move_anchor(duals, margins, decrease * (step > 0), steps):
-                steps = 0
+                steps, weights = 0, None
+            elif self._system.exact and steps % 4 and self._system.unit.min() > 1e-3:
+                # The matrix tells how the curved rows moved the weights. That serves for a few
+                # steps, until rounding has had time to gather.
+                rest = self._unforeseen(duals, curved, -step * bend, changes, margins)
+                weights = weights - step * (descent - direction) + objective.combine(rest)
+            else:
+                weights = None
             idle, gap = 0 if objective.gap < gap else idle + 1, objective.gap
         return "stalled: the gap no longer falls"
+
+    def _curved(self, duals: Vector) -> Mask:
+        return (duals > 0) & (duals < self._top)
+
+    def _unforeseen(
+        self, duals: Vector, curved: Mask, rate: float, changes: Vector, margins: Vector
+    ) -> Vector:
+        """How the duals at `margins` differ from `duals` plus rate·changes on the curved rows."""
+        following = self._objective.duals(margins, self._anchor, self._damping)[0]
+        foreseen = ((following == duals) & ~curved) | (curved & self._curved(following))
+        rows, rest = np.flatnonzero(~foreseen), np.zeros(len(duals))
+        rest[rows] = following[rows] - duals[rows] - rate * curved[rows] * changes[rows]
+        return rest
 
     def _move_anchor(self, duals: Vector, margins: Vector, decrease: float, steps: int) -> bool:
         """Go on to the next problem if this one is solved well enough, and say whether it was."""
@@ -249,7 +287,8 @@ class HingeNewton:
         for rounds_left in (3, 2, 1, 0):
             weights = objective.combine(duals)
             objective.prove(objective.gain(duals), weights)
-            if objective.gap <= objective.wanted or unit.min() > 0.1:
+            modest = unit.min() > 0.1 and data.mass < 1e12
+            if objective.gap <= objective.wanted or modest:
                 return
             # What lies within the rounding of a column's own sum is no mismatch.
             slack = ROUNDING * data.design.moments(identity, objective.costs * duals)[2]
@@ -267,7 +306,7 @@ class HingeNewton:
                 return
             part = data.take(rows, room[rows])
             scaling = Scaling(np.zeros(len(unit)), unit, False).take(columns)
-            hessian = EVEN * loss_hessian(part, part.even_state(), scaling)
+            hessian = gram_matrix(part, scaling)
             hessian.reshape(-1)[:: side + 1] += unit[columns] ** 2
             move = np.zeros(len(x))
             move[columns] = unit[columns] * Cholesky(hessian)((unit * (weights - x)[:-1])[columns])

@@ -21,7 +21,7 @@ from fastcvx.linear.base import LinearClassifier, scores
 from fastcvx.linear.design import Array, Design
 from fastcvx.linear.hinge import Hinge
 from fastcvx.linear.hinge_dual import HingeAscent
-from fastcvx.linear.hinge_newton import HingeNewton, matrix_work
+from fastcvx.linear.hinge_newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
 from fastcvx.linear.inputs import check_targets
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.scaling import ColumnStatistics, Scaling
@@ -171,7 +171,7 @@ class _OneAgainstRest:
         if _is_wide(design) and not design.row_major:
             design = Design(np.ascontiguousarray(design.matrix))
         self._data = Likelihood.of(design, targets, C)
-        self._rest = self._data.weights
+        self._rest: Vector | None = None
         if not 1e-100 < self._data.mass < 1e100:
             raise ValueError(
                 f"C times the sum of the weights is {self._data.mass:g}, but must lie between "
@@ -196,16 +196,32 @@ class _OneAgainstRest:
         """The squared length of each row."""
         return self._data.row_squares(Scaling.identity(self._data.columns))
 
+    def gram(self, data: Likelihood) -> Array | None:
+        """Newton's first matrix, if it is affordable and `data` has the weights that all share."""
+        return self._gram if data.weights is self._data.weights else None
+
     @functools.cached_property
-    def unit(self) -> Vector:
-        """Factors that bring large columns down to a mean square of 1."""
-        spread = ColumnStatistics.measure(self._data, False).spread
+    def _gram(self) -> Array | None:
+        data = self._data
+        data = Likelihood(data.design, data.labels.clip(0, 1), 2, data.strength, data.weights)
+        if matrix_work(data, data.rows // 4) > first_cg_work(data):
+            return None
+        gram = gram_matrix(data, Scaling.identity(data.columns, True))
+        return gram if np.isfinite(gram).all() else None
+
+    @functools.cached_property
+    def spread(self) -> Vector:
+        """The root mean square of each column."""
+        if self._gram is None:
+            spread = ColumnStatistics.measure(self._data, False).spread
+        else:
+            spread = np.sqrt(self._gram.diagonal()[:-1] / self._data.mass)
         if spread.max() > MAX_MAGNITUDE:
             raise ValueError(
                 f"column {spread.argmax()} of X has values of size {spread.max():.1e}, and the "
                 f"limit is {MAX_MAGNITUDE:g}: rescale it"
             )
-        return 1 / np.maximum(spread, 1)
+        return spread
 
 
 def _fastest(objective: Hinge, problem: _OneAgainstRest, seed: int) -> Iterates:
@@ -218,13 +234,15 @@ def _fastest(objective: Hinge, problem: _OneAgainstRest, seed: int) -> Iterates:
         coupling = objective.costs @ (problem.squares + objective.constant**2) / data.rows
         ascend = coupling < (MAX_MAGNITUDE if _is_wide(data.design) else MAX_COUPLING)
     if not ascend:
-        _ = problem.unit  # Either way, X has been seen to be finite before the first iterate.
+        _ = problem.spread  # Either way, X has been seen to be finite before the first iterate.
     yield objective.best
     if ascend:
         ascent = HingeAscent(objective, problem.squares, seed)
         yield from ascent.iterates(min(budget, MAX_SWEEPS))
         anchor = ascent.duals
-    return (yield from HingeNewton(objective, problem.unit, anchor).iterates())
+    objective.passes += 1
+    newton = HingeNewton(objective, problem.spread, problem.gram(data), anchor)
+    return (yield from newton.iterates())
 
 
 def _is_wide(design: Design) -> bool:
