@@ -3,6 +3,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+class Names:
+    def __init__(self, expected: int) -> None: ...
+
 class Encoder:
     def __init__(self, vocabulary: dict[str, int], learn: bool, rows: int) -> None: ...
 

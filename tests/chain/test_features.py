@@ -82,10 +82,14 @@ def test_many_features():
     assert matrix.indices[::2].tolist() == [vocabulary[f"w:{row['w']}"] for row in X[0]]
     np.testing.assert_array_equal(matrix.data[1::2], np.arange(1, 20_000))
     np.testing.assert_array_equal(encode_dicts(X, vocabulary)[0].indices, matrix.indices)
+    few = encode_dicts([[*X[0][:3], {"w": "unseen"}]], vocabulary)[0]
+    np.testing.assert_array_equal(few.indices, matrix.indices[:6])
+    assert encode_dicts([[list(vocabulary)]], vocabulary)[0].indices.tolist() == list(range(7002))
+    assert encode_dicts([[list(vocabulary)]])[2] == vocabulary
 
 
 def test_long_names_that_differ_only_at_the_end():
-    names = ["x" * length + end for length in range(70) for end in ("", "\0", "a", "é")]
+    names = ["x" * length + end for length in range(130) for end in ("", "\0", "a", "é")]
     X = [[{"k": name} for name in names * 2]]
     matrix, _, vocabulary = encode_dicts(X)
     assert list(vocabulary) == [f"k:{name}" for name in names]
