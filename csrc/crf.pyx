@@ -6,9 +6,6 @@ include "chain/unary.pxi"
 include "chain/viterbi.pxi"
 include "chain/forward_backward.pxi"
 
-# Whole sequences are taken in tiles of up to this many rows, whose tables stay in cache.
-cdef Py_ssize_t TILE_ROWS = 256
-
 
 cdef Py_ssize_t longest(const int64_t *starts, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     cdef Py_ssize_t s, most = 1
@@ -79,24 +76,27 @@ cdef void add_late_products(
 
 
 def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::1] labels,
-               const double[::1] weights, Py_ssize_t first, Py_ssize_t last, double[::1] gradient):
-    """Σ weight·(log Z − true score) over sequences first to last. Adds to any `gradient`."""
+               const double[::1] weights, Py_ssize_t first, Py_ssize_t last, double[::1] gradient,
+               double[:, :, ::1] work):
+    """Σ weight·(log Z − true score) over sequences first to last. Adds to any `gradient`.
+
+    `work` is (4, rows, width), with rows for any sequence. As many as fit are taken at a time.
+    """
     cdef Design design = design_of(batch, layout)
     cdef Chain chain = chain_of(factors)
     cdef const int64_t *starts = design.starts
     cdef Py_ssize_t s, stop, at, length, width = design.width
-    cdef double[:, ::1] work = np.empty((4, max(TILE_ROWS, longest(starts, first, last)) * width))
     cdef double[::1] products = np.zeros(design.intercept_at - design.transition_at)
-    cdef double *unary = &work[0, 0]
-    cdef double *forward = &work[1, 0]
-    cdef double *backward = &work[2, 0]
-    cdef double *residual = &work[3, 0]
+    cdef double *unary = &work[0, 0, 0]
+    cdef double *forward = &work[1, 0, 0]
+    cdef double *backward = &work[2, 0, 0]
+    cdef double *residual = &work[3, 0, 0]
     cdef double *bigrams = &products[0] if gradient is None else &gradient[design.transition_at]
     cdef double loss, total = 0
     with nogil:
         while first < last:
             stop = first + 1
-            while stop < last and starts[stop + 1] - starts[first] <= TILE_ROWS:
+            while stop < last and starts[stop + 1] - starts[first] <= work.shape[1]:
                 stop += 1
             unary_scores(&design, &theta[0], starts[first], starts[stop], unary)
             for s in range(first, stop):

@@ -23,6 +23,7 @@ def likelihood(
     first: int,
     last: int,
     gradient: NDArray[np.float64] | None,
+    work: NDArray[np.float64],
 ) -> float: ...
 def ascend(
     dual: DualPoint,
