@@ -8,6 +8,7 @@ from libc.string cimport memcmp, memmove
 
 cdef enum:
     PATIENCE = 5  # Visits for which a labelling without mass is kept.
+    CACHED_CELLS = 1 << 14
 
 cdef struct Labelling:
     double mass
@@ -250,6 +251,13 @@ cdef class Dual:
                 count += 1 - marks[pair.removed]
                 marks[pair.added] = marks[pair.removed] = 1
             pairs += block.labellings[p].n_cells + block.labellings[p].n_links
+        if count > CACHED_CELLS:
+            # In order of position, each row is fetched from memory once, not once a labelling.
+            j = p = 0
+            while j < count:
+                listed[j] = p
+                j += marks[p]
+                p += 1
         for j in range(count):
             marks[listed[j]] = 0
         self.n_listed = count
