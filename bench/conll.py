@@ -32,4 +32,4 @@ def chunk_f1(y, predicted):
     """F1 over whole chunks, in percent."""
     from seqeval.metrics import f1_score
 
-    return 100 * f1_score(y, [list(labels) for labels in predicted])
+    return 100 * float(f1_score(y, [list(labels) for labels in predicted]))

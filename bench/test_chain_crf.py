@@ -4,6 +4,7 @@ import resource
 import string
 import sys
 import tempfile
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -17,9 +18,9 @@ from bench.harness import Job, isolated, measure
 
 GROUP = "Sequences"
 PARTS = "train", "test"
-# The lowest objective of either tool at C=1, and the first iteration of CRFsuite within 1e-4 of it.
+# The lowest objective of either tool at C=1, and enough iterations for CRFsuite to get within 1e-4.
 OCR_OPTIMUM = 15850.19
-OCR_CRFSUITE_ITERATIONS = 220
+OCR_CRFSUITE_ITERATIONS = 270
 
 
 def ocr(train=True):
@@ -58,7 +59,7 @@ def objective_of(model, X, y):
 
 
 def crfsuite_fit(X, y, params):
-    """The last loss, and an open tagger."""
+    """The log of each iteration, and an open tagger."""
     import pycrfsuite
 
     trainer, tagger = pycrfsuite.Trainer(params=params, verbose=False), pycrfsuite.Tagger()
@@ -67,7 +68,7 @@ def crfsuite_fit(X, y, params):
     with tempfile.TemporaryDirectory() as folder:
         trainer.train(str(Path(folder, "model")))
         tagger.open(str(Path(folder, "model")))
-    return trainer.logparser.last_iteration, tagger
+    return trainer.logparser.iterations, tagger
 
 
 def ocr_params(iterations):
@@ -90,11 +91,17 @@ def ocr_crfsuite():
     X, y = ocr()
     X, y = pixel_names(X), list(map(list, y))
 
+    def run():
+        started = time.perf_counter()
+        log = crfsuite_fit(X, y, ocr_params(OCR_CRFSUITE_ITERATIONS))[0]
+        reached = next(step for step in log if step["loss"] <= OCR_OPTIMUM * (1 + 1e-4))
+        surplus = sum(step["time"] for step in log[reached["num"] :])
+        return reached, time.perf_counter() - started - surplus
+
     def check(output):
-        assert output[0]["loss"] <= OCR_OPTIMUM * (1 + 1e-4)
         return {"objective": output[0]["loss"], "passes": output[0]["num"]}
 
-    return Job(lambda: crfsuite_fit(X, y, ocr_params(OCR_CRFSUITE_ITERATIONS)), check)
+    return Job(run, check, clock=lambda output: output[1])
 
 
 def conll_ours(sentences=None, **options):
@@ -113,7 +120,7 @@ def conll_crfsuite():
     def check(output):
         X_test, y_test = chunks("test")
         return {
-            "passes": output[0]["num"],
+            "passes": len(output[0]),
             "f1": conll.chunk_f1(y_test, map(output[1].tag, X_test)),
         }
 
