@@ -179,7 +179,14 @@ def test_fit_kernel_map(regression):
 def test_ocr_against_dlib(compare):
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(__file__).with_name("dlib_ocr.cpp"), str(Path(folder, "dlib_ocr"))
-        flags = ["-O3", "-march=native", "-ldlib", "-lblas", "-llapack", "-pthread"]
+        flags = [
+            "-O3",
+            "-march=native",
+            "-ldlib",
+            "-l:libblas.so.3",
+            "-l:liblapack.so.3",
+            "-pthread",
+        ]
         subprocess.run(["c++", source, *flags, "-o", program], check=True)
         peers = {"dlib": measure(ocr_dlib, program)}
     compare("OCR SVM to a 1% gap", measured(ocr_ours), peers, target=50, group=GROUP)
