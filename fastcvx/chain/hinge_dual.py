@@ -45,7 +45,8 @@ class ChainHingeDual(ChainHinge):
         self._expected = np.zeros((2, len(self.costs)))
         self._state = np.zeros((5, len(x0)))
         self._stiffness, self._centre, last, self._mean, self._mean_w = self._state
-        self._scale = self._first_scale()
+        # A warm start has no masses yet, so θ is held near it while they build up.
+        self._scale = self._first_scale() * (30 if x0.any() else 1)
         self._stiffen()
         self._centre[:] = last[:] = x0
         self._theta = aligned_copy(x0 * self._stiffness / (1 + self._stiffness))

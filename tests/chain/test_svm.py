@@ -197,6 +197,12 @@ def test_ocr_error(on_fold_zero, limit):
     assert 1 - model.score(*ocr(not on_fold_zero)) <= limit
 
 
+def test_a_warm_start_saves_iterations():
+    model = fc.ChainSVM(loss="hamming", warm_start=True)
+    cold = model.fit(*ocr(True)).n_iter_
+    assert model.fit(*ocr(True)).n_iter_ < cold
+
+
 @pytest.mark.parametrize("solver", ["auto", "sgd", "gd"])
 def test_the_same_bits_on_any_number_of_threads(solver):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
