@@ -3,6 +3,7 @@
 Each is called as ``f(x)`` and has ``f.gradient(x)``; `fastcvx.theory.constants` reads the rest.
 """
 
+import copy
 import functools
 import math
 from typing import Any
@@ -102,11 +103,32 @@ class _LeastSquares(Ready):
             self.size > DENSE_SIZE and sparse.issparse(matrix)
         ):
             self.offers = _QUADRATIC & ~Offer.HESSIAN  # AᵀA could dwarf A.
+        self._anchor: Point | None = None
+        self._by_gram = False
+
+    def for_run(self) -> Ready:
+        """A run on a tall matrix works through AᵀA, which its strong convexity needs anyway."""
+        stored = self._matrix.nnz if sparse.issparse(self._matrix) else self._matrix.size
+        if self.size > min(DENSE_SIZE, self.n_samples) or self.size**2 > stored:
+            return self
+        run = copy.copy(self)
+        run._by_gram, run._gram, run._range = True, self._gram, self._range
+        return run
 
     def evaluate(self, x: Vector) -> Point:
+        if self._anchor is not None:
+            move = x - self._anchor.x
+            change = self._gram @ move
+            value = self._anchor.value + float(move.dot(self._anchor.gradient + change / 2))
+            # Far below the anchor, or along a direction that AᵀA barely sees, this sum is rounding.
+            bulk = self._anchor.value + float((move * move).dot(self._gram.diagonal()))
+            if value > 1e-3 * bulk:
+                return Point(x, value, self._anchor.gradient + change)
         residual = self._matrix @ x - self._b
-        value = float(residual.dot(residual)) / 2
-        return Point(x, value, self._transpose @ residual, cache=residual)
+        point = Point(x, float(residual.dot(residual)) / 2, self._transpose @ residual)
+        if self._by_gram and point.value < (self._anchor.value if self._anchor else math.inf):
+            self._anchor = Point(x, point.value, point.gradient)
+        return point
 
     @functools.cached_property
     def _gram(self) -> Any:
@@ -125,7 +147,9 @@ class _LeastSquares(Ready):
         return store(self._transpose), _squared_norms(self._matrix, 0)
 
     def partials(self, point: Point) -> _Columns:
-        return _Residuals(self._columns[0], point.cache, self._columns[1])
+        if self._by_gram:
+            return _Columns(self._gram, point.gradient, self._gram.diagonal())
+        return _Residuals(self._columns[0], self._matrix @ point.x - self._b, self._columns[1])
 
     def sample_gradient(self, x: Vector, rows: NDArray[np.intp]) -> Vector:
         batch = self._matrix[rows]

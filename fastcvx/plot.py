@@ -98,6 +98,7 @@ def convergence(
     ax.set_yscale("log")
     ax.set_ylim(bottom=smallest / 3)
     ax.set(xlabel="iteration" if by == "iteration" else "seconds", ylabel=f"value − {reference}")
+    ax.ticklabel_format(axis="x", scilimits=(-2, 5))
     ax.grid(alpha=0.25)
     _legend(ax, lines)
     return ax

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import dasum
 
 from fastcvx.solvers.checks import number, real_array
 from fastcvx.solvers.objective import Vector
@@ -26,9 +27,11 @@ def _parameter(name: str, given: ArrayLike, *, bound: bool = False) -> Any:
     return values.ravel().copy() if values.ndim else float(values)
 
 
-def _vector(x: ArrayLike, *parameters: Any) -> Vector:
-    x = np.asarray(x, dtype=np.float64)
-    for parameter in parameters:
+def _vector(x: ArrayLike, first: Any = 0.0, second: Any = 0.0) -> Vector:
+    x = np.asarray(x, np.float64)
+    if type(first) is type(second) is float:
+        return x
+    for parameter in first, second:
         if isinstance(parameter, np.ndarray) and parameter.shape != x.shape:
             raise ValueError(f"the prox term has {parameter.size} coordinates but x has {x.shape}")
     return x
@@ -65,7 +68,10 @@ class ElasticNet(_Term):
     def value(self, x: ArrayLike) -> float:
         """The penalty at `x`."""
         x = _vector(x, self.l1, self.l2)
-        total = float((self.l1 * np.abs(x)).sum())
+        if isinstance(self.l1, np.ndarray):
+            total = float(self.l1.dot(np.abs(x)))
+        else:
+            total = self.l1 * dasum(x.ravel()) if x.size else 0.0
         if isinstance(self.l2, np.ndarray) or self.l2:
             total += float(np.vdot(self.l2 * x, x)) / 2
         return total
@@ -74,7 +80,7 @@ class ElasticNet(_Term):
         """Soft-threshold `x`, then shrink it. `step` is a number or one per coordinate."""
         x = _vector(x, self.l1, self.l2)
         threshold = step * self.l1
-        shrunk = x - np.minimum(np.maximum(x, -threshold), threshold)
+        shrunk = x - x.clip(-threshold, threshold)
         if isinstance(self.l2, np.ndarray) or self.l2:
             shrunk /= 1 + step * self.l2
         return shrunk
@@ -249,6 +255,8 @@ class Simplex(_Term):
     def prox(self, x: ArrayLike, step: float = 1.0) -> Vector:
         """The nearest point of the simplex: ``max(x − τ, 0)`` for the τ that gives the total."""
         x = _vector(x)
+        if not math.isfinite(x.max()):
+            raise ValueError("x holds NaN or infinity, so it has no nearest point on the simplex")
         x = x - x.max()  # The total would be lost in rounding beside a large common offset.
         falling = np.sort(x[x > -self.total])[::-1]
         levels = (np.cumsum(falling) - self.total) / np.arange(1, len(falling) + 1)

@@ -58,6 +58,7 @@ class Logistic(LinearObjective, Ready):
 
     offers = LinearObjective.offers | Offer.PARTIALS
     compiled = proves = True
+    data: Likelihood
 
     def __init__(self, data: Likelihood, statistics: ColumnStatistics, l2: float) -> None:
         scaling = Scaling.identity(data.columns, statistics.intercept)

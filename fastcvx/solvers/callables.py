@@ -11,12 +11,15 @@ from scipy import sparse
 from fastcvx.solvers.objective import Objective, Offer, Point, Vector
 from fastcvx.solvers.ready import GradientPartials
 
+FLOAT = np.dtype(np.float64)
 EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
 def checked_array(name: str, given: Any, shape: tuple[int, ...]) -> Vector:
     """A flat float64 copy of what the callable `name` returned: it may reuse its buffer."""
+    if type(given) is np.ndarray and given.dtype is FLOAT and given.shape == shape:
+        return given.flatten()
     values = np.asarray(given)
     size = math.prod(shape)
     if values.dtype.kind not in "fiub":
@@ -81,7 +84,7 @@ class Callables(Objective):
         except OverflowError:
             return math.inf, None
         if self.jac is True:
-            if isinstance(value, tuple | list) and len(value) == 2:
+            if isinstance(value, (tuple, list)) and len(value) == 2:
                 value, gradient = value
             elif not (isinstance(value, float) and value == math.inf):
                 raise ValueError("with jac=True, fun must return a pair (value, gradient)")
@@ -93,7 +96,7 @@ class Callables(Objective):
         if not -math.inf < value <= math.inf:
             if value < 0:
                 self.bottomless = True
-            else:
+            elif not np.isnan(x).any():
                 self.saw_nan("fun returned NaN")
             value = math.inf
         return float(value), gradient

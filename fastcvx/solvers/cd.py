@@ -16,8 +16,8 @@ def _no_prox(j: int, x: float, step: float) -> float:
 
 def _update(
     place: Partials, shrink: Any, j: int, old: float, step: float
-) -> tuple[float, float, float]:
-    """Step along coordinate `j`: its new value, the prox term's slope there, and its next step."""
+) -> tuple[float, float, float, float]:
+    """Step along coordinate `j`: its new value, the step's target and size, and the next size."""
     slope, here = place.partial(j), old
     for _ in range(MAX_TRIALS):
         target = old - step * slope
@@ -26,14 +26,14 @@ def _update(
             place.move(j, here, new)
             here = new
         if new == old or place.curvatures is not None:
-            return new, (target - new) / step, step
+            return new, target, step, step
         # step × curvature ≤ 1 along the move proves descent.
         curvature = (place.partial(j) - slope) / (new - old)
         if step * curvature <= 1 + 1e-9:
-            return new, (target - new) / step, 1 / max(curvature, 0.1 / step)
+            return new, target, step, 1 / max(curvature, 0.1 / step)
         step = min(max(1 / curvature, step / 100), 0.9 * step) if curvature > 0 else step / 4
     place.move(j, here, old)
-    return old, math.nan, step
+    return old, math.nan, step, step
 
 
 @method("cd", Offer.GRADIENT | Offer.PARTIALS, takes_prox=True)
@@ -55,15 +55,17 @@ def cd(objective: Objective, x0: Vector, rng: np.random.Generator) -> Iterates:
 
     def sweep(point: Point) -> Point | None:
         # Coordinates that would stay put, such as most zeros of a lasso, sit this sweep out.
-        target = point.x - steps * point.gradient
-        moved = target if prox is None else prox.prox(target, steps)
-        x, pull, place = point.x.copy(), (target - moved) / steps, objective.partials(point)
+        targets = point.x - steps * point.gradient
+        moved = targets if prox is None else prox.prox(targets, steps)
+        x, sizes, place = point.x.copy(), steps.copy(), objective.partials(point)
         for j in rng.permutation(np.flatnonzero(moved != x)).tolist():
-            x[j], pull[j], steps[j] = _update(place, shrink, j, x.item(j), steps.item(j))
+            x[j], targets[j], sizes[j], steps[j] = _update(
+                place, shrink, j, x.item(j), steps.item(j)
+            )
         following = objective.evaluate(x)
-        if not following.value < math.inf or np.isnan(pull).any():
+        if not following.value < math.inf or np.isnan(targets).any():
             return None
-        following.prox_gradient = None if prox is None else pull
+        following.landing = None if prox is None else (targets, sizes)
         return following
 
     return descend(objective, first, sweep)

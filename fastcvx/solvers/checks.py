@@ -28,6 +28,8 @@ def real_array(
     name: str, given: Any, *, infinite: bool = False, least: float = -math.inf
 ) -> NDArray[np.float64]:
     """`given` as a non-empty float64 array without NaN, and without infinity unless allowed."""
+    if np.ma.is_masked(given):
+        raise ValueError(f"{name}{np.argwhere(given.mask)[0].tolist()} is masked")
     try:
         if np.iscomplexobj(given):
             raise TypeError("it is complex")
@@ -57,8 +59,8 @@ def real_matrix(name: str, given: Any) -> Any:
     if given.dtype.kind == "c" or 0 in given.shape:
         raise ValueError(f"{name} must hold real numbers, and not be empty")
     matrix = given.copy()
+    # scipy's products and conversions trust the indices. Copying a COO matrix has checked them.
     if hasattr(matrix, "check_format"):
-        # scipy's products and conversions trust the indices.
         matrix.check_format(full_check=True)
     matrix = sparse.csr_array(matrix, dtype=np.float64)
     matrix.sum_duplicates()

@@ -13,6 +13,7 @@ from fastcvx.solvers.cg import cg
 from fastcvx.solvers.checks import count, number
 from fastcvx.solvers.fista import fista
 from fastcvx.solvers.gd import gd
+from fastcvx.solvers.hessian_buyer import HessianBuyer
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.mirror import mirror
 from fastcvx.solvers.newton import newton
@@ -27,21 +28,19 @@ from fastcvx.solvers.subgradient import Distances, subgradient
 
 # Each method's default tolerance, and the options that are its own.
 METHODS: dict[str, tuple[float, tuple[str, ...]]] = {
-    "gd": (1e-9, ("step",)),
-    "newton": (1e-9, ()),
-    "newton-cg": (1e-9, ()),
-    "lbfgs": (1e-9, ("memory",)),
-    "cg": (1e-9, ()),
+    "gd": (1e-8, ("step",)),
+    "newton": (1e-8, ()),
+    "newton-cg": (1e-8, ()),
+    "lbfgs": (1e-8, ("memory",)),
+    "cg": (1e-8, ()),
     "subgradient": (1e-3, ("step", "keep")),
     "sgd": (1e-2, ("step", "sample_jac", "n_samples", "batch_size")),
-    "ista": (1e-9, ("step",)),
-    "fista": (1e-9, ("step", "restart")),
+    "ista": (1e-8, ("step",)),
+    "fista": (1e-8, ("step", "restart")),
     "mirror": (1e-6, ("step", "keep", "mirror")),
-    "cd": (1e-9, ("partial",)),
+    "cd": (1e-8, ("partial",)),
     "smoothing": (1e-6, ("memory",)),
 }
-# Up to here a Hessian and its factor cost no more than a few gradients.
-NEWTON_SIZE = 30
 
 
 @dataclass
@@ -95,9 +94,8 @@ def automatic(problem: Problem, options: Options) -> str:
     n, base = len(problem.start.x), problem.base
     preconditioned = isinstance(base, Ready) and base.compiled
     if Offer.HESSIAN in problem.offers and options.memory is None and not preconditioned:
-        if n <= NEWTON_SIZE:
-            return "newton-cg" if hasattr(base.hessian(problem.start), "matvec") else "newton"
-        problem.hessian_every = min(n // 10, max(50, n // 100))
+        # Past a few hundred variables a Hessian is worth offering only if it is sparse.
+        problem.hessians = HessianBuyer(base, cost=2 + min(n / 8, max(25, n / 200)))
     return "lbfgs"
 
 
@@ -218,8 +216,10 @@ def _mirror(problem: Problem, options: Options) -> Iterates:
 def start(method: str, problem: Problem, options: Options, seed: Any) -> Iterates:
     """The iterates of `method` on `problem`."""
     x0 = problem.start.x
-    # Long memory saves evaluations, and costs little while the pairs stay in cache.
-    memory = min(max(50_000 // len(x0), 10), 100) if options.memory is None else options.memory
+    # A long memory pays where it can span a good part of the space.
+    memory = (
+        min(max(4_000_000 // len(x0) ** 2, 10), 100) if options.memory is None else options.memory
+    )
     match method:
         case "gd" | "ista":
             return gd(problem, x0, _rule(problem, options, method))
@@ -231,7 +231,7 @@ def start(method: str, problem: Problem, options: Options, seed: Any) -> Iterate
         case "newton-cg":
             return newton_cg(problem, x0)
         case "lbfgs":
-            return lbfgs(problem, x0, count("memory", memory))
+            return lbfgs(problem, x0, count("memory", memory), bold=True)
         case "cg":
             return cg(problem, x0)
         case "cd":
@@ -253,4 +253,6 @@ def goal(method: str, problem: Problem, tol: float, *, has_bound: bool) -> goals
         return goals.PlaneTest(problem.start, tol)
     if method in ("sgd", "mirror"):
         return goals.PlateauTest(problem.start, tol)
-    return goals.GradientTest(problem.start, tol, problem.prox is not None)
+    # These methods zigzag or advance in bursts, so their recent steps understate what is left.
+    margin = 1000 if method in ("gd", "ista", "cg", "cd") else 5
+    return goals.GradientTest(problem.start, tol, problem.prox is not None, margin)

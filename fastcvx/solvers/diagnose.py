@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -89,6 +90,13 @@ def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
     return True
 
 
+def _has_run_off(problem: Problem, point: Point, share: float) -> bool:
+    """Whether `point` is lower than the start, very far off, and still has `share` of its slope."""
+    start = problem.start
+    far = norm(point.x) > 1e10 * max(norm(start.x), 1.0) and point.value < start.value
+    return far and norm(point.whole_gradient()) >= share * norm(start.gradient)
+
+
 def _scout_escapes(problem: Problem, point: Point) -> bool:
     """Whether L-BFGS runs off from `point`. It finds a ray that slower methods only near."""
     if problem.prox is not None or Offer.GRADIENT not in problem.offers:
@@ -114,7 +122,7 @@ def value_noise(problem: Problem, point: Point) -> float:
 
 def at_rounding_level(problem: Problem, point: Point, noise: float = 0.0) -> bool:
     """Whether a gradient step is lost in the rounding of x, or gains less than `noise`."""
-    if not point.gradient.size or (problem.prox is not None and point.prox_gradient is None):
+    if not point.gradient.size or (problem.prox is not None and point.landing is None):
         return False
     gradient, eps = point.whole_gradient(), _eps(problem)
     slope, size = norm(gradient), norm(point.x) or 1.0
@@ -152,9 +160,6 @@ class Watch:
     ----------
     last : Point
         The latest iterate passed on.
-    doubtful : Vector or None
-        Where to test the gradient before trusting a success: None once the values along the
-        latest measurable step have confirmed it.
     convex : bool
         False once the values and a right gradient have shown that the function is not.
     """
@@ -166,19 +171,28 @@ class Watch:
         self._source = problem.base if isinstance(problem.base, Callables) else None
         self._checks_left = 3 if self._source is not None and self._source.exact else 0
         self._idle = self._nan_run = self._calls = 0
-        self.last = problem.start
+        self.last, self._abyss = problem.start, -1e100 * max(abs(problem.start.value), 1.0)
         self.path = [problem.start.x] if keep_path else None
-        self.doubtful: Vector | None = problem.start.x
+        # Where to test the gradient: None once the latest measurable step has confirmed it.
+        self._doubtful: Vector | None = problem.start.x
+        self._unchecked: deque[tuple[Point, Point]] = deque(maxlen=3)
         self.convex = True
 
     def over(self, iterates: Iterates) -> Iterates:
         earlier = self.last = next(iterates)
         count, milestone, floor = 0, 16, -math.inf
+        early = 32 if self._problem.alpha else 3
         try:
             while True:
                 yield self.last
                 point, count = next(iterates), count + 1
-                if fault := self._bad_value(point) or self._bad_step(self.last, point):
+                fault = self._bad_value(point)
+                if not fault and (count <= early or count % 16 == 0):
+                    fault = self._bad_step(self.last, point)
+                    self._unchecked.clear()
+                else:
+                    self._unchecked.append((self.last, point))
+                if fault:
                     return fault
                 if count == milestone:
                     if count > 16 and (fault := self._bad_trend(earlier, floor, point, count)):
@@ -202,6 +216,8 @@ class Watch:
             self._calls = source.nfev
             if self._nan_run == 100:
                 return "stalled: every step has to back off"
+        if point.value < self._abyss:
+            return UNBOUNDED
         if point.value < problem.floor and point.value < problem.floor - 100 * max(
             self._noise(point), value_noise(problem, point)
         ):
@@ -224,20 +240,17 @@ class Watch:
             return UNBOUNDED if point.value <= before.value else "diverged: the steps are too long"
         if not point.gradient.size or square == 0 or point.slack or before.slack:
             return None
-        if problem.prox is None:
-            first, last = float(before.gradient.dot(step)), float(point.gradient.dot(step))
-        elif before.prox_gradient is None or point.prox_gradient is None:
-            return None
-        else:
-            first, last = (float(end.whole_gradient().dot(step)) for end in (before, point))
+        first, last = float(before.gradient.dot(step)), float(point.gradient.dot(step))
         change, bend, noise = point.value - before.value, last - first, self._noise(point)
+        if problem.prox is not None:
+            change -= problem.prox.value(point.x) - problem.prox.value(before.x)
 
         if bend > noise / 10:
             # An error in the gradient that misses the trapezoid rule by this share of the bend
             # moves the minimum by share²·bend.
             share = max(abs(change - (first + last) / 2) - noise / 1000, 0) / bend
             harmless = share * share * bend <= self._tol * (problem.start.value - point.value)
-            self.doubtful = None if harmless and share <= 0.05 else before.x
+            self._doubtful = None if harmless and share <= 0.05 else before.x
         # A convex function changes by no less than its first slope and no more than its last.
         if self._checks_left and not first - 100 * noise <= change <= last + 100 * noise:
             self._checks_left -= 1
@@ -245,6 +258,10 @@ class Watch:
                 return fault
             self.convex &= bend > -1e-3 * abs(first)
         least = problem.alpha * square
+        if problem.prox is not None and bend < least:
+            if before.landing is None or point.landing is None:
+                return None
+            bend = float((point.whole_gradient() - before.whole_gradient()).dot(step))
         if bend < 0.99 * least and least > 100 * noise and square > 1e-8 * point.x.dot(point.x):
             return wrong_gradient(problem, before.x) or (
                 f"{REFUTED}the curvature along a step was {bend / square:.6g}, "
@@ -255,12 +272,16 @@ class Watch:
     def _bad_trend(self, earlier: Point, floor: float, point: Point, count: int) -> str | None:
         """Judge the second half of the run, which began at `earlier` with the bound `floor`."""
         problem = self._problem
+        if count == 64 and (fault := self.doubt()):
+            return fault
         gain, decrease = earlier.value - point.value, problem.start.value - point.value
         if self._rays and problem.floor == -math.inf:
             unabated = count >= 256 and gain > 0.4 * decrease
             if _falls_forever(problem, earlier, point) or (
                 unabated and _scout_escapes(problem, point)
             ):
+                return UNBOUNDED
+            if count >= 256 and _has_run_off(problem, point, 0.1):
                 return UNBOUNDED
             if unabated and count >= LONG_RUN:
                 return f"unbounded, or too ill-conditioned: no slowing down in {count} iterations"
@@ -271,15 +292,18 @@ class Watch:
             return None
         return f"stalled: next to no progress in {count // 2} iterations"
 
+    def doubt(self) -> str | None:
+        """A fault that the last steps show, which a run must pass before it counts as a success."""
+        while self._unchecked:
+            if fault := self._bad_step(*self._unchecked.popleft()):
+                return fault
+        return None if self._doubtful is None else wrong_gradient(self._problem, self._doubtful)
+
     def failure(self, message: str) -> str:
         """The cause behind a method's `message` that it has stalled or diverged."""
         problem, point, source = self._problem, self.last, self._source
-        far = norm(point.x) > 1e10 * max(norm(problem.start.x), 1.0)
-        steep = norm(point.whole_gradient()) >= 1e-3 * norm(problem.start.gradient)
-        if (source and source.bottomless) or (far and steep and point.value < problem.start.value):
+        if (source and source.bottomless) or _has_run_off(problem, point, 1e-3):
             return UNBOUNDED
-        if fault := wrong_gradient(problem, point.x):
-            return fault
-        if self.doubtful is not None and (fault := wrong_gradient(problem, self.doubtful)):
+        if fault := wrong_gradient(problem, point.x) or self.doubt():
             return fault
         return f"{message}, and {source.nan}" if source and source.nan else message

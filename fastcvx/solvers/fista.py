@@ -13,6 +13,13 @@ from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector,
 GROWTH = 1.25
 
 
+def _extend(first: Vector, second: Vector, share: float) -> Vector:
+    beyond = second - first
+    beyond *= share
+    beyond += second
+    return beyond
+
+
 def _look_ahead(
     objective: Objective, before: Point, point: Point, momentum: float, flat: bool
 ) -> Point:
@@ -20,20 +27,20 @@ def _look_ahead(
 
     Where f is quadratic (`flat`) its gradient extrapolates too, which halves the evaluations.
     """
-    x = point.x + momentum * (point.x - before.x)
+    x = _extend(before.x, point.x, momentum)
     if flat:
-        return Point(x, math.nan, point.gradient + momentum * (point.gradient - before.gradient))
+        return Point(x, math.nan, _extend(before.gradient, point.gradient, momentum))
     ahead = objective.evaluate(x)
     return ahead if np.isfinite(ahead.gradient).all() else point
 
 
-def _is_quadratic(objective: Objective, before: Point, point: Point, tolerance: float) -> bool:
+def _is_quadratic(objective: Objective, before: Point, point: Point) -> bool:
     """Whether the trapezoid rule gives the change in f from `before` to `point`."""
     move, change = point.x - before.x, point.value - before.value
     if objective.prox is not None:
         change -= objective.prox.value(point.x) - objective.prox.value(before.x)
     first, last = float(before.gradient @ move), float(point.gradient @ move)
-    return abs(change - (first + last) / 2) <= tolerance * (last - first) + 1e-14 * abs(point.value)
+    return abs(change - (first + last) / 2) <= 1e-3 * (last - first) + 1e-14 * abs(point.value)
 
 
 @method("fista", Offer.GRADIENT, takes_prox=True)
@@ -43,8 +50,8 @@ def fista(
     """x₊ = prox(y − η·∇f(y)) from y = x + (t − 1)/t₊·(x − x₋), where t₊ = (1 + √(1 + 4t²))/2.
 
     With the `fixed` step η = 1/β, f(x_T) − f* ≤ 2β‖x₀ − x*‖²/(T + 1)²; else η is searched for.
-    `restart` resets t whenever the momentum points uphill, which in practice gives a strongly convex
-    function the rate (1 − 1/√κ)^T with no knowledge of κ.
+    `restart` resets t whenever the momentum points uphill, which in practice gives a strongly
+    convex function the rate (1 − 1/√κ)^T with no knowledge of κ.
     """
     inverse = objective.metric() if fixed else None
     if fixed and inverse is None:
@@ -52,32 +59,33 @@ def fista(
     before = objective.evaluate(x0)
     step, t, count, flat = unit_step(before), 1.0, 0, False
 
-    def step_from(origin: Point) -> Point | None:
+    def step_from(origin: Point, good: float = -math.inf) -> Point | None:
         nonlocal step
         if fixed:
             return fixed_step(objective, origin, inverse)
-        following, step, allowed = backtrack(objective, origin, step, 1.0 if restart else 0.5)
+        following, step, allowed = backtrack(objective, origin, step, 1.0 if restart else 0.5, good)
         if count == 1:
             step = min(allowed, 1e6 * step)  # The first step was a guess.
         elif restart:
-            step = max(step, min(GROWTH * step, 0.7 * allowed))
+            step = max(step if step <= allowed else 0.0, min(GROWTH * step, 0.7 * allowed))
         return following
 
     def advance(point: Point) -> Point | None:
         nonlocal before, t, count, flat
         count += 1
-        if restart and count % 8 == 2:
-            flat = _is_quadratic(objective, before, point, 1e-3)
+        if restart and count % (32 if flat else 8) == 2:
+            flat = _is_quadratic(objective, before, point)
         last_t, t = t, 1.0 if count == 1 else (1 + math.sqrt(1 + 4 * t * t)) / 2
         origin = point
         if last_t > 1:
             origin = _look_ahead(objective, before, point, (last_t - 1) / t, flat)
-        following = step_from(origin)
+        following = step_from(origin, point.value if restart and last_t > 1 else -math.inf)
         if origin is not point:
-            ceiling = point.value + objective.value_noise * abs(point.value)
-            if following is None or (restart and following.value > ceiling):
-                following, t, flat = step_from(point), 1.0, False
-            elif restart and following.whole_gradient().dot(following.x - point.x) > 0:
+            rise = math.inf if following is None else following.value - point.value
+            if following is None or (restart and rise > objective.value_noise * abs(point.value)):
+                following, t = step_from(point), 1.0
+                flat = flat and _is_quadratic(objective, before, point)
+            elif restart and (origin.x - following.x).dot(following.x - point.x) > 0:
                 t = 1.0
         before = point
         return following

@@ -48,12 +48,8 @@ class _WithHistory(Decrease):
         self._previous: Point | None = None
 
     def _record(self, point: Point) -> None:
-        self._lowest.append(min(point.value, self._lowest[-1]) if self._lowest else point.value)
-
-    def _recent_change(self, point: Point, window: int) -> float:
-        if window >= len(self._lowest):
-            return math.inf
-        return max(self._lowest[-1 - window], point.value) - self._lowest[-1]
+        lowest = self._lowest
+        lowest.append(lowest[-1] if lowest and lowest[-1] < point.value else point.value)
 
 
 class PlateauTest(_WithHistory):
@@ -61,8 +57,11 @@ class PlateauTest(_WithHistory):
 
     def met(self, point: Point, gap: float) -> str | None:
         self._record(point)
-        change = self._recent_change(point, max(10, len(self._lowest) // 2))
-        if change < self.tol * (self.start.value - point.value):
+        count = len(self._lowest)
+        if count <= 10:
+            return None
+        earlier = max(self._lowest[-1 - max(10, count // 2)], point.value)
+        if earlier - self._lowest[-1] < self.tol * (self.start.value - point.value):
             return f"the second half of the run gave under {self.tol:g} of the decrease"
         return None
 
@@ -74,17 +73,37 @@ class GradientTest(_WithHistory):
     or in a narrow valley.
     """
 
-    def __init__(self, start: Point, tol: float, has_prox: bool) -> None:
+    def __init__(self, start: Point, tol: float, has_prox: bool, margin: float) -> None:
+        """An estimate of the error has to beat the tolerance by the factor `margin`."""
         super().__init__(start, tol)
+        self._margin = margin
         self._has_prox, self._first_slope = has_prox, norm(start.gradient)
-        self._least_curvature, self._streak = math.inf, 0
+        self._least_curvature, self._close = math.inf, False
+
+    def _extrapolated(self, point: Point) -> float:
+        """The sum of the decreases to come, if they shrink as those of the last three stretches."""
+        lowest, width = self._lowest, 1 + len(self._lowest) // 16
+        if len(lowest) <= 3 * width:
+            return math.inf
+        a, b, c, d = lowest[-1 - 3 * width :: width]
+        if a == d:
+            return point.value - d
+        if not a - b > b - c > c - d:
+            return point.value - d + 10 * (a - d)
+        ratio = max((c - d) / (b - c), (b - c) / (a - b))
+        return point.value - d + (c - d) * min(ratio / (1 - ratio), 30)
 
     def met(self, point: Point, gap: float) -> str | None:
         previous, self._previous = self._previous, point
         if point is previous:
             return None
         self._record(point)
-        if self._has_prox and point.prox_gradient is None:
+        close, self._close = self._close, False
+        allowed = self.tol * (self.start.value - point.value) / self._margin
+        # A long run does not end in one leap, so its last decrease rules most iterates out.
+        if len(self._lowest) > 16 and self._lowest[-2] - point.value > 100 * allowed:
+            return None
+        if self._has_prox and point.landing is None:
             return None
         gradient = point.whole_gradient()
         slope = norm(gradient)
@@ -92,8 +111,10 @@ class GradientTest(_WithHistory):
             return "the gradient is zero"
         if len(self._lowest) == 2 and self._has_prox:
             self._first_slope = max(self._first_slope, slope)
-        streak, self._streak = self._streak, 0
         if previous is None or slope > self.tol ** (1 / 3) * self._first_slope:
+            return None
+        left = self._extrapolated(point)
+        if left > allowed and len(self._lowest) > 30 and slope > 1e-7 * self._first_slope:
             return None
 
         step = point.x - previous.x
@@ -106,17 +127,16 @@ class GradientTest(_WithHistory):
         if not curvature > 0:
             return None
         self._least_curvature = min(self._least_curvature, curvature)
-        allowed = self.tol * (self.start.value - point.value)
         # On the line of the last step, the minimum is `further` away.
         further = along / curvature
         if along * further > allowed or further > self.tol**0.5 * norm(point.x - self.start.x):
             return None
-        # Either the gradient is far too small to matter at any curvature seen lately, and one
-        # more step confirms it, or the last eighth of the run changed too little.
-        if slope / self._least_curvature * slope <= 0.01 * allowed:
-            self._streak = streak + 1
-        settled = self._streak >= (1 if slope <= 1e-13 * self._first_slope else 2)
-        if not settled and self._recent_change(point, max(3, len(self._lowest) // 8)) > allowed:
+        # Either the gradient is too small to matter at any curvature seen lately, as the last
+        # one foretold, or the values are closing in on a limit.
+        at_most = slope / self._least_curvature * slope
+        self._close = at_most <= 100 * allowed
+        settled = at_most <= allowed and (close or slope <= 1e-13 * self._first_slope)
+        if not settled and left > allowed:
             return None
         if untouched(gradient, self.start.gradient).any():
             return None

@@ -1,11 +1,26 @@
 """Limited-memory BFGS on top of the objective's preconditioner."""
 
+import itertools
 from collections import deque
 
 import numpy as np
 
 from fastcvx.solvers.line_search import STALLED, wolfe
-from fastcvx.solvers.objective import Iterates, LinearMap, Objective, Offer, Vector, method, norm
+from fastcvx.solvers.objective import (
+    Iterates,
+    LinearMap,
+    Objective,
+    Offer,
+    Point,
+    Vector,
+    method,
+    norm,
+)
+
+# A step is a parabola if the trapezoid rule misses its change in value by this share of its bend.
+PARABOLA = 3e-3
+# An easy problem ends within this many steps, too fast to gain from anything but exact parabolas.
+EARLY = 10
 
 
 class InverseHessian:
@@ -19,6 +34,8 @@ class InverseHessian:
     ----------
     pairs : deque of int
         The rows in use, oldest first. Clearing it forgets them.
+    scale : float
+        γ, which each update sets.
     """
 
     def __init__(self, memory: int, preconditioner: LinearMap | None = None) -> None:
@@ -27,10 +44,11 @@ class InverseHessian:
         self._steps = self._changes = np.empty((0, 0))
         self._inverse, self._curvatures = np.empty((memory, memory)), np.empty(memory)
 
-    def update(self, step: Vector, change: Vector) -> None:
+    def update(self, step: Vector, change: Vector) -> float:
+        """Add a pair, and give its curvature sᵀy. A pair without any is dropped, and gives 0."""
         curvature = float(step.dot(change))
         if not curvature > 1e-300:
-            return
+            return 0.0
         memory, used = len(self._curvatures), len(self.pairs)
         if not self._steps.size:
             self._steps, self._changes = np.empty((2, memory, len(step)))
@@ -46,9 +64,10 @@ class InverseHessian:
         # γ = sᵀy / yᵀM⁻¹y
         if self.preconditioner is None:
             length = norm(change)
-            self._scale = curvature / length / length
+            self.scale = curvature / length / length
         else:
-            self._scale = curvature / (float(change.dot(self.preconditioner(change))) or curvature)
+            self.scale = curvature / (float(change.dot(self.preconditioner(change))) or curvature)
+        return curvature
 
     def direction(self, gradient: Vector) -> Vector:
         """−H⁻¹·gradient. With no pair yet, trust M; without M, take a step of unit length."""
@@ -64,38 +83,77 @@ class InverseHessian:
         direction -= gradient
         if self.preconditioner is not None:
             direction = self.preconditioner(direction)
-        direction *= self._scale
+        direction *= self.scale
         weights *= self._curvatures[:used]
         weights += changes.dot(direction)
         direction -= weights.dot(inverse).dot(steps)
         return direction
 
 
+def _is_parabola(point: Point, following: Point, step: Vector, *, exactly: bool) -> bool:
+    first, last = float(point.gradient.dot(step)), float(following.gradient.dot(step))
+    share = PARABOLA**3 if exactly else PARABOLA
+    return abs(following.value - point.value - (first + last) / 2) < share * (last - first)
+
+
 @method("lbfgs", Offer.GRADIENT)
-def lbfgs(objective: Objective, x0: Vector, memory: int = 10) -> Iterates:
+def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = False) -> Iterates:
     """x ← x − t·H⁻¹∇f, with H⁻¹ built from the last `memory` steps and t from a Wolfe search.
 
     The rate is linear on a smooth, strongly convex function. A new preconditioner clears the
     memory, as it knows the present curvature better than old steps do.
+
+    `bold` spends some vector work to save evaluations. After a step along which f is a parabola,
+    the next starts from that parabola's minimum, whose gradient is interpolated: on a quadratic
+    this is conjugate gradients. Elsewhere γ is raised while the memory holds the whole run, as
+    BFGS mends a γ that is too large much sooner than one that is too small.
     """
     point = objective.evaluate(x0)
-    inverse = InverseHessian(memory)
-    previous = None
-    while True:
-        preconditioner = objective.preconditioner(point)
-        if preconditioner is not inverse.preconditioner:
-            inverse.pairs.clear()
-            inverse.preconditioner = preconditioner
-        elif previous is not None:
-            inverse.update(point.x - previous.x, point.gradient - previous.gradient)
-        previous = None  # Frees its arrays for the search.
-        direction = inverse.direction(point.gradient)
+    inverse = InverseHessian(memory, objective.preconditioner(point))
+    # The next step starts from point.x + shift, where the gradient is about `gradient`.
+    shift: Vector | None = None
+    gradient, quadratic = point.gradient, True
+    for count in itertools.count(1):
+        direction = inverse.direction(gradient)
+        if shift is not None:
+            direction += shift
         point.remaining = -float(point.gradient.dot(direction)) / 2
         yield point
         following = wolfe(objective, point, direction)
         if following is None and inverse.pairs:
             inverse.pairs.clear()
-            following = wolfe(objective, point, inverse.direction(point.gradient))
+            shift, gradient = None, point.gradient
+            following = wolfe(objective, point, inverse.direction(gradient))
         if following is None:
-            return STALLED
-        previous, point = point, following
+            break
+
+        preconditioner = objective.preconditioner(following)
+        if preconditioner is not inverse.preconditioner:
+            inverse.pairs.clear()
+            inverse.preconditioner = preconditioner
+            point, shift, gradient = following, None, following.gradient
+            continue
+        step = following.x - point.x
+        parabola = bold and _is_parabola(point, following, step, exactly=count <= EARLY)
+        if parabola and shift is not None:
+            step -= shift
+        change = following.gradient - (gradient if parabola else point.gradient)
+        if quadratic and parabola and count > EARLY and len(step) > 10 * memory:
+            inverse.pairs.clear()  # Conjugate gradients need only the last pair.
+        curvature = inverse.update(step, change)
+        point, shift, gradient, quadratic = (
+            following,
+            None,
+            following.gradient,
+            quadratic & parabola,
+        )
+        if parabola and curvature > 0:
+            beyond = -float(gradient.dot(step)) / curvature
+            if -0.9 < beyond < 9:
+                shift, gradient = beyond * step, gradient + beyond * change
+        if bold and not quadratic and count > EARLY and curvature > 0 and preconditioner is None:
+            if len(step) <= min(memory, 2 * count):
+                inverse.scale = float(step.dot(step)) / curvature
+            elif count <= memory:
+                inverse.scale *= 2
+    return STALLED

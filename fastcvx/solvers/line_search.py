@@ -32,7 +32,7 @@ def wolfe(
 
     Failing that, the last point that was lower; None if there was none.
     """
-    slope = float(start.gradient @ direction)
+    slope = float(start.gradient.dot(direction))
     if not -math.inf < slope < 0:
         return None
     low, low_slope, high, high_slope = 0.0, slope, math.inf, math.nan
@@ -40,7 +40,7 @@ def wolfe(
     for _ in range(MAX_TRIALS):
         trial = objective.evaluate(start.x + (direction if step == 1 else step * direction))
         inside = math.isfinite(trial.value)
-        trial_slope = float(trial.gradient @ direction) if inside else math.nan
+        trial_slope = float(trial.gradient.dot(direction)) if inside else math.nan
         lower = inside and decreases(start, trial, step * slope, step * trial_slope, noise)
         if lower and abs(trial_slope) <= -flatness * slope:
             return trial
@@ -73,22 +73,25 @@ def unit_step(point: Point) -> float:
 
 
 def backtrack(
-    objective: Objective, origin: Point, step: float, share: float = 1.0
+    objective: Objective, origin: Point, step: float, share: float = 1.0, good: float = -math.inf
 ) -> tuple[Point | None, float, float]:
     """A proximal gradient step from `origin`, cut until step × curvature along it ≤ `share`.
 
     Returns the point (None if there is none), the step, and the longest step that the curvature
     would have allowed. Curvature is read from gradients, which stay exact where values are all
     rounding. A share of 1 proves descent, and ½ the quadratic upper bound with β = 1/step.
+    A point whose value is below `good` is taken whatever the curvature.
     """
     shrink = 0.5
     for _ in range(MAX_TRIALS):
-        trial = land(objective, origin.x - step * origin.gradient, step)
+        target = -step * origin.gradient
+        target += origin.x
+        trial = land(objective, target, step)
         if trial.value < math.inf:
             move = trial.x - origin.x
             bend = float(move.dot(trial.gradient - origin.gradient))
             allowed = share * float(move.dot(move)) / bend if bend > 0 else math.inf
-            if step <= allowed * (1 + 1e-9):
+            if step <= allowed * (1 + 1e-9) or trial.value < good:
                 return trial, step, allowed
             if allowed > 1e-3 * step:
                 step = min(allowed, 0.8 * step)

@@ -67,9 +67,11 @@ def run(
     try:
         while True:
             nit, wanted = len(values), goal.wanted(point)
-            proven = max(point.bound, objective.lower_bound(point, wanted))
-            if point.value < lowest or proven > bound:
-                lowest, bound, improved_at = min(lowest, point.value), max(bound, proven), nit
+            if point.value < lowest:
+                lowest, improved_at = point.value, nit
+            for proven in objective.lower_bound(point, wanted), point.bound:
+                if proven > bound:
+                    bound, improved_at = proven, nit
             if by_remaining and point.remaining < least_excess * wanted:
                 least_excess, improved_at = point.remaining / wanted, nit
             values.append(point.value)
@@ -83,7 +85,7 @@ def run(
                     break
                 if max_iter is not None and nit >= max_iter:
                     raise StopIteration(f"reached max_iter={max_iter}")
-                if nit - improved_at > max(PATIENCE, improved_at):
+                if nit - improved_at > PATIENCE and nit > 2 * improved_at:
                     raise StopIteration(f"stalled: no progress in {nit - improved_at} iterations")
                 point = next(iterates)
             except StopIteration as stop:

@@ -88,7 +88,7 @@ def minimize(
     optimum : float, optional
         The lowest value, if known. It gives the gap, and Polyak's step.
     tol : float, optional
-        The error allowed, as a share of ``f(x0) − f(x)``. The default is 1e-9; but 1e-6 for
+        The error allowed, as a share of ``f(x0) − f(x)``. The default is 1e-8; but 1e-6 for
         "mirror" and "smoothing", 1e-3 with subgradient steps and 1e-2 for "sgd".
     max_iter : int, optional
         By default the run ends only on success, a stall or a fault in the function.
@@ -157,6 +157,8 @@ def minimize(
         _check_mirror(mirror, prox, x, on_simplex)
         prox = None
     x = _feasible(prox, x)
+    if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
+        count("random_state", random_state, 0)
     if max_iter is not None:
         max_iter = count("max_iter", max_iter, 0)
 
@@ -175,9 +177,8 @@ def minimize(
         iterates = choose.start(method, problem, options, random_state)
         if tol is None:
             tol = choose.METHODS["subgradient" if problem.slow else method][0]
-        own_proof = isinstance(base, Ready) and base.proves and problem.alone
         by_gradient = (problem.alpha > 0 and problem.start.gradient.size > 0) or on_simplex
-        has_bound = by_gradient or own_proof or optimum is not None
+        has_bound = by_gradient or problem.proves or optimum is not None
         tol = number("tol", tol, zero=True)
         goal = choose.goal(method, problem, tol, has_bound=has_bound)
         # The best point of a subgradient method improves only now and then.
@@ -309,7 +310,7 @@ def _review(
     """Confirm a success, or name the cause of a failure."""
     base, message = problem.base, result.message
     if result.success:
-        fault = None if watch.doubtful is None else diagnose.wrong_gradient(problem, watch.doubtful)
+        fault = watch.doubt()
         if by_values and isinstance(base, Callables) and base.nan and 2 * base.nan_at > base.nfev:
             fault = f"stalled: {base.nan}"
         result.success, result.message = fault is None, fault or message

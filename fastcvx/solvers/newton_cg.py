@@ -27,9 +27,10 @@ def newton_cg(objective: Objective, x0: Vector) -> Iterates:
                 break
         direction *= length
         following = wolfe(objective, point, direction)
-        if following is None:
-            return STALLED
         decrease = -float(point.gradient @ direction) / 2
+        if following is None:
+            point.remaining = min(point.remaining, abs(decrease))  # It may be optimal already.
+            return STALLED
         following.remaining = decrease * squared_forcing
         share = decrease / max(first_value - following.value, decrease)
         point, squared_forcing = following, min(0.1, max(share**0.5, 1e-4))

@@ -33,12 +33,17 @@ class Point:
     """The objective's own by-products, such as per-row curvature."""
     slack: float = 0.0
     """For an inexact oracle: the minorant with slope `gradient` touches ``value − slack``."""
-    prox_gradient: Vector | None = None
-    """A subgradient of the prox term at `x`, known from the proximal step that led here."""
+    landing: tuple[Vector, Any] | None = None
+    """The target and the size of the proximal step that led here, if one did."""
+    _whole: Vector | None = None
 
     def whole_gradient(self) -> Vector:
-        """`gradient` plus `prox_gradient`, where there is one."""
-        return self.gradient if self.prox_gradient is None else self.gradient + self.prox_gradient
+        """`gradient` plus the prox term's subgradient (target − x)/size, if a step has shown it."""
+        if self.landing is None:
+            return self.gradient
+        if self._whole is None:
+            self._whole = (self.landing[0] - self.x) / self.landing[1] + self.gradient
+        return self._whole
 
 
 Iterates = Generator[Point, None, str]
@@ -193,8 +198,7 @@ def land(objective: Objective, target: Vector, step: Any) -> Point:
     if objective.prox is None:
         return objective.evaluate(target)
     point = objective.evaluate(objective.prox.prox(target, step))
-    point.prox_gradient = target - point.x
-    point.prox_gradient /= step
+    point.landing = target, step
     return point
 
 

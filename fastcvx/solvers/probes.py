@@ -153,6 +153,7 @@ def check_convexity(
     radius, n_samples = number("radius", radius), count("n_samples", n_samples)
     source, x = _source(fun, x, args, None)
     rng = np.random.default_rng(random_state)
+    grain = _grain([source.value(x + radius * _unit(rng, len(x))) for _ in range(20)])
     for middle, half in _chords(source, x, radius, n_samples, rng):
         points = middle - half, middle, middle + half
         left, centre, right = (source.value(point) for point in points)
@@ -160,30 +161,27 @@ def check_convexity(
             continue
         excess = centre - (left + right) / 2 + alpha * float(half @ half) / 2
         rounding = 100 * source.eps * max(abs(left), abs(right), min(abs(centre), 1e308))
-        if excess > rounding and (
+        if excess > rounding + 10 * grain and (
             centre == math.inf or excess > 10 * max(_noise(source, p, half) for p in points)
         ):
             return CounterExample(source.given(points[0]), source.given(points[2]), excess)
     return None
 
 
-def _noise(source: Callables, x: Vector, half: Vector) -> float:
-    """The rounding error of values near `x`, which cancellation can lift far above eps·|f|.
+def _grain(values: list[float]) -> float:
+    """The last bit that `values` use, which shows what a cancellation has left of them.
 
-    Over a short stretch of the chord, third differences hold little else. Where the values are
-    too coarse to change there, it is the first jump that they make further out.
+    It is 0 where there are so few levels that they are the function's own, as in a 0-1 loss.
     """
+    ratios = [value.as_integer_ratio() for value in values if 0 < abs(value) < math.inf]
+    grain = min(((top & -top) / bottom for top, bottom in ratios), default=0.0)
+    return grain if 100 * grain < np.ptp([v for v in values if v < math.inf] or [0]) else 0.0
+
+
+def _noise(source: Callables, x: Vector, half: Vector) -> float:
+    """The rounding error near `x`: over a short stretch, third differences hold little else."""
     values = np.array([source.value(x + k * 1e-4 * half) for k in range(-6, 7)])
-    if not np.isfinite(values).all():
-        return 0.0
-    if np.ptp(values) > 0:
-        return float(np.abs(np.diff(values, 3)).max())
-    for stretch in np.geomspace(1e-3, 1e3, 40):
-        jump = abs(source.value(x + stretch * half) - values[0])
-        if jump > 0:
-            # Rounding makes jumps of a few bits, and the end of a true plateau does not.
-            return jump if (math.frexp(jump)[0] * 256).is_integer() else 0.0
-    return 0.0
+    return float(np.abs(np.diff(values, 3)).max()) if np.isfinite(values).all() else 0.0
 
 
 def _ritz_values(source: Callables, point: Point, width: float, start: Vector) -> Any:

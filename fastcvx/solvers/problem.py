@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcvx.prox import Simplex
 from fastcvx.solvers.callables import Callables
-from fastcvx.solvers.factor import inverse_of
+from fastcvx.solvers.hessian_buyer import HessianBuyer
 from fastcvx.solvers.objective import (
     Iterates,
     LinearMap,
@@ -38,8 +38,6 @@ class Problem(Objective):
         The strong convexity of the whole, as given or proven; never estimated.
     floor : float
         The best lower bound so far that rests on the constants.
-    hessian_every : int
-        If not 0, the Hessian becomes the preconditioner after each run of this many iterates.
     prover : iterates or None
         A second run that only gives bounds. At a kink no one subgradient is small, so the iterates
         of a method that does not average them prove little.
@@ -54,6 +52,7 @@ class Problem(Objective):
     ) -> None:
         self.base, self.terms, self.prox = base, terms, prox
         self.alone = not terms and prox is None
+        self.proves = self.alone and isinstance(base, Ready) and base.proves
         self.offers = base.offers
         if not self.alone:
             self.offers &= ~(Offer.STOCHASTIC_EPOCH | Offer.DUAL_EPOCH | Offer.COORDINATE_MODEL)
@@ -62,12 +61,11 @@ class Problem(Objective):
         self.alpha, self.floor = 0.0, -math.inf
         self.inverse_smoothness: float | None = None
         self.sampler: Sampler | None = None
-        self.hessian_every = 0
+        self.hessians: HessianBuyer | None = None
         self.slow = False
         self.fixed_sum = isinstance(prox, Simplex)
         self.prover: Iterates | None = None
-        self._inverse_hessian: LinearMap | None = None
-        self._age = 0
+        self._keeps_points = isinstance(base, Ready) and base.compiled
         self._x0 = None
         self.start = self.evaluate(x0)
         self._x0, self.value_noise = x0, base.value_noise
@@ -77,6 +75,9 @@ class Problem(Objective):
             return self.start
         point = self.base.evaluate(x)
         if self.alone:
+            return point
+        if self.prox is not None and not self.terms and not self._keeps_points:
+            point.value += self.prox.value(x)
             return point
         return self._total(x, [point, *(term.evaluate(x) for term in self.terms)])
 
@@ -108,7 +109,7 @@ class Problem(Objective):
     def lower_bound(self, point: Point, wanted: float) -> float:
         if self.alpha > 0 and point.gradient.size:
             witness = point
-            if self.prox is not None and point.prox_gradient is None:
+            if self.prox is not None and point.landing is None:
                 # Only a proximal step tells a subgradient of the prox term. Any size will do.
                 step = self.inverse_smoothness or self._short_step(point)
                 witness = land(self, point.x - step * point.gradient, step)
@@ -116,11 +117,12 @@ class Problem(Objective):
             if witness.value < math.inf:
                 gap = witness.slack + slope / self.alpha * slope / 2
                 self.floor = max(self.floor, witness.value - gap)
-        self.floor = max(self.floor, point.bound)
+        if point.bound > self.floor:
+            self.floor = point.bound
         if self.prover is not None and point.remaining <= wanted < point.value - self.floor:
             for other in itertools.islice(self.prover, 8):
                 self.floor = max(self.floor, other.bound)
-        return max(self.floor, self.base.lower_bound(point, wanted)) if self.alone else self.floor
+        return max(self.floor, self.base.lower_bound(point, wanted)) if self.proves else self.floor
 
     def _short_step(self, point: Point) -> float:
         """One over the curvature between the start and `point`, or at most 1/α."""
@@ -132,17 +134,7 @@ class Problem(Objective):
         return self.inverse_smoothness
 
     def preconditioner(self, point: Point) -> LinearMap | None:
-        """The base's own; or the Hessian, bought once cheap steps have cost as much as it does."""
-        if not self.hessian_every:
-            return self.base.preconditioner(point)
-        self._age += 1
-        if self._age > self.hessian_every:
-            matrix, self._age = self.base.hessian(point), 1
-            if hasattr(matrix, "matvec"):
-                self.hessian_every = 0
-            else:
-                self._inverse_hessian = inverse_of(matrix)
-        return self._inverse_hessian
+        return (self.hessians or self.base).preconditioner(point)
 
     def hessian(self, point: Point) -> Any:
         matrix = self.base.hessian(point)

@@ -46,11 +46,11 @@ class Ready(Objective):
 
     def __call__(self, x: ArrayLike) -> float:
         """The value at `x`."""
-        return self.for_run().evaluate(self.vector("x", x)).value
+        return self.evaluate(self.vector("x", x)).value
 
     def gradient(self, x: ArrayLike) -> Vector:
         """The gradient at `x`, or a subgradient."""
-        return self.for_run().evaluate(self.vector("x", x)).gradient
+        return self.evaluate(self.vector("x", x)).gradient
 
     def vector(self, name: str, given: ArrayLike) -> Vector:
         x = np.atleast_1d(real_array(name, given))

@@ -42,7 +42,7 @@ def smoothing(
         last, moved = x, False
         for inner in stage:
             point, x, moved = inner.cache, inner.x, True
-            point.prox_gradient = inner.prox_gradient
+            point.landing = inner.landing
             slope = norm(point.whole_gradient())
             if strong_convexity > 0:
                 unsolved = slope * slope / (2 * strong_convexity)

@@ -1,0 +1,84 @@
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import fastcvx as fc
+
+BOWL = fc.objectives.quadratic([1.0, 10.0])
+ODD_NAMES = ["$\\broken{$", "_hidden"]
+
+
+@pytest.fixture
+def ax():
+    """Axes that must also render."""
+    figure = Figure(figsize=(3, 2), dpi=40)
+    yield figure.subplots()
+    figure.savefig(io.BytesIO(), format="raw")
+
+
+def solve(method, **options):
+    return fc.minimize(BOWL, [3.0, 1.0], method=method, **options)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_convergence_with_a_bound(ax):
+    runs = dict(zip(ODD_NAMES, [solve("gd", max_iter=9), solve("newton")], strict=True))
+    bounds = {ODD_NAMES[0]: fc.theory.rate("gd", smoothness=10, radius=4)}
+    assert fc.plot.convergence(runs, bounds, optimum=0, ax=ax) is ax
+    assert legend(ax) == [ODD_NAMES[0], f"{ODD_NAMES[0]}, bound", ODD_NAMES[1]]
+    steps = np.arange(1, 10)
+    assert ax.lines[0].get_ydata()[1:] == pytest.approx(4.5 * 0.81**steps)
+    assert ax.lines[1].get_ydata() == pytest.approx(80 / steps)
+
+
+def test_convergence_by_time(ax):
+    result = solve("gd")
+    fc.plot.convergence(result, by="time", ax=ax)
+    assert np.array_equal(ax.lines[0].get_xdata(), result.history["time"])
+
+
+def test_iterates(ax):
+    fc.plot.iterates(BOWL, [solve("gd", keep_path=True, max_iter=2)], ax=ax)
+    assert ax.lines[0].get_xydata() == pytest.approx(np.array([[3, 1], [2.7, 0], [2.43, 0]]))
+    assert legend(ax) == ["gd"]
+
+
+def test_the_surrogates_bound_the_zero_one_loss(ax):
+    zero_one, *others = (line.get_ydata() for line in fc.plot.surrogates(ax=ax).lines)
+    assert len(others) == 3
+    assert (np.array(others) >= zero_one - 1e-12).all()
+
+
+def test_regularization_path(ax):
+    coefs = np.arange(18.0).reshape(3, 3, 2)
+    path = SimpleNamespace(Cs=[10, 1, 0.1], coefs=coefs, classes="abc", feature_names=ODD_NAMES)
+    fc.plot.regularization_path(path, label="b", ax=ax)
+    assert legend(ax) == ODD_NAMES[::-1]
+    assert ax.lines[1].get_xydata().tolist() == [[0.1, 15], [1, 9], [10, 3]]
+
+
+def test_transitions(ax):
+    model = SimpleNamespace(transition_=np.array([[1, -np.inf], [2, 0]]), classes_=ODD_NAMES)
+    fc.plot.transitions(model, ax=ax)
+    assert ax.images[0].get_array().tolist() == [[1, None], [2, 0]]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ODD_NAMES
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fc.plot.convergence([]), "results must be"),
+        (lambda: fc.plot.convergence(solve("gd"), {"cg": abs}), "'cg'"),
+        (lambda: fc.plot.iterates(BOWL, solve("gd")), "keep_path=True"),
+        (lambda: fc.plot.transitions(object()), "fit a"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
