@@ -55,6 +55,15 @@ def _blas_libraries() -> list[Any]:
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_blas_threads(library: Any, count: int) -> None:
+    # threadpoolctl lets one Python thread own OpenBLAS's setting, and ignores calls from others.
+    # A hold may begin on one thread and end on another, so it neither heeds nor keeps ownership.
+    disown = getattr(library, "clear_controlling_thread", lambda force: None)
+    disown(force=True)
+    library.set_num_threads(count)
+    disown(force=True)
+
+
 class _Shared:
     """The process's pool, and a counted hold that keeps BLAS at one thread.
 
@@ -78,7 +87,7 @@ class _Shared:
                 counts = [(library, library.get_num_threads()) for library in _blas_libraries()]
                 self.saved = [(library, count) for library, count in counts if count != 1]
                 for library, _ in self.saved:
-                    library.set_num_threads(1)
+                    _set_blas_threads(library, 1)
 
     def release_blas(self, holder: object) -> None:
         with self.lock:
@@ -88,7 +97,7 @@ class _Shared:
 
     def _restore_blas(self) -> None:
         for library, count in self.saved:
-            library.set_num_threads(count)
+            _set_blas_threads(library, count)
         self.saved = []
 
 

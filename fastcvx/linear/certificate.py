@@ -135,7 +135,7 @@ class Certificate:
         )
 
     def _slack(self, point: Point) -> Vector:
-        """How far rounding, in the sums and in the margins, may have moved each gradient entry.
+        """How far rounding may have moved each gradient entry.
 
         A column's size is taken from the rows that still have curvature: a huge value in a row
         that is fitted perfectly adds no error, and must not excuse a real gradient.
@@ -146,5 +146,9 @@ class Certificate:
         size = 4 * sketch.data.magnitudes(sketch.state(point.cache.state), scaling) / loss
         size = np.repeat(size[: scaling.count], width)
         shift = np.repeat(np.abs(scaling.center * scaling.unit), width)
-        margin_size = 1 + (size + shift) @ np.abs(point.x[: self._penalised]) / width
-        return np.asarray(ROUNDING * loss * (size * margin_size + shift))
+        # Rounded margins leave a gradient too. A Newton correction removes that, so only L1 is
+        # excused for it, and not without limit: huge weights mean nearly collinear columns,
+        # along which a tiny gradient can hide a long way down.
+        if objective.prox is not None:
+            size *= min(1 + (size + shift) @ np.abs(point.x[: self._penalised]) / width, 1e5)
+        return np.asarray(ROUNDING * loss * (size + shift))

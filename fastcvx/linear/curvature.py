@@ -152,7 +152,9 @@ class Curvature:
         diagonal *= min(1, self._data.rows / self._data.columns)
         diagonal += objective.ridge
         self._built(point, max(6.0, 2 * objective.passes))
-        inverse = 1 / np.maximum(diagonal, 1e-100 * self._data.mass)
+        # Without a penalty a rare column's curvature can vanish while its gradient does not.
+        floor = 0.0 if objective.penalised else np.abs(point.gradient).max()
+        inverse = 1 / np.maximum(diagonal, floor + 1e-100 * self._data.mass)
         return self._without_class_shift(lambda vector: inverse * vector)
 
     def _whole(self, point: Point) -> LinearMap:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -69,8 +70,10 @@ class LinearObjective(Objective):
         self.lasso = self._spread(l1 * unit) if l1 else None
         self.prox = None if self.lasso is None else L1(self.lasso)
         self.passes = 0.0
-        self.curvature = Curvature(self, seed)
-        self._certificate = Certificate(self)
+        # The parts refer back weakly, so that the data is freed as soon as the fit ends.
+        self._weak: LinearObjective = weakref.proxy(self)
+        self.curvature = Curvature(self._weak, seed)
+        self._certificate = Certificate(self._weak)
         self._latest: Point | None = None
         self._finite = False
         self._wanted = 0.0
@@ -146,7 +149,7 @@ class LinearObjective(Objective):
 
     @functools.cached_property
     def _stochastic(self) -> StochasticEpochs | DualEpochs:
-        return self.dual if self.suits_dual else StochasticEpochs(self)
+        return self.dual if self.suits_dual else StochasticEpochs(self._weak)
 
     def schedule(self) -> Schedule:
         return self._stochastic.schedule
@@ -158,14 +161,14 @@ class LinearObjective(Objective):
 
     @functools.cached_property
     def dual(self) -> DualEpochs:
-        return DualEpochs(self)
+        return DualEpochs(self._weak)
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         return self.dual.run(point, rng, self._wanted)
 
     @functools.cached_property
     def _working_set(self) -> WorkingSet:
-        return WorkingSet(self)
+        return WorkingSet(self._weak)
 
     def coordinate_model(self, point: Point, coordinates: Indices) -> CoordinateModel:
         return self._working_set.model(point, coordinates)

@@ -1,5 +1,6 @@
 """Proximal Newton on working sets, with coordinate descent inside."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ Indices = NDArray[np.intp]
 # Up to this size a problem is solved on all its coordinates.
 SMALL_SIZE = 200
 MAX_ROUNDS = 20
-MAX_BLIND_STEPS = 15
+# Steps too small to change the value, and no smaller than earlier ones, before a stall.
+MAX_IDLE_STEPS = 15
 
 
 class CoordinateModel:
@@ -152,12 +154,10 @@ def _search(
         predicted = float(point.gradient[chosen] @ step) + lasso_change
         trial = objective.evaluate(x)
         rise = trial.value - point.value
-        if -predicted < 1e-15 * abs(point.value) and rise <= VALUE_NOISE * abs(point.value):
-            trial.remaining = 0.0
-            return trial
+        blind = -predicted < 1e-15 * abs(point.value) and rise <= VALUE_NOISE * abs(point.value)
         end_slope = float(trial.gradient[chosen] @ step) + lasso_change
-        if predicted < 0 and decreases(point, trial, predicted, end_slope):
-            trial.remaining = -predicted / 1000
+        if blind or (predicted < 0 and decreases(point, trial, predicted, end_slope)):
+            trial.remaining = abs(predicted) / 1000
             return trial
         length *= 0.4 if rise < -10 * predicted else 0.05
     return None
@@ -170,7 +170,7 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
     The objective's prox term is that L1 norm, and its ``coordinate_model(point, coordinates)``
     gives the quadratic. Once the signs settle the steps are Newton's, at Newton's rate.
     """
-    point, blind = objective.evaluate(x0), 0
+    point, idle, least = objective.evaluate(x0), 0, math.inf
     while True:
         yield point
         chosen = _working_set(point, lasso)
@@ -179,8 +179,10 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
         model = objective.coordinate_model(point, chosen)
         model.minimise()
         following = _search(objective, point, chosen, model.x, lasso[chosen])
-        blind = blind + 1 if following is not None and following.remaining == 0 else 0
-        if following is None or blind > MAX_BLIND_STEPS:
+        if following is not None and following.remaining < 1e-18 * abs(point.value):
+            idle = 0 if following.remaining < least / 2 else idle + 1
+            least = min(least, following.remaining)
+        if following is None or idle > MAX_IDLE_STEPS:
             point.remaining = 0.0
             return STALLED
         point = following

@@ -240,3 +240,13 @@ def test_unscaled_raisins(data_dir, solver, accuracy):
     assert cross_val_score(model, X, y, cv=folds).mean() >= accuracy
     peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
     assert_optimal(model.fit(X, y), X, y, best=objective(X, y, peer.coef_, peer.intercept_))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("share", [1e-5, 1e-7, 1e-9, 1e-11])
+def test_a_signal_in_the_last_digits_never_gives_a_false_proof(share):
+    Z, y = base_data()
+    X = np.column_stack([Z[:, :4], Z[:, 0] + share * Z[:, 4]])
+    result = fc.LogisticRegression(C=np.inf).fit(X, y).result_
+    assert result.success or share < 1e-7
+    assert result.gap is None or result.fun - result.gap <= optimum(Z, y, np.inf) * (1 + 1e-7)
