@@ -24,7 +24,7 @@ WORKER_BYTES = 600e6
 SETTINGS = {"C": 1.0, "l1_ratio": 0.0, "fit_intercept": False}
 # The loosest tolerances that reach the optimum to 1e-6. Its Newton method drops the penalty, which
 # on this many rows moves the objective by less than that.
-DASK_ML = {"lbfgs": 30.0, "newton": 1e-1}
+DASK_ML = {"lbfgs": 100.0, "newton": 3e-2}
 
 
 def start_cluster(memory_limit=None):
@@ -74,7 +74,7 @@ def job(model, X, y):
         return figures
 
     def run():
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with warnings.catch_warnings(action="ignore"):  # dask-ml uses deprecated settings.
             return model.fit(X, y)
 
     return Job(run, check)

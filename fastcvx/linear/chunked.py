@@ -9,7 +9,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +27,8 @@ from fastcvx.solvers.objective import Vector
 # A sample is kept to this size unless the model needs more rows. Up to the second size it is
 # copied and held; a larger one is drawn again from X whenever it is read.
 SAMPLE_BYTES, HELD_BYTES = 24e6, 128e6
+# With a mean curvature above this, it is spread over so many rows that any sample finds it.
+SPREAD_CURVATURE = 0.05
 # Scheduling a round takes 10 ms or more, in the units of `threads.split`.
 ROUND_WORK = 40_000_000
 
@@ -39,13 +41,13 @@ class State:
     ----------
     losses : ndarray or None
         The loss of each chunk, where the state comes from an evaluation.
-    intercepts : tuple or None
-        The `intercept_hessian` that came with the last product, after the rows that it is of.
+    intercepts : dict
+        The `intercept_hessian` of each set of rows, where it came with another sum.
     """
 
     of: Callable[[Likelihood], Array]
     losses: Vector | None = None
-    intercepts: tuple[object, Array] | None = None
+    intercepts: dict[object, Array] = field(default_factory=dict)
 
 
 class Copied(NamedTuple):
@@ -98,6 +100,7 @@ class ChunkedLikelihood(RowSums):
         self.chunks, self._sizes, self.rows = chunks, sizes, round(sizes.sum())
         self.work = self.rows * self._row.work + ROUND_WORK
         self._identity = object()
+        self._sample: ChunkedLikelihood | None = None
 
     def with_strength(self, strength: float) -> Self:
         other = copy.copy(self)
@@ -154,8 +157,10 @@ class ChunkedLikelihood(RowSums):
         return np.asarray(self.with_strength(1.0).parts.then(step).total())
 
     def evaluate(self, weights: Array) -> tuple[Vector, State]:
-        sums, losses = self.parts.then(partial(_evaluate, weights)).total()
-        return sums, State(partial(_state_at, weights), np.array(losses))
+        sums, losses, intercepts = self.parts.then(partial(_evaluate, weights)).total()
+        return sums, State(
+            partial(_state_at, weights), np.array(losses), {self._identity: intercepts}
+        )
 
     def even_state(self) -> State:
         return State(Likelihood.even_state)
@@ -166,13 +171,13 @@ class ChunkedLikelihood(RowSums):
     def product(self, state: State, direction: Array) -> Vector:
         # A proof asks for the intercepts' Hessian between its products: this saves it a round.
         sums, intercepts = self._sum(_product_and_intercepts, state, direction)
-        state.intercepts = self._identity, intercepts
+        state.intercepts[self._identity] = intercepts
         return np.asarray(sums)
 
     def intercept_hessian(self, state: State) -> Array:
-        if state.intercepts is None or state.intercepts[0] is not self._identity:
-            state.intercepts = self._identity, self._sum(Likelihood.intercept_hessian, state)
-        return state.intercepts[1].copy()
+        if self._identity not in state.intercepts:
+            state.intercepts[self._identity] = self._sum(Likelihood.intercept_hessian, state)
+        return state.intercepts[self._identity].copy()
 
     def diagonal(self, state: State, scaling: Scaling) -> Vector:
         return np.asarray(self._sum(Likelihood.diagonal, state, scaling))
@@ -194,10 +199,20 @@ class ChunkedLikelihood(RowSums):
     def sample(self, count: int, seed: int) -> "ChunkedLikelihood":
         """The sample is brought together on one worker, where `run` can fit it in one task."""
         scores = self._totals @ self._totals.sum(axis=0) ** -0.5
-        return self._drawn(Likelihood.sample, scores / scores.sum(), count, seed, math.inf)
+        sample = self._drawn(Likelihood.sample, scores / scores.sum(), count, seed, math.inf)
+        self._sample = self._sample or sample
+        return sample
 
     def sketch(self, state: State, count: int, seed: int, lengths: PerRow) -> Sketch:
-        """A chunk's loss stands for its curvature, which saves the round that would sum it."""
+        """The first sample serves, if it can: a draw by curvature has to read all of X."""
+        if (
+            self._sample is not None
+            and self._sample.rows >= count
+            and lengths is None
+            and self.intercept_hessian(state).trace() > SPREAD_CURVATURE * self.mass
+        ):
+            return Sketch(self._sample.with_strength(self.strength))
+        # A chunk's loss stands for its curvature, which saves the round that would sum it.
         shares = self._sizes / self._sizes.sum()
         if state.losses is not None and len(state.losses) == len(shares) and state.losses.any():
             shares = (shares + 3 * state.losses / state.losses.sum()) / 4
@@ -256,9 +271,9 @@ def _state_at(weights: Array, part: Likelihood) -> Array:
     return part.evaluate(weights)[1]
 
 
-def _evaluate(weights: Array, part: Likelihood) -> tuple[Vector, list[float]]:
-    sums = part.evaluate(weights)[0]
-    return sums, [float(sums[-1])]
+def _evaluate(weights: Array, part: Likelihood) -> tuple[Vector, list[float], Array]:
+    sums, state = part.evaluate(weights)
+    return sums, [float(sums[-1])], part.intercept_hessian(state)
 
 
 def _product_and_intercepts(part: Likelihood, state: Array, direction: Array) -> Any:

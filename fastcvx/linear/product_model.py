@@ -1,28 +1,31 @@
 """A quadratic model for proximal Newton that needs only products with the Hessian."""
 
-import itertools
+from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastcvx.linear.design import Indices
-from fastcvx.solvers.line_search import MAX_TRIALS
-from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.lbfgs import InverseHessian
 from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.prox_newton import CoordinateModel
 
 if TYPE_CHECKING:
     from fastcvx.linear.objective import LinearObjective
 
+MEMORY = 20
+MAX_PRODUCTS = 100
+
 
 class ProductModel(CoordinateModel):
     """The exact Hessian on a working set too large for a matrix, at one pass a product.
 
-    A sweep moves all the coordinates at once, by a proximal step in the diagonal metric.
+    A sweep over single coordinates would take a pass for each, so all move at once: by L-BFGS
+    steps on the free coordinates, which stop at zero.
     """
 
-    sweeps_per_solve = 2
-    accuracy = 0.05
+    accuracy = 0.01
 
     def __init__(
         self, objective: "LinearObjective", point: Point, coordinates: Indices, lasso: Vector
@@ -30,49 +33,54 @@ class ProductModel(CoordinateModel):
         super().__init__(point.x[coordinates], lasso)
         self._objective, self._point, self._coordinates = objective, point, coordinates
         self._gradient = point.gradient[coordinates]
-        objective.passes += 1
-        diagonal = objective.data.diagonal(point.cache.state, objective.scaling) + objective.ridge
-        self._diagonal = np.maximum(diagonal[coordinates], 1e-12 * point.value)
-        self._length = 1.0
+        data, terms = objective.data, (point.cache.state, objective.scaling)
+        objective.passes += 2
+        diagonal, sizes = data.diagonal(*terms), data.magnitudes(*terms)
+        # A rare column's few rows may have no curvature yet. This damping lets one coordinate
+        # move a margin by a few units at most, and fades with the coordinate's own violation.
+        squares = diagonal.reshape(len(sizes), -1).sum(axis=1)
+        typical = np.divide(squares, sizes, out=np.ones_like(sizes), where=sizes > 0)
+        self._damping = 0.5 * typical[coordinates // data.width] * np.abs(self._slopes())
+        diagonal = (diagonal + objective.ridge)[coordinates] + self._damping
+        self._inverse_diagonal = 1 / np.maximum(diagonal, 1e-100 * point.value)
 
-    def _times(self, chosen: Indices, vector: Vector) -> Vector:
+    def _slopes(self) -> Vector:
+        """The shortest subgradient."""
+        at_zero = self._gradient - self._gradient.clip(-self.lasso, self.lasso)
+        return np.where(self.x == 0, at_zero, self._gradient + self.lasso * np.sign(self.x))
+
+    def _times(self, vector: Vector) -> Vector:
         whole = np.zeros(self._objective.dimension)
-        whole[self._coordinates[chosen]] = vector
-        return self._objective.hessian_product(self._point, whole)[self._coordinates]
+        whole[self._coordinates] = vector
+        image = self._objective.hessian_product(self._point, whole)[self._coordinates]
+        return image + self._damping * vector
 
-    def sweep(self) -> float:
-        for _ in range(MAX_TRIALS):
-            reach = self._length / self._diagonal
-            target = self.x - reach * self._gradient
-            step = np.sign(target) * np.maximum(np.abs(target) - reach * self.lasso, 0) - self.x
-            image = self._times(np.arange(len(step)), step)
-            moved, bend = float(step**2 @ self._diagonal), float(step @ image)
-            length, self._length = self._length, moved / bend if bend > 0 else 1.0
-            if length < 1.9 * self._length:
-                self.x += step
-                self._gradient += image
-                return moved / length**2
-        return 0.0
-
-    def gradient(self, chosen: Indices) -> Vector:
-        return self._gradient[chosen]
-
-    def product(self, chosen: Indices, vector: Vector) -> Vector:
-        return self._times(chosen, vector)[chosen]
-
-    def solve(self, chosen: Indices, target: Vector) -> Vector:
-        diagonal = self._diagonal[chosen]
-        steps = conjugate_gradients(
-            lambda vector: self.product(chosen, vector) + 1e-3 * diagonal * vector,
-            target,
-            lambda vector: vector / diagonal,
-        )
-        solution = np.zeros_like(target)
-        for solution, _, left in itertools.islice(steps, 40):  # noqa: B007
-            if left < 1e-2:
-                break
-        return solution
-
-    def move(self, chosen: Indices, step: Vector) -> None:
-        self.x[chosen] += step
-        self._gradient += self._times(chosen, step)
+    def minimise(self) -> None:
+        pairs: deque[tuple[Vector, Vector]] = deque(maxlen=MEMORY)
+        target = self.accuracy * (self._slopes() ** 2 @ self._inverse_diagonal)
+        for _ in range(MAX_PRODUCTS):
+            slopes = self._slopes()
+            if slopes**2 @ self._inverse_diagonal <= target:
+                return
+            free = np.flatnonzero((self.x != 0) | (slopes != 0))
+            inverse = InverseHessian(MEMORY, partial(np.multiply, self._inverse_diagonal[free]))
+            for step, image in pairs:
+                inverse.update(step[free], image[free])
+            direction = np.zeros_like(slopes)
+            direction[free] = inverse.direction(slopes[free])
+            signs = np.sign(np.where(self.x != 0, self.x, -slopes)) * (self.lasso > 0)
+            # Stopping at zero can turn a long step uphill; a short enough one goes down.
+            for length in 0.5 ** np.arange(40):
+                step = length * direction
+                step = np.where(signs * (self.x + step) < 0, -self.x, step)
+                if slopes @ step < 0:
+                    break
+            else:
+                return
+            image = self._times(step)
+            pairs.append((step, image))
+            fall, bend = -float(slopes @ step), float(step @ image)
+            # The whole step is preferred, as it leaves exact zeros.
+            length = 1.0 if bend < 1.8 * fall else fall / bend
+            self.x += length * step
+            self._gradient += length * image

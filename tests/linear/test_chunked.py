@@ -79,11 +79,13 @@ def test_named_solvers(solver):
     assert_optimal(fc.LogisticRegression(solver=solver).fit(cut(X), cut(y)), X, y)
 
 
-@pytest.mark.parametrize("held_bytes", [0, 1e9])
+@pytest.mark.parametrize(("sample_bytes", "held_bytes"), [(4e4, 1e9), (1e5, 0), (1e5, 1e9)])
 @pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 0), (2, 1), (4, 0)])
-def test_samples_of_sorted_rows_held_or_drawn_again(monkeypatch, held_bytes, classes, l1_ratio):
+def test_samples_of_sorted_rows_reused_held_or_drawn_again(
+    monkeypatch, sample_bytes, held_bytes, classes, l1_ratio
+):
     monkeypatch.setattr(chunked, "HELD_BYTES", held_bytes)
-    monkeypatch.setattr(chunked, "SAMPLE_BYTES", 1e5)
+    monkeypatch.setattr(chunked, "SAMPLE_BYTES", sample_bytes)
     X, y = random_problem(1, 12_000, 6, classes)
     X[:, 0] *= classes == 2 or np.arange(len(X)) % 500 == 0
     X, y = X[np.argsort(y)] * 10.0 ** np.arange(6), np.sort(y)
