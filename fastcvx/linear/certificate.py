@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.hessian import pin_class_shift
+from fastcvx.linear.class_shift import pin_class_shift
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import Point, Vector

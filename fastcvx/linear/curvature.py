@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastcvx._core.threads import map_blocks, split
+from fastcvx.linear.class_shift import pin_class_shift
 from fastcvx.linear.design import Array
-from fastcvx.linear.hessian import PAIRS_PER_ROW, class_hessians, loss_hessian, pin_class_shift
+from fastcvx.linear.hessian import PAIRS_PER_ROW, class_hessians, loss_hessian
 from fastcvx.linear.likelihood import Sketch
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.factor import Cholesky

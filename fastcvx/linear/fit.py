@@ -9,6 +9,7 @@ import numpy as np
 
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.auto import fastest
+from fastcvx.linear.class_shift import best_shift
 from fastcvx.linear.collinearity import share_among_copies
 from fastcvx.linear.design import Array
 from fastcvx.linear.hessian import check_side
@@ -183,11 +184,8 @@ def _with_borrowed_bound(
 def _remove_class_shifts(weights: Array, objective: LinearObjective) -> None:
     """Of the weights that differ by a shift of all classes, take the shortest optimal ones."""
     shift = weights.mean(axis=1)
-    if objective.l1 and objective.l2:
-        shift[:-1] = 0
-    elif objective.l1:
-        # The L1 norm is least for any shift between the two middle values.
-        ordered, width = np.sort(weights[:-1], axis=1), weights.shape[1]
-        low, high = ordered[:, (width - 1) // 2], ordered[:, width // 2]
-        shift[:-1] = shift[:-1].clip(np.minimum(low, 0), np.maximum(high, 0))
+    if objective.l1:
+        used = weights[:-1].any(axis=1)
+        reach = objective.l1 / objective.l2 if objective.l2 else math.inf
+        shift[:-1][used] = best_shift(weights[:-1][used], reach)
     weights -= shift[:, None]

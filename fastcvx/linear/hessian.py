@@ -51,19 +51,3 @@ def class_hessians(data: RowSums, state: Array, scaling: Scaling, single: bool) 
     quanta = data.intercept_hessian(state).diagonal() * data.width / (PAIRS_PER_ROW * data.rows)
     pairs = np.repeat(np.arange(data.width), 2).reshape(-1, 2)
     return data.grams(state, scaling, pairs, quanta, single)
-
-
-def pin_class_shift(hessian: Array, width: int, loose: int = 0) -> None:
-    """Add curvature, in place, against adding one number to all classes at a position.
-
-    The loss ignores such shifts and the gradient has no part along them, so this changes no
-    Newton step but keeps the matrix well conditioned. An L1 term does pull along them, so the
-    first `loose` positions get only enough curvature to hold them against rounding.
-    """
-    if width > 1:
-        size = len(hessian) // width
-        positions, diagonal = np.arange(size), hessian.diagonal().reshape(size, width)
-        # The floor keeps the shift stiffer than the rounding of the largest entry.
-        pin = np.maximum(diagonal.min(axis=1) * (positions >= loose), 1e-11 * diagonal.max(axis=1))
-        blocks = hessian.reshape(size, width, size, width)
-        blocks[positions, :, positions] += pin[:, None, None] / width

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.linalg.blas import ddot
 
 from fastcvx.linear.certificate import Certificate
+from fastcvx.linear.class_shift import pin_class_shift
 from fastcvx.linear.curvature import Curvature
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.dual import MAX_COUPLING, DualEpochs
-from fastcvx.linear.hessian import loss_hessian, pin_class_shift
+from fastcvx.linear.hessian import loss_hessian
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.metric import bound_metric
 from fastcvx.linear.row_sums import RowSums

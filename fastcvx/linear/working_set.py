@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastcvx.linear.class_shift import ShiftingModel, pin_class_shift
 from fastcvx.linear.column_model import ColumnModel
 from fastcvx.linear.design import Array, Columns, Indices
-from fastcvx.linear.hessian import pin_class_shift
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.product_model import ProductModel
 from fastcvx.solvers.objective import Point
@@ -42,11 +42,15 @@ class WorkingSet:
         elif self._hessian is not None:
             self._update(self._hessian, point)
         self._previous = point
+        ridge = objective.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
         start = point.x[coordinates], point.gradient[coordinates], self._lasso[coordinates]
         if self._hessian is not None:
             inside = slots * width + coordinates % width
-            return MatrixModel(*start, self._hessian[inside][:, inside])
+            matrix = self._hessian[inside].take(inside, axis=1)
+            if width == 1:
+                return MatrixModel(*start, matrix)
+            return ShiftingModel(*start, matrix, ridge=ridge, coordinates=coordinates, width=width)
         if not isinstance(objective.data, Likelihood):
             return ProductModel(objective, point, coordinates, start[2])
         assert self._columns is not None
@@ -54,7 +58,6 @@ class WorkingSet:
         columns = self._columns.take(slots)
         if (entries := columns.lengths.sum()) >= self._room.shape[1]:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
-        ridge = objective.ridge[coordinates]
         return ColumnModel(*start, ridge, columns, coordinates % width, *roots, self._room)
 
     def _coordinates(self) -> Indices:

@@ -54,14 +54,18 @@ def wolfe(
             # The secant of the slope finds the minimum of a quadratic.
             secant = slope / (slope - low_slope) if low_slope > slope else math.inf
             step *= min(max(secant, 2.0), 100.0)
-        elif low == 0 and not trial.value - start.value < -step * slope:
-            # Far too long. Shrink ever faster: a singular Hessian can be off by any factor.
+        elif low == 0 and (
+            not trial.value - start.value < -step * slope
+            or (not lower and 0 <= trial_slope < -slope / 10)
+        ):
+            # Far too long, or far past a sharp bend. Shrink ever faster: a singular Hessian can
+            # be off by any factor.
             step, shrink = step * shrink, max(shrink * shrink, 1e-16)
         elif 0 < 100 * low < high:
             step = math.sqrt(low * high)
         else:
             secant = low_slope / (low_slope - high_slope) if high_slope > low_slope else 0.5
-            step = low + (high - low) * min(max(secant, 0.1), 0.9)
+            step = low + (high - low) * min(max(secant, 0.1), 0.9 if lower else 0.6)
         if high - low <= 1e-6 * low or (low == 0 and np.array_equal(trial.x, start.x)):
             break
     return None if best is None or np.array_equal(best.x, start.x) else best

@@ -250,3 +250,21 @@ def test_a_signal_in_the_last_digits_never_gives_a_false_proof(share):
     result = fc.LogisticRegression(C=np.inf).fit(X, y).result_
     assert result.success or share < 1e-7
     assert result.gap is None or result.fun - result.gap <= optimum(Z, y, np.inf) * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("unit", [1, 1e3, 1e9])
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_timestamp_column_with_many_classes_and_l1(l1_ratio, unit, classes):
+    X, y = random_problem(4, 400, 5, classes)
+    X[:, 0] = unit * (1.7e9 + 1e7 * X[:, 0])
+    assert_optimal(fc.LogisticRegression(C=100, l1_ratio=l1_ratio).fit(X, y), X, y)
+
+
+def test_newton_steps_that_overshoot_a_sharp_bend():
+    X, y = random_problem(0, 12, 30, 4, spread=8)
+    rng = np.random.default_rng(0)
+    X, offset = X * 10.0 ** rng.integers(-8, 12, 30), 5 * rng.normal(size=(12, 4))
+    for solver in ("auto", "newton"):
+        model = fc.LogisticRegression(solver=solver, fit_intercept=False).fit(X, y, offset=offset)
+        assert (model.predict(X, offset=offset) == y).all()
