@@ -7,6 +7,24 @@ from fastcvx._config import __version__ as __version__
 from fastcvx._config import show_config as show_config
 
 if TYPE_CHECKING:
+    from fastcvx import datasets as datasets
+    from fastcvx import metrics as metrics
+    from fastcvx import objectives as objectives
+    from fastcvx import plot as plot
+    from fastcvx import prox as prox
+    from fastcvx import theory as theory
+    from fastcvx.chain.constraints import bio_transitions as bio_transitions
+    from fastcvx.chain.crf import ChainCRF as ChainCRF
+    from fastcvx.chain.decode import loss_augmented_viterbi as loss_augmented_viterbi
+    from fastcvx.chain.decode import viterbi as viterbi
+    from fastcvx.chain.svm import ChainSVM as ChainSVM
+    from fastcvx.linear.cross_validation import LogisticRegressionCV as LogisticRegressionCV
+    from fastcvx.linear.logistic import LogisticRegression as LogisticRegression
+    from fastcvx.linear.path import logistic_path as logistic_path
+    from fastcvx.linear.svc import LinearSVC as LinearSVC
+    from fastcvx.persistence import load as load
+    from fastcvx.persistence import save as save
+    from fastcvx.solvers.minimize import minimize as minimize
     from fastcvx.solvers.result import Result as Result
 
 # Names load on first use, because scikit-learn and scipy.optimize are slow to import.

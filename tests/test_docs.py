@@ -8,6 +8,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import fastcvx as fc
+
 ROOT = Path(__file__).parents[1]
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -54,3 +56,10 @@ def test_example_runs_and_reports(script, request, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [str(path) for path in (script, *files)])
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
+
+
+def test_the_api_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    modules = {"fc": fc} | {f"fc.{name}": getattr(fc, name) for name in fc._SUBMODULES}
+    public = {f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__}
+    assert set(re.findall(r"^- `([\w.]+)", reference, re.MULTILINE)) == public

@@ -18,6 +18,7 @@ from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import ColumnStatistics
 from fastcvx.linear.start import SAMPLE_SHARE, best_start, draw_sample, first_guess
 from fastcvx.linear.unpenalised import run_unpenalised
+from fastcvx.prox import ElasticNet
 from fastcvx.solvers.gd import gd
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
@@ -131,7 +132,7 @@ class LogisticProblem:
                 result.x = share_among_copies(objective, result.x)
         weights = objective.scaling.to_weights(result.x)
         if objective.data.width > 1:
-            _remove_class_shifts(weights, objective)
+            _remove_class_shifts(weights, objective, result)
         result.x = weights[: objective.scaling.size].T.flatten()
         result.passes = objective.passes
         return weights, result
@@ -181,11 +182,16 @@ def _with_borrowed_bound(
     return f"stalled: {settings.solver!r} only crawls on this data, so use solver='auto'"
 
 
-def _remove_class_shifts(weights: Array, objective: LinearObjective) -> None:
+def _remove_class_shifts(weights: Array, objective: LinearObjective, result: Result) -> None:
     """Of the weights that differ by a shift of all classes, take the shortest optimal ones."""
-    shift = weights.mean(axis=1)
-    if objective.l1:
-        used = weights[:-1].any(axis=1)
-        reach = objective.l1 / objective.l2 if objective.l2 else math.inf
-        shift[:-1][used] = best_shift(weights[:-1][used], reach)
-    weights -= shift[:, None]
+    if not objective.l1:
+        weights -= weights.mean(axis=1, keepdims=True)
+        return
+    weights[-1] -= weights[-1].mean()
+    used = np.flatnonzero(weights[:-1].any(axis=1))
+    before, penalty = weights[used], ElasticNet(objective.l1, objective.l2)
+    reach = objective.l1 / objective.l2 if objective.l2 else math.inf
+    weights[used] = before - best_shift(before, reach)[:, None]
+    gain = penalty.value(before.ravel()) - penalty.value(weights[used].ravel())
+    result.fun = result.history["fun"][-1] = result.fun - gain
+    result.gap = result.history["gap"][-1] = max(result.gap - gain, 0.0)
