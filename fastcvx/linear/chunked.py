@@ -27,8 +27,8 @@ from fastcvx.solvers.objective import Vector
 # A sample is kept to this size unless the model needs more rows. Up to the second size it is
 # copied and held; a larger one is drawn again from X whenever it is read.
 SAMPLE_BYTES, HELD_BYTES = 24e6, 128e6
-# With a mean curvature above this, it is spread over so many rows that any sample finds it.
-SPREAD_CURVATURE = 0.05
+# With a mean loss above this, so many rows have curvature that any sample finds it.
+SPREAD_LOSS = 0.2
 # Scheduling a round takes 10 ms or more, in the units of `threads.split`.
 ROUND_WORK = 40_000_000
 
@@ -157,10 +157,9 @@ class ChunkedLikelihood(RowSums):
         return np.asarray(self.with_strength(1.0).parts.then(step).total())
 
     def evaluate(self, weights: Array) -> tuple[Vector, State]:
-        sums, losses, intercepts = self.parts.then(partial(_evaluate, weights)).total()
-        return sums, State(
-            partial(_state_at, weights), np.array(losses), {self._identity: intercepts}
-        )
+        sums, losses, *intercepts = self.parts.then(partial(_evaluate, weights)).total()
+        known = {self._identity: intercepts[0]} if intercepts else {}
+        return sums, State(partial(_state_at, weights), np.array(losses), known)
 
     def even_state(self) -> State:
         return State(Likelihood.even_state)
@@ -209,7 +208,8 @@ class ChunkedLikelihood(RowSums):
             self._sample is not None
             and self._sample.rows >= count
             and lengths is None
-            and self.intercept_hessian(state).trace() > SPREAD_CURVATURE * self.mass
+            and state.losses is not None
+            and state.losses.sum() > SPREAD_LOSS * self.mass
         ):
             return Sketch(self._sample.with_strength(self.strength))
         # A chunk's loss stands for its curvature, which saves the round that would sum it.
@@ -271,9 +271,11 @@ def _state_at(weights: Array, part: Likelihood) -> Array:
     return part.evaluate(weights)[1]
 
 
-def _evaluate(weights: Array, part: Likelihood) -> tuple[Vector, list[float], Array]:
+def _evaluate(weights: Array, part: Likelihood) -> tuple[Any, ...]:
+    """The sums, the loss and, for the Hessian of several classes, that of the intercepts."""
     sums, state = part.evaluate(weights)
-    return sums, [float(sums[-1])], part.intercept_hessian(state)
+    intercepts = [part.intercept_hessian(state)] if part.width > 1 else []
+    return sums, [float(sums[-1])], *intercepts
 
 
 def _product_and_intercepts(part: Likelihood, state: Array, direction: Array) -> Any:

@@ -80,9 +80,9 @@ def _read(
 
     steps = [partial(_likelihood, own, factors, kept) for own in places]
     chunks = X.designs().beside(targets).then(steps).select(np.flatnonzero(counts))
+    counts, totals = counts[counts > 0], totals[counts > 0][:, kept]
     data = ChunkedLikelihood(
-        *(chunks, counts[counts > 0], totals[counts > 0][:, kept]),
-        *(X.columns, X.entries, X.require_finite, offset is not None),
+        chunks, counts, totals, X.columns, X.entries, X.require_finite, offset is not None
     )
     return data, classes[kept]
 
@@ -148,7 +148,8 @@ def _likelihood(
     places: NDArray[np.int32], factors: Vector | None, kept: NDArray[np.bool_], chunk: list[Any]
 ) -> Likelihood:
     design, (_, own, weights, offset) = chunk
-    labels = (np.cumsum(kept, dtype=np.int32) - 1).clip(0)[places].take(own)
+    codes = (np.cumsum(kept, dtype=np.int32) - 1).clip(0)[places]
+    labels = own.astype(np.int32) if (codes == np.arange(len(codes))).all() else codes.take(own)
     if factors is not None:
         weights = factors[places].take(own) * (1 if weights is None else weights)
     if offset is not None:

@@ -18,7 +18,7 @@ LARGE_MAP_BYTES, MAP_CHUNK_BYTES = 2**27, 2**24
 
 
 def is_dask(value: Any) -> bool:
-    return type(value).__module__.startswith("dask.")
+    return type(value).__module__.startswith(("dask.", "dask_expr."))
 
 
 def is_large_map(X: Any) -> bool:
