@@ -55,10 +55,15 @@ def check_seed(random_state: Any) -> int:
 
 def check_finite(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Vector:
     """`values` as a contiguous float64 array of `shape`. A single number is repeated."""
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        place = np.argwhere(values.mask)[0]
+        raise ValueError(f"{name}{place.tolist()} is masked: fill in missing values")
     try:
         array = np.asarray(values)
         if array.dtype.kind == "c":
             raise TypeError("complex numbers are not supported")
+        if array.dtype.kind in "mM":
+            raise TypeError(f"convert {array.dtype} to numbers in a unit of your choice")
         array = np.full(shape, float(array)) if array.ndim == 0 else array
         array = np.require(array, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:

@@ -23,7 +23,7 @@ def matrix_sweep(const double[:, ::1] hessian, const double[::1] lasso, double[:
 
 
 # Entries that carry less than this share of their column's mean curvature are left out.
-cdef double NEGLIGIBLE = 0.01
+cdef double NEGLIGIBLE = 1e-4
 
 
 cdef class ColumnHessian:

@@ -15,10 +15,18 @@ from fastcvx.solvers.prox_newton import CoordinateModel
 # After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
 # cost, are swept again up to this often.
 REVISITS = ((0.06, 5), (0.002, 200))
+# The interpreter's share of a product.
+CALL_WORK = 150_000
 
 
 class ColumnModel(CoordinateModel):
-    """The Hessian, applied through a compact column-major copy of the working columns."""
+    """The Hessian, applied through a compact column-major copy of the working columns.
+
+    Attributes
+    ----------
+    work : float
+        The cost of its sweeps and products so far, in the units of `threads.split`.
+    """
 
     sweeps_per_solve = 7
     accuracy = 0.05
@@ -57,6 +65,7 @@ class ColumnModel(CoordinateModel):
             self._shares(np.arange(len(x))),
         )
         self._costs = lengths + 15
+        self.work, self._visit_work = 0.0, 4 * float(self._costs.sum()) + CALL_WORK
         # A rare column's few rows may have no curvature yet. This damping lets one coordinate
         # move a margin by a few units at most, and fades with the coordinate's own violation.
         violation = np.abs(gradient + lasso * np.sign(x)) - lasso * (x == 0)
@@ -72,6 +81,7 @@ class ColumnModel(CoordinateModel):
     def sweep(self) -> float:
         self._sweep(self._rng.permutation(len(self.x)), 1)
         moved = float(self._moved.sum())
+        self.work += 2 * self._visit_work
         # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
         chosen, whole = np.flatnonzero(self._moved), self._costs.sum()
         for share, repeats in REVISITS:
@@ -104,6 +114,7 @@ class ColumnModel(CoordinateModel):
         return self._read(chosen, self._trace) + (self._linear + self._ridge * self.x)[chosen]
 
     def product(self, chosen: Indices, vector: Vector) -> Vector:
+        self.work += self._visit_work
         return self._read(chosen, self._traced(chosen, vector)) + self._ridge[chosen] * vector
 
     def solve(self, chosen: Indices, target: Vector) -> Vector:

@@ -54,7 +54,8 @@ class Curvature:
         self._objective, self._data, self._seed = objective, objective.data, seed
         self.sketch = Sketch(self._data)
         self.factored = False
-        self._pass_work = self._data.work + STEP_WORK + 20 * objective.dimension
+        step_work = STEP_WORK * (6 if objective.l1 else 1)  # Its inner loop has many calls.
+        self._pass_work = self._data.work + step_work + 20 * objective.dimension
         # The proof for L1 needs twice the digits, which repays a better Hessian.
         self._first_budget = FIRST_BUDGET * (2 if objective.l1 else 1) * self._pass_work
         self._effort = 1.0

@@ -1,5 +1,6 @@
 """From what users hold to checked arrays: features, labels, weights and offsets."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d
 
 from fastcvx._estimator import check_finite, check_number, check_sample_weight
+from fastcvx.linear.frames import distinct_labels, frame_values, is_frame, is_series
 from fastcvx.solvers.objective import Vector
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -22,6 +24,8 @@ def check_matrix(X: Any) -> Any:
 
     Values are not read here: a pass that meets NaN or infinity says so.
     """
+    if is_frame(X):
+        X = frame_values(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in FLOATS and X.flags.aligned:
         pass
     elif sp.issparse(X):
@@ -29,13 +33,27 @@ def check_matrix(X: Any) -> Any:
     elif np.ma.is_masked(X):
         raise ValueError(f"X{np.argwhere(X.mask)[0].tolist()} is masked: fill in missing values")
     else:
-        X = np.asarray(X) if isinstance(X, np.ndarray) else X
-        dtype = _exact_float(X.dtype) if isinstance(X, np.ndarray) else FLOATS
-        X = check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
-        X = np.require(X, X.dtype if X.dtype in FLOATS else np.float64, "A")
+        X = _checked_array(X)
     if X.shape[1] > MAX_COUNT:
         raise ValueError(f"X has {X.shape[1]:,} features, and the limit is {MAX_COUNT:,}")
     return X
+
+
+def _checked_array(X: Any) -> Any:
+    if isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X):
+        lengths = np.fromiter(map(len, X), np.intp, len(X))
+        if (uneven := lengths != lengths[:1]).any():
+            row = uneven.argmax()
+            raise ValueError(f"X[{row}] has {lengths[row]} values but X[0] has {lengths[0]}")
+    dtype: Any = FLOATS
+    if isinstance(X, np.ndarray):
+        X, dtype = np.asarray(X), _exact_float(X.dtype)
+        if X.dtype.kind in "mMV":
+            raise ValueError(f"X has dtype {X.dtype}: convert it to a plain array of numbers")
+        if X.dtype.kind in "biu" and X.ndim == 2 and X.size:
+            return X.astype(dtype)
+    X = check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
+    return np.require(X, X.dtype if X.dtype in FLOATS else np.float64, "A")
 
 
 def _exact_float(dtype: np.dtype[Any]) -> type:
@@ -101,14 +119,23 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
         raise ValueError("fit requires y to be passed, but the target y is None")
     if np.ma.is_masked(y):
         raise ValueError(f"y[{y.mask.argmax()}] is masked: every row needs a label")
-    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
-        y = np.array(y, dtype=object)  # numpy would turn the numbers, and NaN, into text
+    if is_series(y):
+        if len(y) == rows and (found := distinct_labels(y)) is not None:
+            # Labels that are refused are read again below, so that the error names their row.
+            with contextlib.suppress(ValueError):
+                classes, order = encode_labels(found[0], len(found[0]))
+                return classes, order.take(found[1])
+        y = np.asarray(y)
+    elif isinstance(y, list | tuple):
+        # numpy would turn numbers, and NaN, into text if they stood beside it.
+        mixed = len({issubclass(kind, str) for kind in set(map(type, y))}) > 1
+        y = np.array(y, dtype=object if mixed else None)
     if type(y) is not np.ndarray or y.ndim != 1 or y.dtype.kind == "c":
         y = column_or_1d(y, warn=True)
     if len(y) != rows:
         raise ValueError(f"y has {len(y)} labels but X has {rows} rows")
     if y.dtype.kind not in "biuf":
-        return _encode_objects(y)
+        return _encode_few_words(y) or _encode_objects(y)
     low, high = y.min(), y.max()
     if not (np.isfinite(low) and np.isfinite(high)):
         check_finite("y", y, y.shape)
@@ -124,23 +151,44 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
     return classes, np.searchsorted(classes, y).astype(np.int32)
 
 
+def _encode_few_words(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]] | None:
+    """Fixed-width text by one comparison for each class, if a sample shows them all and few."""
+    if y.dtype.kind not in "US" or len(classes := np.unique(y[:: len(y) // 256 + 1])) > 8:
+        return None
+    codes = np.full(len(y), -1, np.int32)
+    for place, label in enumerate(classes):
+        codes += (y == label) * np.int32(place + 1)
+    return None if codes.min() < 0 else (classes, codes)
+
+
 def _encode_objects(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
     labels = y.tolist()
     try:
-        first_rows = dict(zip(reversed(labels), range(len(y) - 1, -1, -1), strict=True))
-        for label, row in first_rows.items():
+        distinct = dict.fromkeys(labels)
+        for label in distinct:
             # pandas' NA compares as NA, and NaN and NaT are unequal to themselves.
             if label is None or str(label == label) != "True":
+                row = next(row for row, other in enumerate(labels) if other is label)
                 raise ValueError(f"y[{row}] is missing ({label!r}): every row needs a label")
-        ordered = sorted(first_rows)
+        ordered = sorted(distinct)
     except TypeError as error:
         raise ValueError(f"Unknown label type: y's labels cannot be sorted ({error})") from error
     places = {label: place for place, label in enumerate(ordered)}
     codes = np.fromiter(map(places.__getitem__, labels), np.int32, len(labels))
-    classes = y[[first_rows[label] for label in ordered]]
+    first_rows = np.full(len(ordered), len(y))
+    np.minimum.at(first_rows, codes, np.arange(len(y)))
     if y.dtype == object and len(ordered) > 2 and any(isinstance(c, float) for c in ordered):
         encode_labels(np.array(labels), len(y))
-    return classes, codes
+    return y[first_rows], codes
+
+
+def matches(y: Any, predicted: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which labels equal their predictions. It takes every kind of label that a fit takes."""
+    classes, codes = encode_labels(y, len(predicted))
+    given, fitted = classes[:1].tolist()[0], predicted[:1].tolist()[0]
+    if any(isinstance(given, text) != isinstance(fitted, text) for text in (str, bytes)):
+        raise ValueError(f"y has labels like {given!r}, but the model's are like {fitted!r}")
+    return np.asarray(classes.take(codes) == predicted)
 
 
 class Targets(NamedTuple):

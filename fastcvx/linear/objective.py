@@ -66,9 +66,9 @@ class LinearObjective(Objective):
         self.scaling = scaling or statistics.scaling(l2 / data.mass)
         self.dimension = self.scaling.size * data.width
         unit = self.scaling.unit
-        # Any curvature holds a column of unit 0 at zero.
+        # Any penalty holds a column of unit 0 at zero.
         self.ridge = self._spread(np.where(unit > 0, l2 * unit * unit, data.mass))
-        self.lasso = self._spread(l1 * unit) if l1 else None
+        self.lasso = self._spread(np.where(unit > 0, l1 * unit, data.mass)) if l1 else None
         self.prox = None if self.lasso is None else L1(self.lasso)
         self.passes = 0.0
         # The parts refer back weakly, so that the data is freed as soon as the fit ends.

@@ -30,6 +30,7 @@ class WorkingSet:
         self._hessian: Array | None = None
         self._columns: Columns | None = None
         self._room = np.empty((2, 0), np.int32)
+        self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
 
     def model(self, point: Point, coordinates: Indices) -> CoordinateModel:
@@ -37,7 +38,11 @@ class WorkingSet:
         needed = np.zeros(objective.scaling.size, bool)
         needed[coordinates // width] = True
         covered = np.count_nonzero(needed[self._positions]) == np.count_nonzero(needed)
-        if not covered or (self._hessian is not None and objective.curvature.due(point)):
+        if self._hessian is None:
+            outdated = self._suits_matrix(int(np.count_nonzero(needed)))
+        else:
+            outdated = objective.curvature.due(point)
+        if outdated or not covered:
             self._cover(point, needed)
         elif self._hessian is not None:
             self._update(self._hessian, point)
@@ -58,7 +63,25 @@ class WorkingSet:
         columns = self._columns.take(slots)
         if (entries := columns.lengths.sum()) >= self._room.shape[1]:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
-        return ColumnModel(*start, ridge, columns, coordinates % width, *roots, self._room)
+        self._by_columns = ColumnModel(
+            *start, ridge, columns, coordinates % width, *roots, self._room
+        )
+        return self._by_columns
+
+    def _suits_matrix(self, size: int) -> bool:
+        """Whether a matrix on `size` columns is the cheaper model."""
+        data = self._objective.data
+        side = size * data.width
+        if side > MAX_MATRIX_SIDE:
+            return False
+        if not isinstance(data, Likelihood):
+            return side * side <= 4 * data.work
+        # Nearly collinear columns make sweeps crawl, until a few factorisations would cost less.
+        if self._by_columns is not None and self._by_columns.work > side**3 / 40 + 100 * side**2:
+            return True
+        # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
+        stored = data.design.work * min(1, 4 * size / data.columns) * data.width
+        return side <= 200 or side * side <= stored
 
     def _coordinates(self) -> Indices:
         width = self._objective.data.width
@@ -66,21 +89,18 @@ class WorkingSet:
 
     def _cover(self, point: Point, needed: Any) -> None:
         objective, data = self._objective, self._objective.data
+        suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)))
         near = np.abs(point.gradient) > NEARLY_ACTIVE * self._lasso
         padded = needed | near.reshape(-1, data.width).any(axis=1)
-        if np.count_nonzero(padded) <= 1.5 * np.count_nonzero(needed):
+        if np.count_nonzero(padded) <= 1.3 * np.count_nonzero(needed):
             needed = padded
         self._positions = np.flatnonzero(needed)
         scaling = objective.scaling.take(self._positions[: -objective.scaling.intercept or None])
         self._hessian = self._columns = None
         side = scaling.size * data.width
-        if isinstance(data, Likelihood):
-            # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
-            stored = data.design.work * min(1, 4 * scaling.size / data.columns) * data.width
-            if side > MAX_MATRIX_SIDE or (side > 200 and side * side > stored):
+        if not suits_matrix:
+            if isinstance(data, Likelihood):
                 self._columns = data.design.standard_columns(scaling)
-                return
-        elif side > MAX_MATRIX_SIDE or side * side > 4 * data.work:
             return
         self._hessian = objective.curvature.hessian(point, scaling)
         self._hessian.reshape(-1)[:: side + 1] += objective.ridge[self._coordinates()]

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.special import expit, logit
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import fastcvx as fc
@@ -268,3 +269,14 @@ def test_newton_steps_that_overshoot_a_sharp_bend():
     for solver in ("auto", "newton"):
         model = fc.LogisticRegression(solver=solver, fit_intercept=False).fit(X, y, offset=offset)
         assert (model.predict(X, offset=offset) == y).all()
+
+
+def test_l1_on_word_counts_takes_few_passes(data_dir):
+    lines = (data_dir / "SMSSpamCollection").read_text(encoding="utf-8").splitlines()
+    y, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)
+    X = CountVectorizer().fit_transform(texts)
+    settings = {"C": 10, "l1_ratio": 1, "fit_intercept": False}
+    model = fc.LogisticRegression(**settings).fit(X, y)
+    peer = linear_model.LogisticRegression(**settings, solver="liblinear", tol=1e-5).fit(X, y)
+    assert_optimal(model, X, y, best=model_objective(peer, X, y))
+    assert model.result_.passes < 60
