@@ -4,6 +4,7 @@ from libc.stdint cimport uint8_t
 
 import numpy as np
 
+include "chain/memory.pxi"
 include "chain/unary.pxi"
 include "chain/viterbi.pxi"
 

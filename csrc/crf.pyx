@@ -2,31 +2,24 @@
 
 import numpy as np
 
+include "chain/memory.pxi"
 include "chain/unary.pxi"
 include "chain/viterbi.pxi"
 include "chain/forward_backward.pxi"
 
 
-cdef Py_ssize_t longest(const int64_t *starts, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    cdef Py_ssize_t s, most = 1
-    for s in range(first, last):
-        most = max(most, starts[s + 1] - starts[s])
-    return most
-
-
-def marginals(double[:, ::1] unary, const int64_t[::1] starts, factors, double[:, ::1] out,
+def marginals(double[:, :, ::1] work, const int64_t[::1] starts, factors,
               double[::1] log_partitions):
     """See marginals.marginals. The entry of an empty sequence is left alone."""
     cdef Chain chain = chain_of(factors)
-    cdef Py_ssize_t s, at, count = starts.shape[0] - 1
-    cdef double[:, ::1] work = np.empty((2, longest(&starts[0], 0, count) * unary.shape[1]))
+    cdef Py_ssize_t s, at
     with nogil:
-        for s in range(count):
+        for s in range(starts.shape[0] - 1):
             at = starts[s] - starts[0]
             if starts[s + 1] > starts[s]:
                 log_partitions[s] = forward_backward(
-                    &chain, &unary[at, 0], starts[s + 1] - starts[s], &work[0, 0], &work[1, 0],
-                    &out[at, 0], 1.0, NULL)
+                    &chain, &work[0, at, 0], starts[s + 1] - starts[s], &work[1, 0, 0],
+                    &work[2, 0, 0], &work[3, at, 0], 1.0, NULL)
 
 
 cdef double subtract_truth(
@@ -59,20 +52,22 @@ cdef void add_early_products(
     memset(backward, 0, early * width * sizeof(double))
 
 
-cdef void add_late_products(
+cdef int add_late_products(
     const Links *links, double *forward, double *backward, Py_ssize_t rows, double *products
-) noexcept nogil:
+) except -1 nogil:
     """Add the remaining products of a whole tile to the last table, as one matrix product."""
     cdef int count = <int>links.n_labels, width = <int>links.width, size
     cdef double one = 1.0
-    cdef Py_ssize_t i = 1
+    cdef Py_ssize_t i = 1, work = 0
     products += (links.n_tables - 1) * count * width
     while i < rows:
-        size = <int>min(rows - i, <Py_ssize_t>BLAS_ROWS)
+        size = <int>min(rows - i, piece_rows(count, width))
         dgemm(
             "N", "T", &width, &count, &size, &one, backward + i * width, &width,
             forward + (i - 1) * width, &width, &one, products, &width)
         i += size
+        heed_signals(&work, size * bigram_effort(links))
+    return 0
 
 
 def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::1] labels,

@@ -1,10 +1,11 @@
-"""Best-first searches that Viterbi's table guides: the n best paths, and the best listed word."""
+"""Searches that Viterbi's table guides: the n best paths, and the best listed word."""
 
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 import numpy as np
 
+include "chain/memory.pxi"
 include "chain/viterbi.pxi"
 include "chain/heap.pxi"
 
@@ -123,33 +124,37 @@ cdef struct Trie:
 
 cdef Py_ssize_t best_leaf(
     const Trie *trie, const Links *links, const double *unary, const double *suffix,
-    double *prefixes, Entry *heap,
+    double *prefixes, Entry *stack,
 ) noexcept nogil:
-    """A*: a prefix is ranked by its best completion, listed or not, so the first word out wins.
+    """Depth first, best child first, skipping a prefix if no completion beats the best word so far.
 
-    suffix[i, k] is the best score of positions i onwards with label k at i. Returns -1 if every
-    word is forbidden.
+    suffix[i, k] is the best score of positions i onwards with label k at i, in a listed word or
+    not. Returns -1 if every word is forbidden.
     """
-    cdef Py_ssize_t child, i, k, node = 0, size = 0, width = links.width
-    cdef const double *bigrams = links.start
-    cdef double score
-    prefixes[0] = 0
-    while trie.depths[node] < trie.length:
-        i = trie.depths[node]
-        if i:
-            bigrams = table_at(links, i - 1) + trie.labels[node] * width
+    cdef Py_ssize_t child, i, k, node, top, leaf = -1, size = 1, width = links.width
+    cdef const double *bigrams
+    cdef double score, best = -INFINITY
+    prefixes[0], stack[0] = 0, Entry(INFINITY, 0)
+    while size:
+        size -= 1
+        if not stack[size].score > best:
+            continue
+        node = stack[size].item
+        i, top = trie.depths[node], size
+        if i == trie.length:
+            leaf, best = node, stack[size].score
+            continue
+        bigrams = table_at(links, i - 1) + trie.labels[node] * width if i else links.start
         for child in range(trie.children[node], trie.children[node + 1]):
             k = trie.labels[child]
             score = prefixes[node] + bigrams[k]
             prefixes[child] = score + unary[i * width + k]
-            score += suffix[i * width + k]
-            if score > -INFINITY:
-                # Of equal scores the deepest goes first, so that ties do not widen the search.
-                push(heap, &size, Entry(score, -child))
-        if not size:
-            return -1
-        node = -pop(heap, &size).item
-    return node
+            stack[size] = Entry(score + suffix[i * width + k], child)
+            top = size if stack[size].score > stack[top].score else top
+            size += stack[size].score > best
+        if top < size - 1:
+            stack[top], stack[size - 1] = stack[size - 1], stack[top]
+    return leaf
 
 
 def best_leaves(const double[:, ::1] unary, const int64_t[::1] first_rows, transition, transposed,
@@ -163,7 +168,7 @@ def best_leaves(const double[:, ::1] unary, const int64_t[::1] first_rows, trans
     cdef Links reverse = links_of(transposed, zeros, zeros)
     cdef double[:, ::1] suffix = np.empty((trie.length, width))
     cdef double[::1] prefixes = np.empty(labels.shape[0])
-    cdef Entry[::1] heap = np.empty(labels.shape[0], ENTRY)
+    cdef Entry[::1] stack = np.empty(labels.shape[0], ENTRY)
     cdef const double *rows
     with nogil:
         for s in range(first_rows.shape[0]):
@@ -174,4 +179,4 @@ def best_leaves(const double[:, ::1] unary, const int64_t[::1] first_rows, trans
                 fc_max_plus(
                     &suffix[i, 0], rows + i * width, &suffix[i + 1, 0], table_at(&reverse, i),
                     width, links.n_labels)
-            leaves[s] = best_leaf(&trie, &links, rows, &suffix[0, 0], &prefixes[0], &heap[0])
+            leaves[s] = best_leaf(&trie, &links, rows, &suffix[0, 0], &prefixes[0], &stack[0])

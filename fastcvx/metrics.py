@@ -1,14 +1,12 @@
 """Scores for predicted label sequences. For F1 over chunks, use seqeval."""
 
-import itertools
-import operator
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.chain.batch import as_list, starts_of
+from fastcvx.chain.batch import Codes, Offsets, as_list, spans
+from fastcvx.chain.labels import encode_all
 
 __all__ = ["character_error_rate", "position_accuracy", "sequence_accuracy"]
 
@@ -30,14 +28,14 @@ def position_accuracy(y_true: Any, y_pred: Any) -> float:
     >>> position_accuracy(["abc", "d"], ["abx", "d"])
     0.75
     """
-    truths, predictions = _coded(y_true, y_pred)
-    for i, (truth, prediction) in enumerate(zip(truths, predictions, strict=True)):
-        if len(truth) != len(prediction):
-            raise ValueError(
-                f"y_pred[{i}] has {len(prediction)} labels but y_true[{i}] has {len(truth)}"
-            )
-    labels = map(itertools.chain.from_iterable, (truths, predictions))
-    return int(sum(map(operator.eq, *labels))) / _positions(truths)
+    truths, true_starts, predictions, starts, _ = _coded(y_true, y_pred)
+    true_lengths, lengths = np.diff(true_starts), np.diff(starts)
+    if (lengths != true_lengths).any():
+        i = (lengths != true_lengths).argmax()
+        raise ValueError(
+            f"y_pred[{i}] has {lengths[i]} labels but y_true[{i}] has {true_lengths[i]}"
+        )
+    return int(np.count_nonzero(truths == predictions)) / _positions(truths)
 
 
 def sequence_accuracy(y_true: Any, y_pred: Any) -> float:
@@ -57,8 +55,15 @@ def sequence_accuracy(y_true: Any, y_pred: Any) -> float:
     >>> sequence_accuracy(["abc", "d"], ["abx", "d"])
     0.5
     """
-    truths, predictions = _coded(y_true, y_pred)
-    return int(sum(map(operator.eq, truths, predictions))) / len(truths)
+    truths, true_starts, predictions, starts, _ = _coded(y_true, y_pred)
+    lengths = np.diff(starts)
+    alike = lengths == np.diff(true_starts)
+    if not alike.all():
+        truths = truths[spans(true_starts[:-1][alike], lengths[alike])[1]]
+        starts, kept = spans(starts[:-1][alike], lengths[alike])
+        predictions = predictions[kept]
+    errors_before = np.searchsorted(np.flatnonzero(truths != predictions), starts)
+    return int(np.count_nonzero(np.diff(errors_before) == 0)) / len(lengths)
 
 
 def character_error_rate(y_true: Any, y_pred: Any) -> float:
@@ -78,42 +83,28 @@ def character_error_rate(y_true: Any, y_pred: Any) -> float:
     >>> character_error_rate(["abcd"], ["bcde"])
     0.5
     """
-    truths, predictions = _coded(y_true, y_pred)
-    positions = _positions(truths)
-    true_codes, codes = (
-        np.fromiter(itertools.chain.from_iterable(part), np.int32) for part in (truths, predictions)
-    )
-    true_starts, starts = (starts_of(list(map(len, part))) for part in (truths, predictions))
-    n_labels = int(max(true_codes.max(), codes.max(initial=0))) + 1
-    return _core.edits.total_distance(true_codes, true_starts, codes, starts, n_labels) / positions
+    coded = _coded(y_true, y_pred)
+    positions = _positions(coded[0])
+    return _core.edits.total_distance(*coded) / positions
 
 
-def _positions(truths: list[list[int]]) -> int:
-    if not any(truths):
+def _positions(truths: Codes) -> int:
+    if not len(truths):
         raise ValueError("y_true has no positions: every sequence is empty")
-    return sum(map(len, truths))
+    return len(truths)
 
 
-def _coded(y_true: Any, y_pred: Any) -> tuple[list[list[int]], list[list[int]]]:
-    """Both lists of sequences, with each distinct label replaced by one number."""
+def _coded(y_true: Any, y_pred: Any) -> tuple[Codes, Offsets, Codes, Offsets, int]:
+    """The joined label codes and the starts of each list, and the number of distinct labels."""
     codes: dict[Any, int] = {}
-
-    def encode(name: str, labels: Any) -> list[int]:
-        if not isinstance(labels, Collection) or isinstance(labels, Mapping | set | frozenset):
-            raise ValueError(f"{name} must be a sequence of labels, not {labels!r:.60}")
-        try:
-            return [codes.setdefault(label, len(codes)) for label in labels]
-        except TypeError as error:
-            raise ValueError(f"{name} must hold hashable labels: {error}") from error
-
-    truths, predictions = (
-        [encode(f"{name}[{i}]", labels) for i, labels in enumerate(as_list(name, y))]
-        for name, y in (("y_true", y_true), ("y_pred", y_pred))
-    )
-    if len(truths) != len(predictions):
-        raise ValueError(f"y_pred has {len(predictions)} sequences but y_true has {len(truths)}")
-    if not truths:
+    truths, true_starts = encode_all("y_true", as_list("y_true", y_true), codes, learn=True)
+    predictions, starts = encode_all("y_pred", as_list("y_pred", y_pred), codes, learn=True)
+    if len(starts) != len(true_starts):
+        raise ValueError(
+            f"y_pred has {len(starts) - 1} sequences but y_true has {len(true_starts) - 1}"
+        )
+    if len(starts) == 1:
         raise ValueError("y_true is empty")
     if any(isinstance(label, float | np.floating) and label != label for label in codes):
         raise ValueError("y_true or y_pred holds NaN, which is not a label")
-    return truths, predictions
+    return truths, true_starts, predictions, starts, len(codes)

@@ -64,3 +64,12 @@ def test_lengths_that_leave_no_answer():
     for metric in position_accuracy, character_error_rate:
         with pytest.raises(ValueError, match="no positions"):
             metric([""], [""])
+
+
+def test_wide_characters_and_arrays_of_any_labels():
+    assert character_error_rate(["a字😀ÿ"], [["a", "字", "x", "ÿ"]]) == 0.25
+    days = np.arange(3).astype("M8[ns]")
+    assert position_accuracy([days], [list(days)]) == 1
+    assert sequence_accuracy([np.arange(3), [], [1]], [[0, 1, 2], "", [1, 1]]) == 2 / 3
+    with pytest.raises(ValueError, match=r"y_pred\[0\]"):
+        position_accuracy([[1, 2]], [np.ones((2, 1))])

@@ -105,11 +105,13 @@ def ascend(dual, layout, factors, const int32_t[::1] labels, const double[::1] w
     cdef double[::1] entropies = dual.entropies, gaps = dual.gaps, stiffness = dual.stiffness
     cdef double[::1] slope = dual.slope, theta = dual.theta
     cdef const double *barrier = doubles(layout.barrier.reshape(-1))
-    cdef const double *scoring = &theta[0] if given is None else &given[0]
+    cdef const double *scoring = &theta[0]
+    if given is not None:
+        scoring = &given[0]
     cdef const double *transition = scoring + design.transition_at
     cdef Py_ssize_t visit, s, k, top, length, cells, width = design.width
     cdef Py_ssize_t size = design.n_labels * width
-    cdef double[:, ::1] work = np.empty((4, longest(design.starts, 0, gaps.shape[0]) * width))
+    cdef double[:, ::1] work = np.empty((4, dual.batch.lengths.max() * width))
     cdef double[:, ::1] tables = np.empty((3, size))
     cdef double *unary = &work[0, 0]
     cdef double *change = &work[3, 0]

@@ -18,6 +18,9 @@ cdef double LIFT = 1e-200
 cdef double MAX_BACKWARD = 1e100
 cdef double NEGLIGIBLE = 1e-80
 
+cdef enum:
+    STRETCH = 128  # Rows exponentiated at once, which are still in cache when they are used.
+
 cdef struct Chain:
     Links links
     const double *shifts  # The largest entry of each table of transitions.
@@ -45,24 +48,36 @@ cdef inline void multiply(
         chain.every_label, row, links.n_labels)
 
 
+cdef inline double exponentiate(
+    const double *unary, Py_ssize_t rows, Py_ssize_t width, double *out
+) noexcept nogil:
+    """out = exp(unary − each row's maximum). Returns the sum of the maxima."""
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(rows):
+        total += fc_subtract_max(out + i * width, unary + i * width, width)
+    fc_exp_inplace(out, rows * width)
+    return total
+
+
 cdef bint sum_products(
     const Chain *chain, const double *unary, Py_ssize_t length, double *forward, double *backward,
     double *marginals, double *log_partition,
-) noexcept nogil:
+) except -1 nogil:
     """Forward-backward on rescaled probabilities. False if underflow may have mattered.
 
     With e[i] = exp(unary[i] − max) / Σα[i − 1]:  α[i] = (α[i − 1]·E)∘e[i],  β[i − 1] = E·(e∘β)[i].
     `forward` gets α and `backward` e∘β, so bigram (i, i + 1) has marginals E∘(α[i] ⊗ (e∘β)[i + 1]).
     """
-    cdef Py_ssize_t i, k, at, width = chain.links.width
+    cdef Py_ssize_t i, k, at, work = 0, width = chain.links.width
     cdef double total = 0, mass = 1, product = 1
-    for i in range(length):
-        total += fc_subtract_max(backward + i * width, unary + i * width, width)
-    fc_exp_inplace(backward, length * width)
     for k in range(width):
         forward[k] = 1
     for i in range(length):
         at = i * width
+        if i % STRETCH == 0:
+            total += exponentiate(unary + at, min(length - i, STRETCH), width, backward + at)
+        heed_signals(&work, bigram_effort(&chain.links))
         if i:
             multiply(chain, chain.factors, i - 1, forward + at - width, forward + at)
             total += chain.shifts[min(i, chain.links.n_tables) - 1]
@@ -77,6 +92,7 @@ cdef bint sum_products(
         at = i * width
         if not fc_backward_row(marginals + at, backward + at, forward + at, width) < MAX_BACKWARD:
             return False
+        heed_signals(&work, bigram_effort(&chain.links))
         if i:
             multiply(chain, chain.transposed, i - 1, backward + at, marginals + at - width)
     return True
@@ -103,7 +119,7 @@ cdef inline double log_sum(
 cdef double sum_logarithms(
     const Chain *chain, const double *unary, Py_ssize_t length, double *forward, double *shares,
     double *marginals, double weight, double *bigrams,
-) noexcept nogil:
+) except? -1 nogil:
     """The same for any scores, at K² exponentials a position. Returns the log partition function.
 
     The backward pass hands each label's marginal to its predecessors in proportion to their
@@ -111,7 +127,7 @@ cdef double sum_logarithms(
     `weight` times the bigram marginals.
     """
     cdef const Links *links = &chain.links
-    cdef Py_ssize_t i, j, k, count = links.n_labels, width = links.width
+    cdef Py_ssize_t i, j, k, work = 0, count = links.n_labels, width = links.width
     cdef double *row = forward
     cdef const double *table
     cdef double mass, total = 0
@@ -126,9 +142,11 @@ cdef double sum_logarithms(
         if mass == -INFINITY:
             return mass
         total += mass
+        heed_signals(&work, count * (count + 8))
     total += log_sum(row, chain.zeros, 1, count, marginals + (length - 1) * width)
     for i in range(length - 2, -1, -1):
         table = table_at(links, i)
+        heed_signals(&work, count * (count + 8))
         for k in range(count):
             mass = marginals[(i + 1) * width + k]
             if mass == 0:
@@ -144,7 +162,7 @@ cdef double sum_logarithms(
 cdef double forward_backward(
     const Chain *chain, double *unary, Py_ssize_t length, double *forward, double *backward,
     double *marginals, double weight, double *bigrams,
-) noexcept nogil:
+) except? -1 nogil:
     """The log partition function, for length ≥ 1; -inf without a feasible path.
 
     `unary` gains the start and end scores. `marginals` are scaled by `weight`. The weighted bigram
@@ -157,8 +175,8 @@ cdef double forward_backward(
     for k in range(links.n_labels):
         unary[k] += links.start[k]
         unary[size - width + k] += links.end[k]
-    for k in range(links.n_labels, width):
-        for i in range(length):
+    for i in range(length if links.n_labels < width else 0):
+        for k in range(links.n_labels, width):
             unary[i * width + k] = -INFINITY
     if sum_products(chain, unary, length, forward, backward, marginals, &log_partition):
         if weight != 1:

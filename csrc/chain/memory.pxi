@@ -3,8 +3,10 @@
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdlib cimport calloc, free, realloc
 
+from fastcvx._core.threads import checkpoint
 
-cdef void *zeros(Py_ssize_t count, size_t item) except NULL nogil:
+
+cdef inline void *zeros(Py_ssize_t count, size_t item) except NULL nogil:
     cdef void *memory = calloc(count + 1, item)
     if not memory:
         with gil:
@@ -12,7 +14,7 @@ cdef void *zeros(Py_ssize_t count, size_t item) except NULL nogil:
     return memory
 
 
-cdef void *resized(void *memory, Py_ssize_t count, size_t item) except NULL nogil:
+cdef inline void *resized(void *memory, Py_ssize_t count, size_t item) except NULL nogil:
     """`memory` with room for `count` items. If that fails, `memory` stays valid."""
     memory = realloc(memory, (count + 1) * item)
     if not memory:
@@ -22,10 +24,11 @@ cdef void *resized(void *memory, Py_ssize_t count, size_t item) except NULL nogi
 
 
 cdef inline int heed_signals(Py_ssize_t *work, Py_ssize_t more) except -1 nogil:
-    """Count `more` steps of a few nanoseconds, and raise KeyboardInterrupt if one is due."""
+    """Count `more` steps of a few nanoseconds, and raise if the call has been interrupted."""
     work[0] += more
     if work[0] > 1 << 23:
         work[0] = 0
         with gil:
             PyErr_CheckSignals()
+            checkpoint()  # Only the main thread sees signals.
     return 0

@@ -21,7 +21,7 @@ cdef extern from "lanes.h" nogil:
         const int32_t *slots, const double *values, Py_ssize_t count)
 
 cdef enum:
-    BLAS_ROWS = 1 << 20  # BLAS takes 32-bit sizes.
+    PIECE = 1 << 26  # Multiply-adds between looks at Ctrl-C. It also keeps BLAS's sizes in 32 bits.
     SORTED = 64  # Stored entries taken at once.
     LOOKAHEAD = 24  # Stored entries between a prefetch and its use.
 
@@ -34,6 +34,7 @@ cdef struct Design:
     const double *values  # NULL if all are 1.
     Py_ssize_t n_stored
     Py_ssize_t row_size  # Stored entries in an average row.
+    Py_ssize_t piece_rows
     Py_ssize_t n_labels
     Py_ssize_t width
     Py_ssize_t n_tables
@@ -79,6 +80,7 @@ cdef Design design_of(batch, layout) except *:
     design.row_size = batch.n_stored // max(batch.n_rows, 1)
     design.n_labels = layout.n_labels
     design.width = layout.width
+    design.piece_rows = piece_rows(design.row_size, design.width)
     design.n_tables = layout.n_tables
     design.offsets = longs(layout.offsets)
     design.slot_labels = ints(layout.slot_labels)
@@ -139,11 +141,29 @@ cdef inline void listed_scores(
                 out[design.slot_labels[slot]] += entries.list_values[j] * theta[slot]
 
 
-cdef void unary_scores(
+cdef inline Py_ssize_t piece_rows(Py_ssize_t columns, Py_ssize_t width) noexcept nogil:
+    """The rows to take at once in a product with a (columns, width) table."""
+    return 64 + PIECE // ((columns + 16) * width)
+
+
+cdef int unary_scores(
+    const Design *design, const double *theta, Py_ssize_t first, Py_ssize_t last, double *out
+) except -1 nogil:
+    """out[i − first, k] = w[k]·x[i] + intercept[k] for rows first to last. Padding gets 0."""
+    cdef Py_ssize_t work = 0
+    while last - first > design.piece_rows:
+        score_rows(design, theta, first, first + design.piece_rows, out)
+        first, out = first + design.piece_rows, out + design.piece_rows * design.width
+        heed_signals(&work, PIECE // 8)
+    score_rows(design, theta, first, last, out)
+    return 0
+
+
+cdef void score_rows(
     const Design *design, const double *theta, Py_ssize_t first, Py_ssize_t last, double *out
 ) noexcept nogil:
-    """out[i − first, k] = w[k]·x[i] + intercept[k] for rows first to last. Padding gets 0."""
-    cdef int width = <int>design.width, columns = <int>design.n_columns, rows
+    cdef int width = <int>design.width, columns = <int>design.n_columns
+    cdef int rows = <int>(last - first)
     cdef int stride = columns if design.label_major else width
     cdef char order = b"T" if design.label_major else b"N"
     cdef const double *intercept = theta + design.intercept_at
@@ -160,13 +180,10 @@ cdef void unary_scores(
         memcpy(out + (i - first) * width, intercept, width * sizeof(double))
         if design.offsets:
             listed_scores(design, theta, i, out + (i - first) * width)
-    i = first
-    while design.dense and i < last:
-        rows = <int>min(last - i, <Py_ssize_t>BLAS_ROWS)
+    if design.dense:
         dgemm(
             &order, "N", &width, &rows, &columns, &one, <double *>theta, &stride,
-            <double *>design.dense + i * columns, &columns, &one, out + (i - first) * width, &width)
-        i += rows
+            <double *>design.dense + first * columns, &columns, &one, out, &width)
 
 
 cdef inline void listed_scatter(
@@ -183,16 +200,30 @@ cdef inline void listed_scatter(
                 gradient[slot] += entries.list_values[j] * residual[design.slot_labels[slot]]
 
 
-cdef inline void scatter_unary(
+cdef inline int scatter_unary(
     const Design *design, const double *residual, Py_ssize_t first, Py_ssize_t last,
     double *gradient,
-) noexcept nogil:
+) except -1 nogil:
     """Add residual[i − first, k]·x[i] to w[k], and the residual to the intercept.
 
     The residual's padding must be 0. Closed slots are written too: see Layout.project. The
     layout must not be label-major.
     """
-    cdef int width = <int>design.width, columns = <int>design.n_columns, rows
+    cdef Py_ssize_t work = 0
+    while last - first > design.piece_rows:
+        scatter_rows(design, residual, first, first + design.piece_rows, gradient)
+        first, residual = first + design.piece_rows, residual + design.piece_rows * design.width
+        heed_signals(&work, PIECE // 8)
+    scatter_rows(design, residual, first, last, gradient)
+    return 0
+
+
+cdef inline void scatter_rows(
+    const Design *design, const double *residual, Py_ssize_t first, Py_ssize_t last,
+    double *gradient,
+) noexcept nogil:
+    cdef int width = <int>design.width, columns = <int>design.n_columns
+    cdef int rows = <int>(last - first)
     cdef double one = 1.0
     cdef Py_ssize_t i, at
     for i in range(first, last):
@@ -204,10 +235,7 @@ cdef inline void scatter_unary(
             fc_scatter_rows(
                 gradient, residual + (i - first) * width, width, design.indices + at,
                 design.values + at if design.values else NULL, design.indptr[i + 1] - at)
-    i = first
-    while design.dense and i < last:
-        rows = <int>min(last - i, <Py_ssize_t>BLAS_ROWS)
+    if design.dense:
         dgemm(
-            "N", "T", &width, &columns, &rows, &one, <double *>residual + (i - first) * width,
-            &width, <double *>design.dense + i * columns, &columns, &one, gradient, &width)
-        i += rows
+            "N", "T", &width, &columns, &rows, &one, <double *>residual, &width,
+            <double *>design.dense + first * columns, &columns, &one, gradient, &width)

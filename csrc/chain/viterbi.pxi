@@ -30,6 +30,11 @@ cdef inline const double *table_at(const Links *links, Py_ssize_t i) noexcept no
     return links.transition + min(i, links.n_tables - 1) * links.n_labels * links.width
 
 
+cdef inline Py_ssize_t bigram_effort(const Links *links) noexcept nogil:
+    """One position's bigrams, in the steps of `heed_signals`."""
+    return 8 + (links.n_labels * links.width >> 4)
+
+
 cdef inline int32_t best_sum(
     const double *row, const double *column, Py_ssize_t stride, Py_ssize_t count
 ) noexcept nogil:
@@ -45,7 +50,7 @@ cdef inline int32_t best_sum(
 
 cdef inline double best_path(
     const Links *links, const double *unary, Py_ssize_t length, double *prefix, int32_t *path
-) noexcept nogil:
+) except? -1 nogil:
     """Viterbi, for length ≥ 1: fill `path` and return its score. `prefix` may be `unary`."""
     return best_path_by(links, unary, links.width, length, prefix, path)
 
@@ -53,13 +58,13 @@ cdef inline double best_path(
 cdef inline double best_path_by(
     const Links *links, const double *unary, Py_ssize_t stride, Py_ssize_t length, double *prefix,
     int32_t *path,
-) noexcept nogil:
+) except? -1 nogil:
     """`best_path` for rows `stride` apart, which need no padding if `prefix` is another table.
 
     prefix[i, k] = unary[i, k] + max_j (prefix[i − 1, j] + transition[j, k]). No back pointers are
     kept: finding the one argmax that the path needs costs a column, not a table.
     """
-    cdef Py_ssize_t i, k, count = links.n_labels, width = links.width
+    cdef Py_ssize_t i, k, count = links.n_labels, width = links.width, work = 0
     cdef double *row = prefix
     cdef const double *scores
     for k in range(stride):
@@ -72,9 +77,11 @@ cdef inline double best_path_by(
             scores = <double *>memcpy(row + width, scores, stride * sizeof(double))
         fc_max_plus(row + width, scores, row, table_at(links, i - 1), width, count)
         row += width
+        heed_signals(&work, bigram_effort(links))
     k = path[length - 1] = best_sum(row, links.end, 1, count)
     cdef double score = row[k] + links.end[k]
     for i in range(length - 2, -1, -1):
         row -= width
         k = path[i] = best_sum(row, table_at(links, i) + k, width, count)
+        heed_signals(&work, count)
     return score

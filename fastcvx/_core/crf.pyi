@@ -7,10 +7,9 @@ from fastcvx.chain.layout import Layout
 from fastcvx.chain.marginals import Factors
 
 def marginals(
-    unary: NDArray[np.float64],
+    work: NDArray[np.float64],
     starts: NDArray[np.int64],
     factors: Factors,
-    out: NDArray[np.float64],
     log_partitions: NDArray[np.float64],
 ) -> None: ...
 def likelihood(

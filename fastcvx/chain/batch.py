@@ -58,7 +58,7 @@ class Batch:
 
     @property
     def lengths(self) -> Offsets:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @property
     def n_rows(self) -> int:
@@ -86,6 +86,16 @@ class Batch:
         indptr = self.indptr.astype(np.int32) if self.n_stored < 2**31 else self.indptr
         return sparse.csr_array((values, self.indices, indptr), (self.n_rows, self.n_features))
 
+    def take(self, rows: Offsets) -> Any:
+        """``matrix()[rows]``, at a cost that follows the rows asked for."""
+        if self.indptr is None or self.indices is None:
+            return self.matrix()[rows]
+        indptr, stored = spans(self.indptr[rows], self.indptr[rows + 1] - self.indptr[rows])
+        values = np.ones(len(stored)) if self.values is None else self.values[stored]
+        return sparse.csr_array(
+            (values, self.indices[stored], indptr), (len(rows), self.n_features)
+        )
+
     def keep(self, sequences: NDArray[np.bool_]) -> "Batch":
         """The sequences marked in a mask."""
         starts = starts_of(self.lengths[sequences])
@@ -102,6 +112,8 @@ class Batch:
     def split(self, row_work: float, overhead: float = 0) -> list[tuple[int, int]]:
         """Blocks (first, last) of whole sequences with about equal numbers of rows."""
         rows = threads.split(self.n_rows, row_work * self.n_rows, overhead)
+        if len(rows) == 1 and len(self):
+            return [(0, len(self))]
         cuts = np.searchsorted(self.starts, [first for first, _ in rows]).tolist()
         return [(a, b) for a, b in zip(cuts, [*cuts[1:], len(self)], strict=True) if a < b]
 
@@ -128,8 +140,14 @@ class Batch:
 def starts_of(lengths: Any) -> Offsets:
     """0, then the running sums of `lengths`."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:], dtype=np.int64)
+    np.add.accumulate(lengths, out=starts[1:], dtype=np.int64)
     return starts
+
+
+def spans(firsts: Any, counts: Any) -> tuple[Offsets, Offsets]:
+    """The ranges of `counts` numbers from `firsts`: where each starts, and all of them joined."""
+    starts = starts_of(counts)
+    return starts, np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], counts)
 
 
 def as_list(name: str, sequences: Any) -> list[Any]:

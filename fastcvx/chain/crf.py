@@ -10,7 +10,7 @@ from fastcvx._core import threads
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
 from fastcvx.chain.base import ChainModel
 from fastcvx.chain.crf_dual import DualLikelihood
-from fastcvx.chain.marginals import Factors, marginals
+from fastcvx.chain.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.problem import Problem
 from fastcvx.chain.scores import no_path
 from fastcvx.solvers.lbfgs import lbfgs
@@ -20,8 +20,6 @@ from fastcvx.solvers.owlqn import owlqn
 from fastcvx.solvers.result import Result
 
 TOL = 1e-4
-# The products of weights and squared features must stay far from overflow.
-MAX_WEIGHT = 1e50
 # The dual hands over once this many iterations have failed to halve its gap.
 DUAL_PATIENCE = 10
 
@@ -141,18 +139,18 @@ class ChainCRF(ChainModel):
             scores = self._scores(X)
             factors, starts = Factors(scores.links), scores.batch.starts
             table = np.empty((scores.batch.n_rows, len(self.classes_)))
+            workspaces = Workspaces(scores.layout.width)
 
             def fill(first: int, last: int) -> None:
                 block = starts[first : last + 1]
-                unary = scores.unary(first, last)
-                if not np.isfinite(unary).all():
-                    row = block[0] + np.isfinite(unary).all(axis=1).argmin()
-                    raise ValueError(f"the scores of X[{scores.batch.place(row)[0]}] overflow")
-                probabilities = marginals(unary, block, factors)[0]
-                sound = probabilities.sum(axis=1) > 0
-                if not sound.all():
-                    raise no_path(scores.batch.place(block[0] + sound.argmin())[0])
-                table[block[0] : block[-1]] = probabilities
+                with workspaces.borrow(block[-1] - block[0]) as work:
+                    scores.finite_unary(first, last, work[0])
+                    table[block[0] : block[-1]], log_partitions = marginals(work, block, factors)
+                if not np.isfinite(log_partitions).all():
+                    # A partition function that merely overflows still leaves its marginals.
+                    sound = table[block[0] : block[-1]].sum(axis=1) > 0
+                    if not sound.all():
+                        raise no_path(scores.batch.place(block[0] + sound.argmin())[0])
 
             scores.map(fill)
         return [table[first:last] for first, last in itertools.pairwise(starts.tolist())]
@@ -166,12 +164,7 @@ class ChainCRF(ChainModel):
             raise ValueError("solver='dual' takes neither l1_ratio=1 nor position_weights=True")
 
     def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
-        largest = float(self.C) * float(problem.sample_weight.max())
-        if not 1 / MAX_WEIGHT <= largest <= MAX_WEIGHT:
-            raise ValueError(
-                f"C times the largest sample_weight is {largest:g}, but must lie between "
-                f"{1 / MAX_WEIGHT:g} and {MAX_WEIGHT:g}"
-            )
+        problem.check_costs(float(self.C))
         rng = np.random.default_rng(check_seed(self.random_state))
         objective = DualLikelihood(problem, float(self.C), float(self.l1_ratio), rng)
         if x0.any() and not objective.value(x0) < objective.value(np.zeros(len(x0))):

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain.marginals import Factors, marginals
+from fastcvx.chain.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.problem import Problem
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
@@ -27,6 +27,8 @@ MAX_RANK = 160
 MIN_RANK = 16
 # The Hessians of all labels hold at most this many numbers.
 MAX_ENTRIES = 2**23
+# Marginals are summarised this many at a time, so that the temporaries stay in cache.
+SURVEY_CELLS = 2**15
 
 
 class Curvature:
@@ -46,6 +48,7 @@ class Curvature:
         self.batch, self.layout = problem.batch, problem.layout
         self.weights, self.row_work, self.diagonal, self.rng = weights, row_work, diagonal, rng
         self.rank = 0 if diagonal else self._affordable_rank()
+        self.workspaces = Workspaces(self.layout.width)
         self._asked, self._due = 0, 0
         self._inverse: LinearMap | None = None
 
@@ -93,25 +96,36 @@ class Curvature:
     def _survey(self, theta: Vector, visit: Any) -> Vector:
         """The Hessian's diagonal past the unary part, were neighbouring labels independent.
 
-        ``visit(first_row, variances, out)`` sees each block's c·p·(1 − p), of shape (rows, width),
+        ``visit(first_row, variances, out)`` sees c·p·(1 − p) in pieces of shape (rows, width),
         and may add to the unary part of `out`.
         """
         batch, layout = self.batch, self.layout
         factors, count = Factors(layout.links(theta)), layout.n_labels
+        step = max(SURVEY_CELLS // layout.width, 256)
 
         def part(block: tuple[int, int]) -> Vector:
             starts = batch.starts[block[0] : block[1] + 1]
-            top, out = int(starts[0]), np.zeros(layout.size)
-            table = np.empty((starts[-1] - top, layout.width))
-            _core.chain.scores(batch, layout, theta, top, starts[-1], table)
-            p = marginals(table, starts, factors)[0]
-            weighted = p * np.repeat(self.weights[slice(*block)], np.diff(starts))[:, None]
-            table[:, :count], table[:, count:] = weighted * np.abs(1 - p), 0
-            visit(top, table, out)
+            top, n_rows, out = int(starts[0]), int(starts[-1] - starts[0]), np.zeros(layout.size)
+            costs = np.repeat(self.weights[slice(*block)], np.diff(starts))[:, None]
             firsts, lasts = starts[:-1] - top, starts[1:] - top - 1
-            layout.biases(out)[:] = [table[rows].sum(axis=0) for rows in (np.s_[:], firsts, lasts)]
-            weighted[lasts] = 0
-            pairs = weighted[:-1].T @ p[1:] - (weighted * p)[:-1].T @ (p * p)[1:]
+            linked, pairs = np.ones((n_rows, 1)), np.zeros((count, count))
+            linked[lasts] = 0
+            intercept = np.zeros(layout.width)
+            with self.workspaces.borrow(n_rows) as work:
+                variances = work[0]
+                _core.chain.scores(batch, layout, theta, top, top + n_rows, variances)
+                probabilities = marginals(work, starts, factors)[0]
+                for first in range(0, n_rows, step):
+                    threads.checkpoint()
+                    rows = slice(first, first + step)
+                    p, following = probabilities[rows], probabilities[first + 1 : rows.stop + 1]
+                    weighted, table, n = p * costs[rows], variances[rows], len(following)
+                    table[:, :count], table[:, count:] = weighted * np.abs(1 - p), 0
+                    visit(top + first, table, out)
+                    intercept += table.sum(axis=0)
+                    weighted *= linked[rows]
+                    pairs += weighted[:n].T @ following - (weighted * p)[:n].T @ following**2
+                layout.biases(out)[:] = intercept, *(variances[at].sum(0) for at in (firsts, lasts))
             layout.transition(out)[0, :, :count] = np.abs(pairs)
             return out
 
@@ -134,7 +148,7 @@ class Curvature:
             if batch.dense is None:
                 _core.chain.scatter(squared, layout, variances, top, bottom, out)
             else:
-                out[: layout.transition_at] = (batch.dense[top:bottom].T ** 2 @ variances).ravel()
+                out[: layout.transition_at] += (batch.dense[top:bottom].T ** 2 @ variances).ravel()
 
         diagonal = 1 + self._survey(theta, visit)
         return partial(np.multiply, np.sqrt(self._slot_scales) / np.sqrt(diagonal))
@@ -145,7 +159,7 @@ class Curvature:
         for the columns themselves), and the mean square along its weakest direction."""
         n_rows, basis, weakest = self.batch.n_rows, None, 0.0
         rows = np.sort(self.rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
-        features = self.batch.matrix()[rows] * np.sqrt(self._scales)
+        features = self.batch.take(rows) * np.sqrt(self._scales)
         if self.rank < self.layout.n_columns:
             # Randomised subspace iteration.
             projected = self.rng.standard_normal((len(rows), self.rank))

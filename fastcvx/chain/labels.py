@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcvx import _core
 from fastcvx.chain.batch import Codes, Offsets, as_list, starts_of
 
 # Inference costs K² a position, and a K×K table of 4096 labels takes 134 MB.
 MAX_LABELS = 4096
+UNORDERED = Mapping, set, frozenset
 
 
 def label_lists(y: Any, lengths: Offsets) -> list[Any]:
@@ -23,7 +25,7 @@ def label_lists(y: Any, lengths: Offsets) -> list[Any]:
         if not isinstance(labels, str | list):
             if (
                 not isinstance(labels, Collection)
-                or isinstance(labels, Mapping | set | frozenset)
+                or isinstance(labels, UNORDERED)
                 or getattr(labels, "ndim", 1) != 1
             ):
                 raise ValueError(f"y[{i}] must be a flat sequence of labels, not {labels!r:.60}")
@@ -72,12 +74,29 @@ def class_list(classes: NDArray[Any]) -> list[Any]:
 
 def encode(y: list[Any], classes: NDArray[Any]) -> Codes:
     """The index in `classes` of each label of all sequences; -1 for any other label."""
-    codes = {label: code for code, label in enumerate(class_list(classes))}
-    labels = itertools.chain.from_iterable(y)
+    return encode_all("y", y, {label: code for code, label in enumerate(class_list(classes))})[0]
+
+
+def encode_all(
+    name: str, sequences: list[Any], codes: dict[Any, int], *, learn: bool = False
+) -> tuple[Codes, Offsets]:
+    """The joined `codes` of all labels, and where each sequence starts among them.
+
+    Any other label is added to `codes` if `learn`, and otherwise gets -1.
+    """
+    kinds = set(map(type, sequences)) - {str, list}
+    if wrong := {k for k in kinds if not issubclass(k, Collection) or issubclass(k, UNORDERED)}:
+        i = next(i for i, labels in enumerate(sequences) if type(labels) in wrong)
+        raise ValueError(f"{name}[{i}] must be a sequence of labels, not {sequences[i]!r:.60}")
     try:
-        return np.fromiter(map(codes.get, labels, itertools.repeat(-1)), np.int32)
+        return _core.labels.encode(sequences, codes, learn)
     except TypeError as error:
-        raise ValueError(f"y must hold hashable labels: {error}") from error
+        for i, labels in enumerate(sequences):
+            try:
+                _core.labels.encode([labels], {}, False)
+            except TypeError:
+                raise ValueError(f"{name}[{i}] must hold hashable labels: {error}") from error
+        raise
 
 
 def decode(codes: Codes, lengths: Any, classes: NDArray[Any], as_text: bool) -> list[Any]:

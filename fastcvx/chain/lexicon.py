@@ -1,6 +1,6 @@
 """The best word of a list for each sequence, by exact search over shared prefixes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Trie:
             )
 
         # At worst a search visits every node.
-        work = 40 * len(self.labels) + self.words.shape[1] * forward[0].size
+        work = 20 * len(self.labels) + self.words.shape[1] * forward[0].size
         threads.map_blocks(search, threads.split(len(leaves), len(leaves) * work))
         first_leaf = len(self.labels) - len(self.words)
         return [None if leaf < 0 else self.words[leaf - first_leaf] for leaf in leaves.tolist()]
@@ -55,12 +55,12 @@ def best_words(
 
     None where no word has the sequence's length, labels in `classes` and allowed transitions.
     """
-    codes, sizes = _encode(lexicon, classes)
-    word_starts, lengths = np.cumsum(sizes) - sizes, np.diff(starts)
+    codes, word_starts = _encode(lexicon, classes)
+    sizes, lengths = np.diff(word_starts), np.diff(starts)
     best: list[Codes | None] = [None] * len(lengths)
     backward = transposed(transition, -np.inf)
-    for length in np.intersect1d(lengths[lengths > 0], sizes).tolist():
-        words = codes[word_starts[sizes == length, None] + np.arange(length)]
+    for length in set(lengths.tolist()) - {0}:
+        words = codes[word_starts[:-1][sizes == length, None] + np.arange(length)]
         words = words[(words >= 0).all(axis=1)]
         if len(words):
             sequences = np.flatnonzero(lengths == length)
@@ -71,20 +71,14 @@ def best_words(
 
 
 def _encode(lexicon: Any, classes: list[Any]) -> tuple[Codes, Offsets]:
-    """The joined label codes of all words, with -1 for an unknown label, and each one's length."""
+    """The joined label codes of all words, with -1 for an unknown label, and where each starts."""
     if not isinstance(lexicon, Iterable) or isinstance(lexicon, str | bytes):
         raise ValueError(f"lexicon must be a collection of words, not {lexicon!r:.60}")
     words = list(lexicon)
     if not words:
         raise ValueError("lexicon is empty: pass None to decode without one")
-    for kind in set(map(type, words)):
-        if not issubclass(kind, Collection) or issubclass(kind, Mapping | set | frozenset):
-            i = next(i for i, word in enumerate(words) if type(word) is kind)
-            raise ValueError(f"lexicon[{i}] is {words[i]!r:.60}, not a sequence of labels")
-    try:
-        codes = label_codes.encode(words, np.fromiter(classes, object, len(classes)))
-    except ValueError as error:
-        raise ValueError(f"lexicon must hold hashable labels: {error.__cause__}") from error
+    known = {label: code for code, label in enumerate(classes)}
+    codes, starts = label_codes.encode_all("lexicon", words, known)
     if len(codes) and codes.max() < 0:
         raise ValueError(f"lexicon has none of the model's labels, such as {classes[0]!r}")
-    return codes, np.fromiter(map(len, words), np.int64, len(words))
+    return codes, starts

@@ -9,7 +9,6 @@ v = −∇L(θ) and H = L(θ) + v·θ, and entropy is concave, so mixtures of pa
 """
 
 import math
-from queue import Empty, SimpleQueue
 
 import numpy as np
 
@@ -42,9 +41,7 @@ class Likelihood(Objective):
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4
         self.curvature = Curvature(problem, self.weights, self.row_work, l1_ratio > 0, rng)
         self._mixture: tuple[float, Vector] | None = None
-        # For a long sequence, fresh memory would cost as much as the pass that fills it.
-        self._workspaces: SimpleQueue[Vector] = SimpleQueue()
-        self._work_shape = 4, max(TILE_ROWS, int(batch.lengths.max())), layout.width
+        self._tile_rows = max(TILE_ROWS, int(batch.lengths.max()))
 
     def evaluate(self, x: Vector) -> Point:
         total = self._summed(x, len(x))
@@ -100,14 +97,10 @@ class Likelihood(Objective):
         def part(block: tuple[int, int]) -> Vector:
             out = np.zeros(size + 1)
             gradient = out[:-1] if size else None
-            try:
-                work = self._workspaces.get_nowait()
-            except Empty:
-                work = np.empty(self._work_shape)
-            out[-1] = _core.crf.likelihood(
-                batch, layout, x, factors, labels, self.weights, *block, gradient, work
-            )
-            self._workspaces.put(work)
+            with self.curvature.workspaces.borrow(self._tile_rows) as work:
+                out[-1] = _core.crf.likelihood(
+                    batch, layout, x, factors, labels, self.weights, *block, gradient, work
+                )
             return out
 
         with np.errstate(all="ignore"):

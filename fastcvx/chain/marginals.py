@@ -1,5 +1,9 @@
 """Label probabilities and the partition function of a chain."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+
 import numpy as np
 
 from fastcvx import _core
@@ -30,12 +34,35 @@ class Factors:
         self.zeros = np.zeros(self.transition.shape[2])
 
 
-def marginals(unary: Vector, starts: Offsets, factors: Factors) -> tuple[Vector, Vector]:
+class Workspaces:
+    """Lends each thread the four (rows, width) tables of forward-backward.
+
+    For a long sequence, fresh memory would cost as much as the pass that fills it.
+    """
+
+    def __init__(self, width: int) -> None:
+        self._width = width
+        self._idle: SimpleQueue[Vector] = SimpleQueue()
+
+    @contextmanager
+    def borrow(self, rows: int) -> Iterator[Vector]:
+        size = 4 * rows * self._width
+        try:
+            memory = self._idle.get_nowait()
+        except Empty:
+            memory = np.empty(0)
+        if len(memory) < size:
+            memory = np.empty(size)
+        yield memory[:size].reshape(4, rows, self._width)
+        self._idle.put(memory)
+
+
+def marginals(work: Vector, starts: Offsets, factors: Factors) -> tuple[Vector, Vector]:
     """The (rows, K) label probabilities, and the log partition function of each sequence.
 
-    `unary` is (rows, width), begins at row ``starts[0]`` and is overwritten. A sequence without a
-    feasible path gets -inf.
+    `work` is (4, rows, width). Its first table holds the unary scores from row ``starts[0]`` on,
+    and the probabilities view its last. A sequence without a feasible path gets -inf.
     """
-    probabilities, log_partitions = np.empty_like(unary), np.zeros(len(starts) - 1)
-    _core.crf.marginals(unary, starts, factors, probabilities, log_partitions)
-    return probabilities[:, : len(factors.every_label)], log_partitions
+    log_partitions = np.zeros(len(starts) - 1)
+    _core.crf.marginals(work, starts, factors, log_partitions)
+    return work[3, :, : len(factors.every_label)], log_partitions

@@ -9,6 +9,9 @@ from fastcvx.chain.batch import Batch, Codes, Offsets, mostly_zero
 from fastcvx.chain.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
 from fastcvx.solvers.objective import Vector
 
+# C times a sample weight, times sums of squared features, must neither overflow nor vanish.
+MAX_COST = 1e50
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -55,3 +58,11 @@ class Problem:
         else:
             layout = Layout(*shape, *list_slots(*seen_pairs(batch, labels, n_labels), n_labels)[:2])
         return cls(batch, layout, labels, sample_weight, features, n_positions, n_features)
+
+    def check_costs(self, C: float) -> None:
+        cost = C * float(self.sample_weight.max())
+        if not 1 / MAX_COST <= cost <= MAX_COST:
+            raise ValueError(
+                f"C times the largest sample_weight is {cost:g}, but must lie between "
+                f"{1 / MAX_COST:g} and {MAX_COST:g}"
+            )

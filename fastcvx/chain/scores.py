@@ -48,27 +48,26 @@ class Scores:
         blocks = self.batch.split(self.layout.row_work(self.batch))
         return threads.map_blocks(lambda block: function(*block), blocks)
 
-    def unary(self, first: int, last: int) -> Vector:
+    def unary(self, first: int, last: int, out: Vector | None = None) -> Vector:
         """The (rows, width) scores of sequences `first` to `last`, intercept included."""
-        top, bottom = self.batch.starts[[first, last]].tolist()
-        table = np.empty((bottom - top, self.layout.width))
+        top, bottom = int(self.batch.starts[first]), int(self.batch.starts[last])
+        table = np.empty((bottom - top, self.layout.width)) if out is None else out
         _core.chain.scores(self.batch, self.layout, self.theta, top, bottom, table)
         return table
+
+    def finite_unary(self, first: int, last: int, out: Vector) -> None:
+        """`unary`, for callers that could not tell an overflow from what is forbidden."""
+        finite = np.isfinite(self.unary(first, last, out))
+        if not finite.all():
+            row = self.batch.starts[first] + finite.all(axis=1).argmin()
+            raise ValueError(f"the scores of X[{self.batch.place(row)[0]}] overflow")
 
     def tables(self) -> tuple[Vector, Offsets, Vector]:
         """All unary scores with the start and end added, where each sequence starts, and the
         transitions. A score of -inf forbids."""
         starts = self.batch.starts
         table = np.empty((self.batch.n_rows, self.layout.width))
-
-        def fill(first: int, last: int) -> None:
-            top, bottom = starts[first], starts[last]
-            _core.chain.scores(self.batch, self.layout, self.theta, top, bottom, table[top:bottom])
-            if not np.isfinite(table[top:bottom]).all():
-                row = top + int(np.isfinite(table[top:bottom]).all(axis=1).argmin())
-                raise ValueError(f"the scores of X[{self.batch.place(row)[0]}] overflow")
-
-        self.map(fill)
+        self.map(lambda a, b: self.finite_unary(a, b, table[starts[a] : starts[b]]))
         filled = self.batch.lengths > 0
         table[starts[:-1][filled]] += self.links.start
         table[starts[1:][filled] - 1] += self.links.end

@@ -20,8 +20,6 @@ from fastcvx.solvers.sgd import sgd
 from fastcvx.solvers.subgradient import subgradient
 
 DEFAULT_TOL = 1e-2
-# C times a sample weight, times sums of squared features, must neither overflow nor vanish.
-MAX_COST = 1e50
 # The kernels number a sequence's (position, label) cells in 32 bits.
 MAX_CELLS = 2**31 - 1
 
@@ -166,12 +164,7 @@ class ChainSVM(ChainModel):
 
 
 def _check_limits(problem: Problem, C: float) -> None:
-    cost = C * float(problem.sample_weight.max())
-    if not 1 / MAX_COST <= cost <= MAX_COST:
-        raise ValueError(
-            f"C times the largest sample_weight is {cost:g}, but must lie between "
-            f"{1 / MAX_COST:g} and {MAX_COST:g}"
-        )
+    problem.check_costs(C)
     longest, limit = problem.batch.lengths.max(), MAX_CELLS // problem.layout.width
     if longest > limit:
         raise ValueError(f"X has a sequence of {longest} positions; the limit is {limit}")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fastcvx._estimator import check_finite
-from fastcvx.chain.batch import Offsets, starts_of
+from fastcvx.chain.batch import Offsets, spans, starts_of
 from fastcvx.chain.layout import Layout
 from fastcvx.solvers.objective import Vector
 
@@ -107,8 +107,7 @@ def _columns(matrix: Any, wanted: Offsets) -> sparse.csr_array:
         counts = matrix.indptr[wanted + 1] - first
         if ((counts < 0) | (counts > len(matrix.data))).any():
             raise ValueError("its indptr is out of order")
-        indptr = starts_of(counts)
-        stored = np.arange(indptr[-1]) + np.repeat(first - indptr[:-1], counts)
+        indptr, stored = spans(first, counts)
         parts = matrix.data[stored], matrix.indices[stored], indptr
         rows = sparse.csr_array(parts, shape=(len(wanted), matrix.shape[0]))
         rows.check_format(full_check=True)

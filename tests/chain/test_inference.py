@@ -45,7 +45,8 @@ def cases(scale=1.0, count=150):
 def infer(unary, transition):
     zeros = pad(np.zeros(unary.shape[1]))
     factors = Factors(Links(pad(transition), zeros, zeros))
-    probabilities, log_partitions = marginals(pad(unary), np.array([0, len(unary)]), factors)
+    work = np.stack([pad(unary)] * 4)
+    probabilities, log_partitions = marginals(work, np.array([0, len(unary)]), factors)
     return probabilities, log_partitions[0]
 
 
@@ -152,8 +153,8 @@ def test_a_large_lexicon_over_a_batch():
         ("ab", "lexicon must be a collection of words"),
         (3, "lexicon must be a collection of words"),
         ([], "lexicon is empty"),
-        (["ab", 3], r"lexicon\[1\] is 3"),
-        ([[["a"]]], "lexicon must hold hashable labels"),
+        (["ab", 3], r"lexicon\[1\] must be a sequence of labels, not 3"),
+        ([[["a"]]], r"lexicon\[0\] must hold hashable labels"),
         (["AB"], "lexicon has none of the model's labels"),
     ],
 )
