@@ -48,7 +48,10 @@ def test_a_bad_value_outside_the_first_sample_is_found(value):
     [
         ({"X": Z[:0], "y": Y[:0]}, "0 sample"),
         ({"X": Z[:, :0]}, "0 feature"),
-        ({"X": [[1, 2], [3]], "y": [0, 1]}, "inhomogeneous"),
+        ({"X": [[1, 2], [3]], "y": [0, 1]}, r"X\[1\] has 1 values but X\[0\] has 2"),
+        ({"X": (Z * 100).astype(int).astype("M8[D]")}, "X has dtype datetime64"),
+        ({"sample_weight": np.ma.masked_equal(np.arange(500), 6)}, r"weight\[6\] is masked"),
+        ({"offset": np.ones(500, "m8[s]")}, "offset must hold real numbers"),
         ({"X": Z * 1e306}, "column . of X is so large"),
         ({"X": np.ma.masked_greater(Z, 3)}, r"X\[\d+, \d\] is masked"),
         ({"X": pd.DataFrame(spoiled(Z, (4, 1), np.nan)).astype("Float64")}, r"X\[4, 1\] is NaN"),
@@ -106,6 +109,11 @@ def test_malformed_sparse_structures(storage, array, place, value, message):
         fc.LogisticRegression().fit(X, Y)
     with pytest.raises(ValueError, match=message):
         fc.LogisticRegression().fit(Z, Y).predict(X)
+
+
+def test_one_rare_word_among_the_labels_is_a_class():
+    y = np.array(["no", "yes", "maybe"])[np.where(np.arange(500) == 1, 2, Y)]
+    assert fc.LogisticRegression().fit(Z, y).classes_.tolist() == ["maybe", "no", "yes"]
 
 
 def test_a_hessian_that_cannot_fit_is_refused():
