@@ -7,6 +7,7 @@ names in the tables below are never removed or given a new meaning.
 import contextlib
 import datetime
 import decimal
+import errno
 import fractions
 import functools
 import importlib
@@ -58,6 +59,8 @@ _SPLITTERS = (
     *("RepeatedKFold", "RepeatedStratifiedKFold"),
     *("LeaveOneOut", "LeavePOut", "LeaveOneGroupOut", "LeavePGroupsOut"),
 )
+# Stands for a `result_.x` that only repeats the weights, and would double the file.
+_WEIGHTS = "weights"
 _PLAIN = {type(None), bool, int, str}
 
 
@@ -80,6 +83,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise _refusal("model", model)
     check_is_fitted(model, "coef_")
     fields = [*_ESTIMATORS[name][1], *(field for field in _OPTIONAL if hasattr(model, field))]
+    fitted = {field: getattr(model, field) for field in fields}
+    if _repeats_weights(model):
+        fitted["result_"] = Result(model.result_, x=_WEIGHTS)
     arrays: dict[str, Any] = {}
     description = {
         "format": FORMAT,
@@ -87,7 +93,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         "written_by": __version__,
         "estimator": name,
         "settings": {k: _encode(v, k, arrays) for k, v in model.get_params(deep=False).items()},
-        "fitted": {field: _encode(getattr(model, field), field, arrays) for field in fields},
+        "fitted": {field: _encode(value, field, arrays) for field, value in fitted.items()},
     }
     text = json.dumps(description, ensure_ascii=False, separators=(",", ":"))
     arrays["model"] = np.frombuffer(text.encode("utf-8", "surrogatepass"), np.uint8)
@@ -137,6 +143,19 @@ def _estimator(name: str) -> Any:
     return getattr(importlib.import_module(f"fastcvx.{_ESTIMATORS[name][0]}"), name)
 
 
+def _flat_weights(model: Any) -> Any:
+    """A linear model's weights as its ``result_.x`` lists them."""
+    return np.column_stack([model.coef_, model.intercept_][: 1 + bool(model.fit_intercept)]).ravel()
+
+
+def _repeats_weights(model: Any) -> bool:
+    if hasattr(model, "transition_") or type(model.result_) is not Result:
+        return False
+    with contextlib.suppress(ValueError):  # Users may set attributes of shapes that do not stack.
+        return np.array_equal(model.result_.get("x", ()), _flat_weights(model))
+    return False
+
+
 def _refusal(place: str, value: Any) -> ValueError:
     return ValueError(
         f"{place} holds a {type(value).__name__}, which a file without code cannot store: save "
@@ -148,6 +167,8 @@ def _replace(path: Path, arrays: dict[str, Any]) -> None:
     """Write beside `path`, and rename only once every byte is on the disk."""
     if path.exists() and not path.is_file():
         raise ValueError(f"path {str(path)!r} is not a regular file")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "No such directory", str(path.parent))
     draft = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:
@@ -182,6 +203,8 @@ def _build(description: dict[str, Any], read: Callable[[str], Any]) -> Any:
     model = _estimator(name)(**{k: _decode(v, read) for k, v in description["settings"].items()})
     for field in (*_ESTIMATORS[name][1], *(field for field in _OPTIONAL if field in fitted)):
         setattr(model, field, _decode(fitted[field], read))
+    if type(model.result_) is Result and isinstance(model.result_.get("x"), str):
+        model.result_.x = _flat_weights(model)
     return model
 
 

@@ -129,6 +129,15 @@ def test_every_attribute_comes_back(round_trip, name, changes):
     assert answers(loaded, X) == answers(model, X)
 
 
+def test_a_linear_model_stores_its_weights_once(file):
+    model = fc.LogisticRegression().fit(np.eye(3, 20_000), [0, 1, 2])
+    fc.save(model, file)
+    assert file.stat().st_size < 1.1 * model.coef_.nbytes
+    model.coef_ = 2 * model.coef_
+    fc.save(model, file)
+    np.testing.assert_array_equal(fc.load(file).result_.x, model.result_.x)
+
+
 def test_every_estimator_is_covered():
     estimators = {name for name in fc.__all__ if hasattr(getattr(fc, name), "fit")}
     assert estimators == set(EXAMPLES)
