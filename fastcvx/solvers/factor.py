@@ -20,17 +20,17 @@ class Cholesky:
     """
 
     def __init__(self, matrix: NDArray[Any]) -> None:
-        single = matrix.dtype == np.float32
-        factorise = lapack.spotrf if single else lapack.dpotrf
-        self._solve = blas.strsv if single else blas.dtrsv
+        matrix = np.asarray(matrix, dtype=np.float64)
         diagonal = matrix.diagonal()
         # A coordinate without curvature takes a plain gradient step.
-        diagonal = np.where(diagonal > (1e-30 if single else 1e-290), diagonal, 1)
-        damping = 1e-6 if single else 1e-14
+        diagonal = np.where(diagonal > 1e-290, diagonal, 1)
+        damping = 1e-14
         while True:
             damped = matrix.copy()
             damped.reshape(-1)[:: len(matrix) + 1] = diagonal * (1 + damping)
-            self._factor, failed = factorise(damped.T, lower=True, overwrite_a=True, clean=False)
+            self._factor, failed = lapack.dpotrf(
+                damped.T, lower=True, overwrite_a=True, clean=False
+            )
             if not failed:
                 break
             damping *= 100
@@ -39,9 +39,8 @@ class Cholesky:
         self.pivot = float((self._factor.diagonal() ** 2 / diagonal).min())
 
     def __call__(self, vector: Vector) -> Vector:
-        half = self._solve(self._factor, vector, lower=True)
-        solution = self._solve(self._factor, half, lower=True, trans=1, overwrite_x=True)
-        return np.asarray(solution, dtype=np.float64)
+        half = blas.dtrsv(self._factor, vector, lower=True)
+        return np.asarray(blas.dtrsv(self._factor, half, lower=True, trans=1, overwrite_x=True))
 
 
 def inverse_of(matrix: Any) -> LinearMap:
