@@ -192,7 +192,11 @@ def regularization_path(
         name = f"x{j}" if path.feature_names is None else str(path.feature_names[j])
         lines += ax.plot(Cs, curves[:, j], label=name, marker="." if len(Cs) == 1 else "")
     ax.set(xscale="log", xlabel="C")
-    ax.set_ylabel(f"coefficient for {rows[row]}", parse_math=False, usetex=False)
+    # On nearly separable data the last coefficients would flatten all the others.
+    peaks = np.abs(curves).max(axis=1)
+    if peaks.any() and peaks.max() > 30 * (usual := np.median(peaks[peaks > 0])):
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(usual)))
+    ax.set_ylabel(f"coefficient for class {rows[row]}", parse_math=False, usetex=False)
     if lines:
         _legend(ax, lines, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
@@ -215,9 +219,10 @@ def transitions(model: Any, *, position: int | None = None, ax: Axes | None = No
         scores = scores.mean(axis=0) if position is None else scores[position]
     elif position is not None:
         raise ValueError(f"position={position} does not fit transition_ of shape {scores.shape}")
-    if scores.shape != (len(names), len(names)):
+    allowed = np.asarray(model.allowed_, bool)[:-1, :-1]
+    if not scores.shape == allowed.shape == (len(names), len(names)):
         raise ValueError(f"transition_ has shape {scores.shape} for {len(names)} classes")
-    shown = np.ma.masked_invalid(scores)
+    shown = np.ma.masked_array(scores, ~allowed)
     limit = float(np.abs(shown.filled(0)).max()) or 1.0
     ax = _axes(ax)
     ax.set_facecolor("0.55")

@@ -1,7 +1,7 @@
 import io
-from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -55,18 +55,33 @@ def test_the_surrogates_bound_the_zero_one_loss(ax):
     assert (np.array(others) >= zero_one - 1e-12).all()
 
 
-def test_regularization_path(ax):
-    coefs = np.arange(18.0).reshape(3, 3, 2)
-    path = SimpleNamespace(Cs=[10, 1, 0.1], coefs=coefs, classes="abc", feature_names=ODD_NAMES)
+@pytest.mark.parametrize(("classes", "row"), [("ab", 0), ("abc", 1)])
+def test_regularization_path(ax, classes, row):
+    y = np.resize(list(classes), 60)
+    X = np.random.default_rng(0).normal(size=(60, 2)) + np.outer(y == "b", [0, 3])
+    path = fc.logistic_path(pd.DataFrame(X, columns=ODD_NAMES), y, [10, 1, 0.1])
     fc.plot.regularization_path(path, label="b", ax=ax)
     assert legend(ax) == ODD_NAMES[::-1]
-    assert ax.lines[1].get_xydata().tolist() == [[0.1, 15], [1, 9], [10, 3]]
+    assert ax.lines[1].get_xdata().tolist() == [0.1, 1, 10]
+    assert np.array_equal(ax.lines[1].get_ydata(), path.coefs[::-1, row, 1])
+    assert ax.get_yscale() == "linear"
 
 
-def test_transitions(ax):
-    model = SimpleNamespace(transition_=np.array([[1, -np.inf], [2, 0]]), classes_=ODD_NAMES)
+def test_a_path_that_blows_up_gets_a_log_scale(ax):
+    X, y = [[-1.0], [1.0]], [0, 1]
+    fc.plot.regularization_path(fc.logistic_path(X, y, [1e-4, 1e-3, 100]), ax=ax)
+    assert ax.get_yscale() == "symlog"
+
+
+@pytest.mark.parametrize("estimator", ["ChainCRF", "ChainSVM"])
+def test_transitions_hide_what_is_forbidden(ax, estimator):
+    a, b = ODD_NAMES
+    allowed = [(None, a), (None, b), (a, a), (b, a), (b, b), (a, None), (b, None)]
+    model = getattr(fc, estimator)(allowed_transitions=allowed).fit([np.eye(4)], [[b, b, a, a]])
     fc.plot.transitions(model, ax=ax)
-    assert ax.images[0].get_array().tolist() == [[1, None], [2, 0]]
+    expected = model.transition_.tolist()
+    expected[0][1] = None
+    assert ax.images[0].get_array().tolist() == expected
     assert [label.get_text() for label in ax.get_yticklabels()] == ODD_NAMES
 
 
