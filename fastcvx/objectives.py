@@ -318,20 +318,21 @@ def logistic(
     ----------
     X : array, sparse matrix or frame of shape (n_samples, n_features)
     y : array of shape (n_samples,)
-        Any two labels; the greater counts as +1.
+        Of two labels, the greater counts as +1. With K > 2 the loss is multinomial, and the vector
+        is ``coef_.T.ravel()``: K weights for each feature, in the labels' sorted order.
     C, l2 : float
         With ``l2=0`` it is the loss alone, to which `prox` can add another penalty.
     fit_intercept : bool
-        Adds a last coordinate, which is not penalised.
+        Adds one last coordinate, or K of them, without a penalty.
     sample_weight : array of shape (n_samples,), optional
     """
     # Imported here because they load scikit-learn, which is slow.
     from fastcvx.linear.likelihood import Likelihood
-    from fastcvx.linear.ready import Logistic, two_classes
+    from fastcvx.linear.ready import Logistic, labelled_rows
     from fastcvx.linear.scaling import ColumnStatistics
 
     C, l2 = number("C", C), number("l2", l2, zero=True)
-    data = Likelihood.of(*two_classes(X, y, sample_weight), strength=C)
+    data = Likelihood.of(*labelled_rows(X, y, sample_weight), strength=C)
     return Logistic(data, ColumnStatistics.measure(data, bool(fit_intercept)), l2)
 
 
@@ -346,12 +347,15 @@ def hinge(
 ) -> Ready:
     """``C·Σ sᵢ·max(0, 1 − yᵢ·xᵢᵀw) + ½·l2·‖w‖²``, a max-type term.
 
-    The parameters are those of `logistic`, but the intercept is penalised, as in `LinearSVC`.
+    The parameters are those of `logistic`, for two classes. The intercept is penalised, as in
+    `LinearSVC`.
     """
-    from fastcvx.linear.ready import Rows, two_classes
+    from fastcvx.linear.ready import Rows, labelled_rows
 
     C, l2 = number("C", C), number("l2", l2, zero=True)
-    design, targets = two_classes(X, y, sample_weight)
+    design, targets = labelled_rows(X, y, sample_weight)
+    if len(targets.classes) != 2:
+        raise ValueError(f"y has {len(targets.classes)} classes, but hinge takes two")
     ones = np.ones(design.rows)
     matrix = Rows(design, np.where(targets.labels, -1.0, 1.0), bool(fit_intercept))
     return _Kinks(matrix, -ones, C * (ones if targets.weights is None else targets.weights), 0, l2)

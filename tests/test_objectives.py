@@ -100,6 +100,26 @@ def test_logistic_is_scikit_learns(method, intercept):
     assert result.fun - result.gap - 1e-11 <= objective(best) <= result.fun + 1e-11
 
 
+@pytest.mark.parametrize("method", ["auto", "newton", "newton-cg"])
+def test_multinomial_logistic_from_any_start(method):
+    X, y = A * [1, 1, 1, 10, 100, 1000], np.arange(120) % 3
+    peer = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(X, y)
+    best = np.r_[peer.coef_.T.ravel(), peer.intercept_]
+    optimum = (peer.coef_**2).sum() / 2 - np.log(peer.predict_proba(X)[np.arange(120), y]).sum()
+    objective = objectives.logistic(X, y, fit_intercept=True)
+    assert objective(best) == pytest.approx(optimum)
+    result = fc.minimize(objective, np.ones(21), method=method, max_iter=40)
+    assert result.success
+    assert result.fun - result.gap - 1e-10 <= optimum <= result.fun + 1e-10
+
+
+def test_multinomial_smoothness_holds_where_two_classes_tie():
+    objective = objectives.logistic(np.ones((3, 1)), [0, 1, 2], l2=0)
+    x, move = np.array([0, 0, -50.0]), np.array([1e-5, -1e-5, 0])
+    curvature = (objective.gradient(x + move) - objective.gradient(x)) @ move / (move @ move)
+    assert curvature == pytest.approx(fc.theory.constants(objective).smoothness, rel=1e-4)
+
+
 @pytest.mark.parametrize("method", ["auto", "subgradient", "sgd"])
 def test_hinge_is_liblinears(method):
     peer = LinearSVC(loss="hinge", tol=1e-9, max_iter=10**6, random_state=0).fit(A, Y)
@@ -164,7 +184,7 @@ def test_large_sparse_constants_need_no_dense_matrix():
         (lambda: objectives.absolute(A, weight=-1), "weight is -1"),
         (lambda: objectives.quadratic(A), "square"),
         (lambda: fc.minimize(objectives.quadratic([[1, 2], [2, 1]]), [1, 1]), "not convex"),
-        (lambda: objectives.logistic(A, np.arange(120) % 3), "takes two"),
+        (lambda: objectives.hinge(A, np.arange(120) % 3), "takes two"),
         (lambda: objectives.hinge(A * math.nan, Y), r"X\[0, 0\] is NaN"),
         (lambda: objectives.hinge(A, Y)(np.zeros(7)), r"x has shape \(7,\)"),
         (lambda: fc.minimize(objectives.logistic(A, Y), np.zeros(7)), r"x0 has shape \(7,\)"),

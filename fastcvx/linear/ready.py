@@ -2,28 +2,27 @@
 
 import functools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastcvx.linear.class_shift import pin_class_shift
 from fastcvx.linear.design import Design, Indices
-from fastcvx.linear.hessian import check_side
+from fastcvx.linear.hessian import check_side, loss_hessian
 from fastcvx.linear.inputs import Targets, check_matrix, check_targets
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
 from fastcvx.linear.scaling import ColumnStatistics, Scaling
-from fastcvx.solvers.objective import Offer, Point, Vector
+from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
 from fastcvx.solvers.ready import Ready
 from fastcvx.solvers.spectrum import squared_norm
 
 
-def two_classes(X: Any, y: Any, sample_weight: Any) -> tuple[Design, Targets]:
+def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Design, Targets]:
     design = Design(check_matrix(X)).without_repeats()
     design.require_finite()
-    targets = check_targets((design.rows, design.columns), y, sample_weight, None, None)
-    if len(targets.classes) != 2:
-        raise ValueError(f"y has {len(targets.classes)} classes, but this objective takes two")
-    return design, targets
+    return design, check_targets((design.rows, design.columns), y, sample_weight, None, None)
 
 
 class Rows:
@@ -53,6 +52,25 @@ class Rows:
         return np.sqrt(squares) * np.abs(self._factors)
 
 
+@dataclass
+class _WithShifts:
+    """A multinomial preconditioner that also undoes a shift common to all classes.
+
+    A fit never has such a shift, but a user's x0 may. Its curvature is the penalty's alone.
+    """
+
+    inverse: LinearMap
+    columns: int
+    width: int
+    l2: float
+
+    def __call__(self, vector: Vector) -> Vector:
+        shift = vector.reshape(-1, self.width).mean(axis=1)
+        shift[self.columns :] = 0
+        shift = shift.repeat(self.width)
+        return self.inverse(vector - shift) + shift / self.l2
+
+
 class Logistic(LinearObjective, Ready):
     """The estimator's objective in the user's own coordinates."""
 
@@ -64,17 +82,30 @@ class Logistic(LinearObjective, Ready):
         scaling = Scaling.identity(data.columns, statistics.intercept)
         super().__init__(data, statistics, 0.0, l2, scaling=scaling)
         self.size, self.n_samples = self.dimension, data.rows
+        self._shifting: _WithShifts | None = None
 
     def for_run(self) -> "Logistic":
         return Logistic(self.data, self.statistics, self.l2)
 
     def hessian(self, point: Point) -> Any:
         check_side(self.size, "method='newton'", "use method='auto'")
-        return super().hessian(point)
+        hessian = loss_hessian(self.data, point.cache.state, self.scaling)
+        hessian.reshape(-1)[:: len(hessian) + 1] += self.ridge
+        pin_class_shift(hessian, self.data.width, self.data.columns if self.l2 else 0)
+        return hessian
+
+    def preconditioner(self, point: Point) -> LinearMap:
+        inverse = super().preconditioner(point)
+        if self.data.width == 1 or not self.l2:
+            return inverse
+        if self._shifting is None or self._shifting.inverse is not inverse:
+            self._shifting = _WithShifts(inverse, self.data.columns, self.data.width, self.l2)
+        return self._shifting
 
     def sample_gradient(self, x: Vector, rows: Indices) -> Vector:
         sums = self.data.take(rows).evaluate(self.scaling.to_weights(x))[0]
-        return self.scaling.pull_back(sums, 1) * (self.n_samples / len(rows)) + self.ridge * x
+        of_rows = self.scaling.pull_back(sums, self.data.width)
+        return of_rows * (self.n_samples / len(rows)) + self.ridge * x
 
     @functools.cached_property
     def _rooted(self) -> Rows:
@@ -82,12 +113,13 @@ class Logistic(LinearObjective, Ready):
         return Rows(self.data.design, np.sqrt(self.data.strength * weights), self.scaling.intercept)
 
     def smoothness(self) -> float:
-        return squared_norm(self._rooted) / 4 + self.l2
+        # A row's curvature is at most 1/4 for two classes, and 1/2 for more.
+        return squared_norm(self._rooted) * min(self.data.width, 2) / 4 + self.l2
 
     def strong_convexity(self) -> float:
         return 0.0 if self.scaling.intercept else self.l2
 
     def lipschitz(self, radius: float) -> float:
-        # Each residual is at most 1 in size.
-        of_loss = math.sqrt(squared_norm(self._rooted) * self.data.mass)
+        # Each residual is at most 1 long for two classes, and √2 for more.
+        of_loss = math.sqrt(squared_norm(self._rooted) * self.data.mass * min(self.data.width, 2))
         return of_loss + (self.l2 * radius if self.l2 else 0.0)
