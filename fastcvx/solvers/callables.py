@@ -30,6 +30,14 @@ def checked_array(name: str, given: Any, shape: tuple[int, ...]) -> Vector:
     return values.astype(np.float64, order="C").ravel()
 
 
+def probe(value: Callable[[Vector], float], x: Vector) -> float:
+    """The value at a point that no method asked for, where the function need not be defined."""
+    try:
+        return value(x)
+    except (ArithmeticError, ValueError):
+        return math.inf
+
+
 @dataclass(eq=False)
 class Callables(Objective):
     """A function of an array of `shape`. A point where it is NaN counts as outside its domain.
@@ -38,6 +46,8 @@ class Callables(Objective):
     ----------
     nan : str or None
         What last returned NaN, and `nan_at` is the value of `nfev` then.
+    outside_at : int
+        The value of `nfev` when a point was last outside the domain.
     """
 
     fun: Callable[..., Any]
@@ -58,14 +68,15 @@ class Callables(Objective):
             given = getattr(self, name)
             optional = name != "fun" and given is None
             if not (callable(given) or optional or (name == "jac" and isinstance(given, bool))):
-                raise ValueError(f"{name} must be callable, not {given!r:.80}")
+                advice = "; leave it out for finite differences" * (name == "jac")
+                raise ValueError(f"{name} must be callable, not {given!r:.80}{advice}")
         self.offers = Offer.GRADIENT | Offer.PARTIALS
         if self.hess is not None:
             self.offers |= Offer.HESSIAN
         if self.hess is not None or self.hessp is not None:
             self.offers |= Offer.HESSIAN_PRODUCT
         self.exact = callable(self.jac) or self.jac is True
-        self.eps, self.nan_at, self.bottomless = EPS, 0, False
+        self.eps, self.nan_at, self.outside_at, self.bottomless = EPS, 0, 0, False
         self.nan: str | None = None
         self._latest: tuple[Point | None, Any] = None, None
 
@@ -99,6 +110,8 @@ class Callables(Objective):
             elif not np.isnan(x).any():
                 self.saw_nan("fun returned NaN")
             value = math.inf
+        elif value == math.inf:
+            self.outside_at = self.nfev
         return float(value), gradient
 
     def _note_precision(self, output: Any) -> None:
@@ -138,12 +151,24 @@ class Callables(Objective):
             above = self.value(moved)
             moved[j] = low = x[j] - width
             below = self.value(moved)
+            if above == below == value != 0:
+                return self._wide_difference(x, j, value, width)
             if max(above, below) < math.inf:
                 return float((above - below) / (high - low))
             if math.isnan(slope) and value is not None and min(above, below) < math.inf:
                 slope = (above - value if above < below else value - below) / width
             width /= 100
         return slope
+
+    def _wide_difference(self, x: Vector, j: int, value: float, width: float) -> float:
+        """The slope that the rounding of a large `value` hides at this `width`, if there is one."""
+        for wider in width * np.logspace(2, 16, 8):
+            move = np.eye(1, len(x), j)[0] * wider
+            above, below = probe(self.value, x + move), probe(self.value, x - move)
+            if not max(above, below) - value <= 100 * self.eps * abs(value):
+                falls = min(above, below) < value and max(above, below) < math.inf
+                return float((above - below) / (2 * wider)) if falls else 0.0
+        return 0.0
 
     def hessian(self, point: Point) -> Any:
         """A dense array, a sparse one, or an operator that can only multiply."""

@@ -15,10 +15,11 @@ def cg(objective: Objective, x0: Vector) -> Iterates:
     while True:
         yield point
         following = None
-        for candidate in direction, -point.gradient:
+        for candidate, guess in (direction, curvature), (-point.gradient, 0.0):
             direction = candidate / (norm(candidate) or 1.0)
-            # The first trial is the minimum if the curvature is that of the last step.
-            step = -float(point.gradient @ direction) / curvature if curvature > 0 else 1.0
+            # The first trial is the minimum if the curvature is that of the last step. Along
+            # a far flatter line that is lost in rounding, so a second try starts afresh.
+            step = -float(point.gradient @ direction) / guess if guess > 0 else 1.0
             if following := wolfe(objective, point, direction, step, flatness=0.01):
                 break
         if following is None:

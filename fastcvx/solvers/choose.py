@@ -157,6 +157,7 @@ def _subgradient(problem: Problem, options: Options) -> Iterates:
         strong_convexity=problem.alpha,
         optimum=options.optimum,
         keep=options.keep or "best",
+        best=problem.best,
     )
 
 
@@ -255,4 +256,5 @@ def goal(method: str, problem: Problem, tol: float, *, has_bound: bool) -> goals
         return goals.PlateauTest(problem.start, tol)
     # These methods zigzag or advance in bursts, so their recent steps understate what is left.
     margin = 1000 if method in ("gd", "ista", "cg", "cd") else 5
-    return goals.GradientTest(problem.start, tol, problem.prox is not None, margin)
+    depth = 1.0 if method in ("cg", "newton-cg") else 0.75
+    return goals.GradientTest(problem.start, tol, problem.prox is not None, margin, depth)

@@ -3,11 +3,10 @@
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
-from fastcvx.solvers.callables import EPS, Callables
+from fastcvx.solvers.callables import EPS, Callables, probe
 from fastcvx.solvers.goals import untouched
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Offer, Point, Vector, norm
@@ -15,15 +14,8 @@ from fastcvx.solvers.problem import Problem
 
 UNBOUNDED = "unbounded: the function keeps falling far from x0, and seems to have no minimum"
 LONG_RUN = 2**17
+KINK = "stalled: the function has a kink, which needs 'subgradient' or 'smoothing'"
 REFUTED = "wrong constant: "
-
-
-def _probe(value: Callable[[Vector], float], x: Vector) -> float:
-    """The value at a point that no method asked for, where the function need not be defined."""
-    try:
-        return value(x)
-    except (ArithmeticError, ValueError):
-        return math.inf
 
 
 def refuted_slope(source: Callables, point: Point, direction: Vector) -> float | None:
@@ -36,7 +28,7 @@ def refuted_slope(source: Callables, point: Point, direction: Vector) -> float |
     value = source.value(point.x)
     for width in scale * np.logspace(-2, -10, 5):
         widths = width * np.array([1, -1, 0.13, -0.13])
-        values = np.array([_probe(source.value, point.x + w * direction) for w in widths])
+        values = np.array([probe(source.value, point.x + w * direction) for w in widths])
         slopes = (values - value) / widths
         if not np.isfinite(slopes).all():
             continue
@@ -83,7 +75,7 @@ def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
         x = point.x + stretch * way
         if problem.prox is not None and problem.prox.value(x) == math.inf:
             return False
-        value = _probe(lambda at: problem.evaluate(at).value, x)
+        value = probe(lambda at: problem.evaluate(at).value, x)
         if not value < lowest:
             return False
         lowest = value
@@ -116,7 +108,7 @@ def value_noise(problem: Problem, point: Point) -> float:
     """The rounding error of the value at `point`, which cancellation can lift above eps·|f|."""
     eps, rng = _eps(problem), np.random.default_rng(0)
     nearby = (point.x * (1 + 4 * eps * rng.normal(size=len(point.x))) for _ in range(8))
-    changes = [abs(_probe(lambda at: problem.evaluate(at).value, x) - point.value) for x in nearby]
+    changes = [abs(probe(lambda at: problem.evaluate(at).value, x) - point.value) for x in nearby]
     return max(eps * abs(point.value), *(change if change < math.inf else 0 for change in changes))
 
 
@@ -134,15 +126,35 @@ def at_rounding_level(problem: Problem, point: Point, noise: float = 0.0) -> boo
         if not (slope := norm(part)):
             continue
         try:
-            probe = problem.evaluate(point.x - width * (part / slope))
+            nearby = problem.evaluate(point.x - width * (part / slope))
         except (ArithmeticError, ValueError):
             return False
-        curvature = float((point.gradient - probe.gradient) @ (part / slope)) / width
+        curvature = float((point.gradient - nearby.gradient) @ (part / slope)) / width
         if not curvature * width > 100 * slope:
             return False
         if slope / curvature > 100 * eps * size and slope / curvature * slope > noise:
             return False
     return True
+
+
+def at_kink(problem: Problem, point: Point) -> bool:
+    """Whether the gradient jumps near `point`. A smooth one changes in proportion to the width."""
+    source, start = problem.base, problem.start
+    if not (isinstance(source, Callables) and point.gradient.size):
+        return False
+    size = max(norm(point.x), norm(point.x - start.x)) or 1.0
+    # Finite differences round a kink off over their own width.
+    width = math.sqrt(source.eps) * size if source.exact else 3e-5 * max(size, 1.0)
+    way = np.random.default_rng(0).normal(size=len(point.x))
+    way *= width / norm(way)
+
+    def jump(move: Vector) -> float:
+        ahead, behind = source.evaluate(point.x + move), source.evaluate(point.x - move)
+        return norm(ahead.gradient - behind.gradient)
+
+    least = source.eps ** (1 / 3) * norm(start.gradient)
+    near = probe(jump, way)
+    return least < near < math.inf and probe(jump, 10 * way) < 3 * near
 
 
 class Watch:
@@ -155,6 +167,8 @@ class Watch:
     patience : int
         From this many iterations on, a run has stalled if doubling its length gains next to
         nothing.
+    leave_kinks : bool
+        Whether to end a run that labours at a kink, as another method will take over.
 
     Attributes
     ----------
@@ -165,8 +179,16 @@ class Watch:
     """
 
     def __init__(
-        self, problem: Problem, tol: float, *, keep_path: bool, rays: bool, patience: int
+        self,
+        problem: Problem,
+        tol: float,
+        *,
+        keep_path: bool,
+        rays: bool,
+        patience: int,
+        leave_kinks: bool,
     ) -> None:
+        self._leave_kinks = leave_kinks
         self._problem, self._tol, self._rays, self._patience = problem, tol, rays, patience
         self._source = problem.base if isinstance(problem.base, Callables) else None
         self._checks_left = 3 if self._source is not None and self._source.exact else 0
@@ -274,6 +296,10 @@ class Watch:
         problem = self._problem
         if count == 64 and (fault := self.doubt()):
             return fault
+        if self._leave_kinks and self.convex and (source := self._source):
+            gradients = source.njev or source.nfev / (2 * len(point.x) + 1)
+            if (gradients > 4 * count or count >= 512) and at_kink(problem, point):
+                return KINK
         gain, decrease = earlier.value - point.value, problem.start.value - point.value
         if self._rays and problem.floor == -math.inf:
             unabated = count >= 256 and gain > 0.4 * decrease

@@ -71,7 +71,7 @@ def fista(
         return following
 
     def advance(point: Point) -> Point | None:
-        nonlocal before, t, count, flat
+        nonlocal before, t, count, flat, step
         count += 1
         if restart and count % (32 if flat else 8) == 2:
             flat = _is_quadratic(objective, before, point)
@@ -87,6 +87,10 @@ def fista(
                 flat = flat and _is_quadratic(objective, before, point)
             elif restart and (origin.x - following.x).dot(following.x - point.x) > 0:
                 t = 1.0
+        if following and following.value == point.value and np.array_equal(following.x, point.x):
+            # Only a fresh step from `point` itself shows whether staying there is optimal.
+            step, t = max(step, unit_step(point)), 1.0
+            following = step_from(point) or following
         before = point
         return following
 

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from fastcvx.solvers.objective import Point, Vector, norm
 
 ROUNDING = 8 * math.ulp(1.0)
+# A run this short may not have met every curvature yet, and a few more steps cost little.
+SHORT_RUN = 30
 
 
 def untouched(gradient: Vector, first: Vector) -> NDArray[np.bool_]:
@@ -20,6 +22,10 @@ class Decrease:
 
     def __init__(self, start: Point, tol: float) -> None:
         self.start, self.tol = start, tol
+
+    def at_stall(self, point: Point) -> str | None:
+        """The name of a test that is enough once the method can go no further than `point`."""
+        return None
 
     def wanted(self, point: Point) -> float:
         return max(self.tol * (self.start.value - point.value), ROUNDING * abs(point.value))
@@ -71,14 +77,27 @@ class GradientTest(_WithHistory):
 
     A small gradient alone misleads on a badly scaled function, and a small change alone at a kink
     or in a narrow valley.
+
+    Parameters
+    ----------
+    margin : float
+        The factor by which an estimate of the error has to beat the tolerance.
+    depth : float
+        A short run also goes on until the gradient is ``tol**depth`` of the first. A flat direction
+        with a share s of the decrease shows only once the gradient has fallen to √(s/κ).
     """
 
-    def __init__(self, start: Point, tol: float, has_prox: bool, margin: float) -> None:
-        """An estimate of the error has to beat the tolerance by the factor `margin`."""
+    def __init__(
+        self, start: Point, tol: float, has_prox: bool, margin: float, depth: float
+    ) -> None:
         super().__init__(start, tol)
-        self._margin = margin
+        self._margin, self._depth, self._passed_at = margin, depth, math.inf
+        self._name = f"the error estimated from gradients is within {tol:g} of the decrease"
         self._has_prox, self._first_slope = has_prox, norm(start.gradient)
         self._least_curvature, self._close = math.inf, False
+
+    def at_stall(self, point: Point) -> str | None:
+        return self._name if abs(self._passed_at - point.value) <= self.wanted(point) else None
 
     def _extrapolated(self, point: Point) -> float:
         """The sum of the decreases to come, if they shrink as those of the last three stretches."""
@@ -114,7 +133,7 @@ class GradientTest(_WithHistory):
         if previous is None or slope > self.tol ** (1 / 3) * self._first_slope:
             return None
         left = self._extrapolated(point)
-        if left > allowed and len(self._lowest) > 30 and slope > 1e-7 * self._first_slope:
+        if left > allowed and len(self._lowest) > SHORT_RUN and slope > 1e-7 * self._first_slope:
             return None
 
         step = point.x - previous.x
@@ -140,4 +159,7 @@ class GradientTest(_WithHistory):
             return None
         if untouched(gradient, self.start.gradient).any():
             return None
-        return f"the error estimated from gradients is within {self.tol:g} of the decrease"
+        self._passed_at = point.value
+        if len(self._lowest) <= SHORT_RUN and slope > self.tol**self._depth * self._first_slope:
+            return None
+        return self._name

@@ -51,6 +51,7 @@ def run(
     callback: Callable[[Point], object] | None = None,
     verbose: bool | int | None = False,
     by_remaining: bool = False,
+    patience: int = PATIENCE,
 ) -> Result:
     """Draw `iterates` until `goal` is met, the method stalls or `max_iter` steps are made.
 
@@ -85,7 +86,7 @@ def run(
                     break
                 if max_iter is not None and nit >= max_iter:
                     raise StopIteration(f"reached max_iter={max_iter}")
-                if nit - improved_at > PATIENCE and nit > 2 * improved_at:
+                if nit - improved_at > patience and nit > 2 * improved_at:
                     raise StopIteration(f"stalled: no progress in {nit - improved_at} iterations")
                 point = next(iterates)
             except StopIteration as stop:

@@ -12,15 +12,14 @@ from numpy.typing import ArrayLike
 
 from fastcvx._core import threads
 from fastcvx.prox import Simplex
-from fastcvx.solvers import choose, diagnose
+from fastcvx.solvers import choose
 from fastcvx.solvers.callables import Callables
 from fastcvx.solvers.checks import count, number, real_array
-from fastcvx.solvers.goals import PlaneTest, PlateauTest
-from fastcvx.solvers.loop import run
 from fastcvx.solvers.objective import Offer, Point, Prox, Schedule, Vector
 from fastcvx.solvers.problem import Problem
 from fastcvx.solvers.ready import Ready
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.solve import Solver
 
 Function = Callable[..., Any]
 
@@ -69,7 +68,7 @@ def minimize(
         Extra arguments for every callable.
     method : str
         "auto", "gd", "newton", "newton-cg", "lbfgs", "cg", "subgradient", "sgd", "ista", "fista",
-        "mirror", "cd" or "smoothing".
+        "mirror", "cd" or "smoothing". If "auto" meets a kink, it goes on with "subgradient".
     jac : callable or True, optional
         ``jac(x, *args)`` gives a gradient or subgradient; True says that `fun` returns
         ``(value, gradient)``. The default is central differences, which prove no gap.
@@ -161,6 +160,8 @@ def minimize(
         count("random_state", random_state, 0)
     if max_iter is not None:
         max_iter = count("max_iter", max_iter, 0)
+    if tol is not None:
+        tol = number("tol", tol, zero=True)
 
     # Trial points may overflow or leave the domain, and the methods expect that. The user's
     # callables keep their own BLAS threads.
@@ -170,35 +171,17 @@ def minimize(
         problem = Problem(base, terms, prox, x)
         problem.fixed_sum |= on_simplex
         _check_start(problem, optimum)
-        method = choose.automatic(problem, options) if method == "auto" else method
+        automatic = method == "auto"
+        method = choose.automatic(problem, options) if automatic else method
         options.check(method)
-        exact = not isinstance(base, Callables) or base.exact
         problem.alpha = _strong_convexity(problem, strong_convexity, smoothness)
-        iterates = choose.start(method, problem, options, random_state)
-        if tol is None:
-            tol = choose.METHODS["subgradient" if problem.slow else method][0]
-        by_gradient = (problem.alpha > 0 and problem.start.gradient.size > 0) or on_simplex
-        has_bound = by_gradient or problem.proves or optimum is not None
-        tol = number("tol", tol, zero=True)
-        goal = choose.goal(method, problem, tol, has_bound=has_bound)
-        # The best point of a subgradient method improves only now and then.
-        patience = diagnose.LONG_RUN if method == "subgradient" or problem.slow else 1024
-        watch = diagnose.Watch(
-            problem, tol, keep_path=keep_path, rays=method != "mirror", patience=patience
-        )
         report = _reporter(callback, shape)
-        result = run(
-            problem, watch.over(iterates), goal, max_iter=max_iter, callback=report,
-            verbose=verbose, by_remaining=isinstance(goal, PlaneTest),
-        )  # fmt: skip
-        _review(result, problem, watch, has_bound, isinstance(goal, PlateauTest))
+        solver = Solver(problem, options, on_simplex, tol, random_state, report, keep_path, verbose)
+        result = solver.solve(method, max_iter, automatic=automatic)
 
-    if (by_gradient and not exact) or result.message.startswith((diagnose.REFUTED, "wrong grad")):
-        result.gap, result.history["gap"][:] = None, math.inf
-        result.message = result.message.replace("proven gap", "gap by finite differences")
-    result.x, result.method = result.x.reshape(shape), method
-    if watch.path is not None:
-        result.history["x"] = np.reshape(watch.path, (-1, *shape))
+    result.x = result.x.reshape(shape)
+    if keep_path:
+        result.history["x"] = result.history["x"].reshape(-1, *shape)
     if isinstance(base, Callables):
         result.update(nfev=base.nfev, njev=base.njev, nhev=base.nhev)
     return result
@@ -302,27 +285,3 @@ def _reporter(callback: Any, shape: tuple[int, ...]) -> Callable[[Point], object
                 intermediate_result=Result(x=point.x.reshape(shape).copy(), fun=point.value)
             )
     return lambda point: callback(point.x.reshape(shape).copy())
-
-
-def _review(
-    result: Result, problem: Problem, watch: diagnose.Watch, has_bound: bool, by_values: bool
-) -> None:
-    """Confirm a success, or name the cause of a failure."""
-    base, message = problem.base, result.message
-    if result.success:
-        fault = watch.doubt()
-        if by_values and isinstance(base, Callables) and base.nan and 2 * base.nan_at > base.nfev:
-            fault = f"stalled: {base.nan}"
-        result.success, result.message = fault is None, fault or message
-    elif message.startswith(("stalled", "diverged")):
-        result.message = watch.failure(message)
-        if result.message.startswith(message):
-            noise = diagnose.value_noise(problem, watch.last)
-            if result.gap is not None and result.gap <= 10 * noise:
-                result.success, result.message = True, "the proven gap is at rounding level"
-            elif diagnose.at_rounding_level(problem, watch.last, 0.0 if has_bound else 10 * noise):
-                result.success, result.message = True, "the gradient is at rounding level"
-            elif result.message == message and "line search" in message:
-                result.message += "; a function with kinks needs 'subgradient' or 'smoothing'"
-    if not watch.convex:
-        result.message += "; the function is not convex"

@@ -41,6 +41,8 @@ class Problem(Objective):
     prover : iterates or None
         A second run that only gives bounds. At a kink no one subgradient is small, so the iterates
         of a method that does not average them prove little.
+    best : Point or None
+        Where an earlier method gave up.
     fixed_sum : bool
         Whether x stays on a simplex, where a gradient matters only up to a constant.
     slow : bool
@@ -62,6 +64,7 @@ class Problem(Objective):
         self.inverse_smoothness: float | None = None
         self.sampler: Sampler | None = None
         self.hessians: HessianBuyer | None = None
+        self.best: Point | None = None
         self.slow = False
         self.fixed_sum = isinstance(prox, Simplex)
         self.prover: Iterates | None = None

@@ -95,18 +95,21 @@ def subgradient(
     strong_convexity: float = 0.0,
     optimum: float | None = None,
     keep: Literal["best", "average"] = "best",
+    best: Point | None = None,
 ) -> Iterates:
     """x ← prox(x − ηₖ·g) for a subgradient g. An iterate is the best or the averaged point so far.
 
     With ‖g‖ ≤ L and ‖x₀ − x*‖ ≤ R, the error is at most (R² + L²·Σηₖ²)/(2·Σηₖ), so about RL/√T for
     ηₖ = R/(L√(k+1)). With strong convexity, ηₖ = 2/(α(k+2)) gives 2L²/(α(T+2)), and the average of
     the oracle's answers proves a lower bound. Without a `schedule` the step is Polyak's,
-    (f(x) − f*)/‖g‖², where f* is `optimum` or else that bound: Frank-Wolfe on the dual.
+    (f(x) − f*)/‖g‖², where f* is `optimum` or else that bound: Frank-Wolfe on the dual. `best` is
+    a point from another run, which is reported until this one beats it.
     """
     on_bound = schedule is None and optimum is None
     if on_bound and (not strong_convexity > 0 or objective.prox is not None):
         raise ValueError("Polyak's step needs the optimum, or strong convexity and no prox term")
-    point = kept = objective.evaluate(x0)
+    point = objective.evaluate(x0)
+    kept = best or point
     plane = Plane(x0) if strong_convexity == 0 and optimum is None else None
     minorant, average, total, bound = None, x0, 0.0, -math.inf
     below, fall = 0.0, math.inf
