@@ -19,6 +19,11 @@ def main() -> None:
     parser.add_argument("csv", help="the raisin data: measurements, then the variety")
     table = pd.read_csv(parser.parse_args().csv)
     X, y = table.iloc[:, :-1], table.iloc[:, -1]
+    if X.empty or y.nunique() != 2:
+        parser.error(
+            "expected comma-separated measurements and then one of two varieties, but the last "
+            f"column, {y.name!r}, has {y.nunique()} values: {y.unique()[:5].tolist()}"
+        )
 
     model = fc.LogisticRegression(solver="gd").fit(X, y)
     result = model.result_
