@@ -5,6 +5,7 @@ import gc
 import io
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -116,6 +117,15 @@ def test_a_parallel_search_shares_the_cores():
     assert search.fit(*rows(100, 3, 2)).best_score_ <= max(1, threads.thread_count(None) // 2)
 
 
+@pytest.fixture
+def _ctrl_c():
+    """A job started in the background inherits an ignored SIGINT."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("_ctrl_c")
 @pytest.mark.parametrize("case", [case for case in CASES if case != "sgd"])
 def test_an_interrupted_refit_leaves_the_earlier_model(case, monkeypatch):
     model, X, y = prepare(case)

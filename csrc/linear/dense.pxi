@@ -127,7 +127,10 @@ cdef class Dense(Matrix):
             return
         tile.values = tile.buffer
         tile.stride = count if self.by_column else self.columns
-        if not self.by_column:
+        if not (self.by_column or self.chosen) and self.row_step == self.columns * self.column_step:
+            self.copy(start * self.row_step, self.column_step, NULL, count * self.columns,
+                      tile.buffer)
+        elif not self.by_column:
             for i in range(count):
                 self.prefetch(start + i + 8)
                 self.copy(self.row_start(start + i), self.column_step, NULL, self.columns,

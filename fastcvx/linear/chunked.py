@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastcvx.linear.chunks import Chunks, Step
-from fastcvx.linear.design import Array, Design, Indices
+from fastcvx.linear.design import Array, Design, Indices, aligned
 from fastcvx.linear.inputs import check_matrix
 from fastcvx.linear.likelihood import Likelihood, Sketch
 from fastcvx.linear.row_sums import Out, PerRow, RowSums
@@ -319,11 +319,6 @@ def _merged(copies: list[Copied]) -> Copied:
         matrix = np.concatenate(matrices)
     joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in others]
     return Copied(matrix, *joined)
-
-
-def aligned(values: Any) -> Any:
-    """`values` as kernels need them: arrays may arrive from another worker at any address."""
-    return None if values is None else np.require(values, requirements=["C", "A"])
 
 
 def _opened(classes: int, rows: Copied) -> Likelihood:

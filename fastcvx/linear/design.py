@@ -24,6 +24,15 @@ SPARSE_WORK = 4
 COPIED_ROWS = 16
 
 
+def aligned(values: Any) -> Any:
+    """`values` as kernels need them: an unpickled array may lie at any address."""
+    return (
+        values
+        if values is None or (values.flags.aligned and values.flags.c_contiguous)
+        else values.copy()
+    )
+
+
 class Design:
     """A matrix that passed `inputs.check_matrix`, or a view of some of its rows.
 
@@ -85,6 +94,13 @@ class Design:
             return Design(copy.T)
         return Design(self.matrix, rows)
 
+    def minus(self, shift: Vector) -> "Design":
+        """A float64 copy with `shift` taken from each row."""
+        matrix = self.matrix if self.chosen is None else self.matrix[self.chosen]
+        if self.dense:
+            return Design(np.subtract(matrix, shift, order="F"))
+        return Design(matrix - sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None]))
+
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
         values = self.matrix if self.dense else self.matrix.data[: self.matrix.indptr[-1], None]
@@ -115,7 +131,7 @@ class Design:
 
     def times(self, weights: Array) -> Array:
         """``X @ weights[:-1] + weights[-1]`` for C-ordered weights of shape (columns + 1, K)."""
-        out = np.empty((self.rows, weights.shape[1]))
+        out, weights = np.empty((self.rows, weights.shape[1])), aligned(weights)
         blocks = split(self.rows, self.product_work(weights.shape[1]))
         map_blocks(lambda block: self.kernel.times(*block, weights, out), blocks)
         return out
@@ -211,4 +227,5 @@ class Columns(NamedTuple):
     lengths: Indices
 
     def take(self, positions: Indices) -> "Columns":
-        return Columns(self.arrays, *(values[positions] for values in self[1:]))
+        places, units, lengths = self.places[positions], self.units[positions], self.lengths
+        return Columns(self.arrays, places, units, lengths[positions])

@@ -66,7 +66,7 @@ class DualEpochs:
             objective.passes += 1
             sums, state = data.evaluate(weights)
             pull = -sums[:-1].reshape(weights.shape)[:-1]
-            share = min(max(np.vdot(pull, weights[:-1]) / (np.vdot(pull, pull) or 1), 0), 1)
+            share = np.clip(np.vdot(pull, weights[:-1]) / (np.vdot(pull, pull) or 1), 0, 1)
             weights[:-1] = share * pull
             dual += share * (state.T * (1 - 2 * dual) if data.width == 1 else state.T - dual)
         self._weights = weights

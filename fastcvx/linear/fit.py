@@ -13,6 +13,7 @@ from fastcvx.linear.class_shift import best_shift
 from fastcvx.linear.collinearity import share_among_copies
 from fastcvx.linear.design import Array
 from fastcvx.linear.hessian import check_side
+from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import ColumnStatistics
@@ -34,6 +35,8 @@ SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
 # From this many steps on, "gd" and "sgd" stall unless twice the steps leave a quarter of the gap.
 CRAWL_STEPS = 2**17
+# A column whose mean is this many times its deviation is centred in a copy of X.
+MAX_IMPLICIT_CENTRE = 1e6
 
 
 @dataclass(frozen=True)
@@ -90,14 +93,27 @@ class LogisticProblem:
         dimension = (data.columns + 1) * data.width
         if settings.solver == "newton":
             check_side(dimension, "solver='newton'", "use solver='auto'")
-        self._sample = draw_sample(data, settings.seed)
         self._passes = 0.0
+        self._shift: Vector | None = None
+        self._measure(data)
+
+    def _measure(self, data: RowSums) -> None:
+        settings, self.data = self.settings, data
+        self._sample = draw_sample(data, settings.seed)
         if self._sample is not None:
             self.statistics = self._sample.run(ColumnStatistics.measure, settings.intercept)
             self._passes += SAMPLE_SHARE
         if self._sample is None or not self.statistics.even:
             self.statistics = ColumnStatistics.measure(data, settings.intercept)
             self._passes += 1
+
+    def _take_out_large_centres(self) -> None:
+        """Go on with a centred copy if centring in the weights would cancel too many digits."""
+        center, spread = self.statistics.center, self.statistics.spread
+        far = (np.abs(center) > MAX_IMPLICIT_CENTRE * spread) & (spread > 0)
+        if self._shift is None and far.any() and isinstance(self.data, Likelihood):
+            self._shift = np.where(far, center, 0.0)
+            self._measure(self.data.minus(self._shift))
 
     def objective(self, C: float) -> LinearObjective:
         data = self.data if C == 1 or math.isinf(C) else self.data.with_strength(C)
@@ -111,11 +127,14 @@ class LogisticProblem:
 
     def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
         """The optimal weights, of shape (columns + 1, width), and the run that found them."""
+        self._take_out_large_centres()
         objective, settings = self.objective(C), self.settings
         objective.passes, self._passes = self._passes, 0.0
         # Trial steps may overflow. Such points have the value inf, and the methods back off.
         with np.errstate(all="ignore"):
             guess = None
+            if start is not None and self._shift is not None:
+                start = np.vstack([start[:-1], start[-1] + self._shift @ start[:-1]])
             if start is not None:
                 guess = objective.scaling.from_weights(start)
             elif settings.solver == "auto" and settings.max_iter != 0:
@@ -131,6 +150,8 @@ class LogisticProblem:
             if objective.l1 and not objective.l2:
                 result.x = share_among_copies(objective, result.x)
         weights = objective.scaling.to_weights(result.x)
+        if self._shift is not None:
+            weights[-1] -= self._shift @ weights[:-1]
         if objective.data.width > 1:
             _remove_class_shifts(weights, objective, result)
         result.x = weights[: objective.scaling.size].T.flatten()
@@ -184,14 +205,15 @@ def _with_borrowed_bound(
 
 def _remove_class_shifts(weights: Array, objective: LinearObjective, result: Result) -> None:
     """Of the weights that differ by a shift of all classes, take the shortest optimal ones."""
-    if not objective.l1:
-        weights -= weights.mean(axis=1, keepdims=True)
-        return
     weights[-1] -= weights[-1].mean()
-    used = np.flatnonzero(weights[:-1].any(axis=1))
-    before, penalty = weights[used], ElasticNet(objective.l1, objective.l2)
-    reach = objective.l1 / objective.l2 if objective.l2 else math.inf
-    weights[used] = before - best_shift(before, reach)[:, None]
-    gain = penalty.value(before.ravel()) - penalty.value(weights[used].ravel())
+    used = np.flatnonzero(weights[:-1].any(axis=1)) if objective.l1 else slice(-1)
+    shift = weights[used] @ np.full(weights.shape[1], 1 / weights.shape[1])
+    gain = objective.l2 * weights.shape[1] * float(shift @ shift) / 2 if objective.l2 else 0.0
+    if objective.l1:
+        before, penalty = weights[used], ElasticNet(objective.l1, objective.l2)
+        shift = best_shift(before, objective.l1 / objective.l2 if objective.l2 else math.inf)
+        gain = penalty.value(before.ravel()) - penalty.value((before - shift[:, None]).ravel())
+    weights[used] -= shift[:, None]
     result.fun = result.history["fun"][-1] = result.fun - gain
-    result.gap = result.history["gap"][-1] = max(result.gap - gain, 0.0)
+    if result.gap is not None:
+        result.gap = result.history["gap"][-1] = max(result.gap - gain, 0.0)

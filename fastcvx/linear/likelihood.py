@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
-from fastcvx.linear.design import COPIED_ROWS, Array, Design, Indices
+from fastcvx.linear.design import COPIED_ROWS, Array, Design, Indices, aligned
 from fastcvx.linear.inputs import Targets, margin_count
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
@@ -116,6 +116,11 @@ class Likelihood(RowSums):
         part.boost = boost
         return part
 
+    def minus(self, shift: Vector) -> "Likelihood":
+        """The same on a copy of X, with `shift` taken from each row."""
+        targets = self.labels, self.classes, self.strength, self.weights, self.offset
+        return Likelihood(self.design.minus(shift), *targets)
+
     def _draw(self, scores: Vector, floor: float, count: int, seed: int) -> tuple[Indices, Vector]:
         """About `count` rows and their boosts. A row's chance is in proportion to its score plus
         `floor` times the mean score."""
@@ -162,7 +167,7 @@ class Likelihood(RowSums):
 
     def evaluate(self, weights: Array) -> tuple[Vector, Array]:
         """The flat gradient followed by the loss, and the state."""
-        state = np.empty((self.width, self.rows))
+        state, weights = np.empty((self.width, self.rows)), aligned(weights)
         sums = self.design.sum_rows(
             lambda start, stop, out: self.kernel.evaluate(start, stop, weights, state, out),
             weights.size + 1,
@@ -173,7 +178,7 @@ class Likelihood(RowSums):
     def product(self, state: Array, direction: Array) -> Vector:
         """The flat Hessian times `direction`, followed by two numbers on the dual point that
         `direction` corrects: its χ² distance, and the count of rows that it moves too far."""
-        add = self.kernel.product
+        add, direction = self.kernel.product, aligned(direction)
         return self.design.sum_rows(
             lambda start, stop, out: add(start, stop, direction, state, self.boost, out),
             direction.size + 2,
@@ -224,7 +229,7 @@ class Likelihood(RowSums):
         ωᵢ is the row's weight times pₖpₗ, or pₖ(1 − pₖ) if k = l. Rows whose ω is below the
         pair's quantum are sampled. `single` allows float32.
         """
-        size, frame = scaling.size, scaling.frame
+        size, frame, pairs, quanta = scaling.size, scaling.frame, aligned(pairs), aligned(quanta)
         row_work, by_entry = self.gram_work(size, single)
         dtype = np.float32 if single and not by_entry and size > 16 else np.float64
         divisor = self.mass / max(self.rows, 1) or 1.0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.design import Array, Indices
+from fastcvx.linear.design import Array, Indices, aligned
 from fastcvx.solvers.objective import Vector
 
 if TYPE_CHECKING:
@@ -46,8 +46,8 @@ class Scaling:
     @functools.cached_property
     def frame(self) -> Any:
         """The kernels' form."""
-        parts = self.center, self.unit, self.columns, self.all_columns, self.intercept
-        return _core.linear.Frame(*parts)
+        center, unit, columns = aligned(self.center), aligned(self.unit), aligned(self.columns)
+        return _core.linear.Frame(center, unit, columns, self.all_columns, self.intercept)
 
     @functools.cached_property
     def _inverse_unit(self) -> Array:
@@ -64,7 +64,7 @@ class Scaling:
     def to_weights(self, x: Vector) -> Array:
         """Weights in the user's units, of shape (columns + 1, width)."""
         weights = np.empty((self.count + 1, len(x) // self.size))
-        self.frame.to_weights(x, weights)
+        self.frame.to_weights(aligned(x), weights)
         return weights
 
     def from_weights(self, weights: Array) -> Vector:

@@ -112,7 +112,9 @@ def best_start(objective: LinearObjective, guess: Vector | None) -> Vector:
         value = objective.evaluate(null).value
     else:
         value = data.mass * math.log(data.classes) if logits is None else -float(mass @ logits)
-    if data.width > 1 and not objective.l1:
+    if data.width > 1:
         by_class = guess.reshape(-1, data.width)
-        guess = (by_class - by_class.mean(axis=1, keepdims=True)).ravel()
+        shift = by_class.mean(axis=1, keepdims=True)
+        shift[: objective.scaling.count if objective.l1 else 0] = 0
+        guess = (by_class - shift).ravel()
     return guess if objective.evaluate(guess).value <= value else null

@@ -132,7 +132,7 @@ def _working_set(point: Point, lasso: Vector) -> Indices:
     in_use = (point.x != 0) | (lasso == 0)
     violation = np.abs(point.gradient) - lasso
     eager = np.flatnonzero((violation > 0) & ~in_use)
-    room = max(100, int(2 * len(lasso) ** 0.5), np.count_nonzero(in_use))
+    room = max(100, int(2 * len(lasso) ** 0.5), int(np.count_nonzero(in_use)))
     if len(eager) > room:
         eager = eager[np.argpartition(violation[eager], -room)[-room:]]
     in_use[eager] = True

@@ -280,3 +280,17 @@ def test_l1_on_word_counts_takes_few_passes(data_dir):
     peer = linear_model.LogisticRegression(**settings, solver="liblinear", tol=1e-5).fit(X, y)
     assert_optimal(model, X, y, best=model_objective(peer, X, y))
     assert model.result_.passes < 60
+
+
+@pytest.mark.parametrize("storage", [np.array, sp.csr_array])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(np.inf, 0), (1, 0), (100, 1)])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_columns_that_vary_only_in_their_last_digits(storage, C, l1_ratio, classes):
+    X, y = random_problem(1, 300, 4, classes)
+    shift = np.array([1.7e9, 0, -3e8, 0])
+    X = (X + shift) - shift
+    best = optimum(X, y, C, l1_ratio)
+    model = fc.LogisticRegression(C=C, l1_ratio=l1_ratio, warm_start=True)
+    for _ in range(2):
+        assert model.fit(storage(X + shift), y).result_.passes < 25
+        assert model_objective(model, X + shift, y) == pytest.approx(best, rel=1e-6)
