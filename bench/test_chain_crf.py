@@ -177,13 +177,15 @@ def steps(shape, copies):
     return Job(run, check)
 
 
-def decoding(kind):
+def decoding(kind, words=None):
     X, y = ocr(False)
     model = fc.ChainCRF(tol=0.1).fit(X, y)
     rng = np.random.default_rng(0)
     text = "".join(rng.choice(list(string.ascii_lowercase), 1_400_000))
     lexicon = [text[14 * i : 14 * i + 3 + i % 12] for i in range(100_000)] + sorted(set(y))
+    X, y = X[:words], y[:words]
     call, read = {
+        "predict": (lambda: model.predict(X), lambda word: word),
         "lexicon": (lambda: model.predict(X, lexicon=lexicon), lambda word: word),
         "nbest": (lambda: model.predict_nbest(X, 10), lambda ranked: ranked[0][0]),
         "marginals": (lambda: model.predict_marginals(X), lambda p: model.classes_[p.argmax(1)]),
@@ -215,9 +217,50 @@ def test_predict(regression, data):
     regression(prediction(data, True, 1000))
 
 
-@pytest.mark.parametrize("kind", ["lexicon", "nbest", "marginals"])
-def test_decode(regression, kind):
-    regression(decoding(kind))
+@pytest.mark.parametrize("words", [1, None], ids=["one", "all"])
+@pytest.mark.parametrize("kind", ["predict", "lexicon", "nbest", "marginals"])
+def test_decode(regression, kind, words):
+    regression(decoding(kind, words))
+
+
+def test_predict_one_sentence(regression):
+    X, y = (part[:200] for part in chunks("train"))
+    model = fc.ChainCRF(all_possible_states=False).fit(X, y)
+
+    def check(predicted):
+        assert predicted == y[:1]
+        return {}
+
+    regression(Job(lambda: model.predict(X[:1]), check))
+
+
+def test_fit_few_sentences(regression):
+    regression(conll_ours(5), max_passes=40)
+
+
+def test_score(regression):
+    X, y = ocr(False)
+    model = fc.ChainCRF(tol=0.1).fit(X, y)
+    regression(Job(lambda: model.score(X, y), lambda accuracy: {"accuracy": accuracy}))
+
+
+@pytest.mark.parametrize("count", [1, 6000])
+@pytest.mark.parametrize("kind", [str, list])
+@pytest.mark.parametrize("metric", fc.metrics.__all__)
+def test_metric(regression, metric, kind, count):
+    words = fc.datasets.load_ocr_letters()[1][:count]
+    truths, guesses = list(map(kind, words)), [kind(word.replace("m", "n")) for word in words]
+    score = getattr(fc.metrics, metric)
+    regression(Job(lambda: score(truths, guesses), lambda value: {"score": value}))
+
+
+def test_load_ocr_letters(regression):
+    regression(Job(fc.datasets.load_ocr_letters, lambda data: {"words": len(data[0])}))
+
+
+def test_bio_transitions(regression):
+    tags = [f"{place}-{kind}" for place in "BI" for kind in range(50)] * 100
+    regression(Job(lambda: fc.bio_transitions(tags), lambda pairs: {"pairs": len(pairs)}))
 
 
 def test_ocr_against_crfsuite(compare):

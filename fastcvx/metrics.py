@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx.chain.batch import Codes, Offsets, as_list, spans
-from fastcvx.chain.labels import encode_all
+from fastcvx.chain.labels import encode_all, is_label
 
 __all__ = ["character_error_rate", "position_accuracy", "sequence_accuracy"]
 
@@ -105,6 +105,8 @@ def _coded(y_true: Any, y_pred: Any) -> tuple[Codes, Offsets, Codes, Offsets, in
         )
     if len(starts) == 1:
         raise ValueError("y_true is empty")
-    if any(isinstance(label, float | np.floating) and label != label for label in codes):
-        raise ValueError("y_true or y_pred holds NaN, which is not a label")
+    if not all(map(is_label, codes)):
+        raise ValueError(
+            "y_true or y_pred holds NaN or another missing value, which is not a label"
+        )
     return truths, true_starts, predictions, starts, len(codes)

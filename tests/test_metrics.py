@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -48,9 +49,12 @@ def test_strings_lists_and_arrays_compare_by_their_labels():
         ([], [], "y_true is empty"),
         (["a"], ["a", "b"], "y_pred has 2 sequences but y_true has 1"),
         ("ab", "ab", "y_true"),
-        ([[1], [2]], [[1], 2], r"y_pred\[1\] must be a sequence"),
+        ([[1], [2]], [[1], 2], r"y_pred\[1\] must be a flat sequence"),
         ([[[1]]], [[1]], r"y_true\[0\] must hold hashable labels"),
         ([[np.nan]], [[1.0]], "NaN"),
+        ([[pd.NA]], [[pd.NA]], "missing value"),
+        ([pd.DataFrame({"tag": [1]})], [[1]], r"y_true\[0\] must be a flat sequence"),
+        (np.ma.masked_equal([[1, 2]], 2), [[1, 2]], r"y_true\[0\]\[1\] is masked"),
     ],
 )
 def test_bad_input(metric, y_true, y_pred, message):

@@ -15,7 +15,7 @@ from fastcvx._estimator import (
     warn_unless_converged,
 )
 from fastcvx.chain import labels as label_codes
-from fastcvx.chain.batch import Batch, as_list, stack
+from fastcvx.chain.batch import as_list, stack
 from fastcvx.chain.constraints import allowed_table, check_allowed
 from fastcvx.chain.feature_map import apply_map, fit_map
 from fastcvx.chain.features import encode_dicts, holds_dicts
@@ -125,14 +125,17 @@ class ChainModel(BaseEstimator):
             there are fewer paths.
         """
         with threads.using(self.n_jobs):
-            found = nbest(*self._scores(X).tables(), n)
-        ranked = []
-        for s, (paths, totals) in enumerate(found):
+            scores = self._scores(X)
+            found = nbest(*scores.tables(), n)
+        if not found:
+            return []
+        for s, (paths, _) in enumerate(found):
             if not len(paths):
                 raise no_path(s)
-            labels = self._decode(paths.reshape(-1), [paths.shape[1]] * len(paths))
-            ranked.append(list(zip(labels, totals.tolist(), strict=True)))
-        return ranked
+        codes = np.concatenate([paths.ravel() for paths, _ in found])
+        lengths = np.repeat(scores.batch.lengths, [len(paths) for paths, _ in found])
+        labels = iter(self._decode(codes, lengths))
+        return [[(next(labels), total) for total in totals.tolist()] for _, totals in found]
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of positions that `predict` labels correctly.
@@ -164,8 +167,7 @@ class ChainModel(BaseEstimator):
         """Check the training set, and set the attributes that describe it."""
         self.__dict__.pop("feature_names_in_", None)
         if holds_dicts(X):
-            matrix, starts, self.vocabulary_ = encode_dicts(X)
-            batch = Batch.of_matrix(matrix, starts)
+            batch, self.vocabulary_ = encode_dicts(X)
         else:
             batch, self.vocabulary_ = stack(X, keep_dense=self.feature_map is not None), None
             if (names := _column_names(X, None)) is not None:
@@ -249,7 +251,7 @@ class ChainModel(BaseEstimator):
         if allowed.shape != (count + 1, count + 1) or not count:
             raise ValueError(f"allowed_ has shape {allowed.shape}, but there are {count} classes")
         if self.vocabulary_ is not None:
-            batch = Batch.of_matrix(*encode_dicts(X, self.vocabulary_)[:2])
+            batch = encode_dicts(X, self.vocabulary_)[0]
         elif holds_dicts(X):
             raise ValueError("X holds feature dicts, but the model was fitted on matrices")
         else:

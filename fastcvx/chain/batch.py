@@ -44,12 +44,20 @@ class Batch:
         if matrix.shape[1] > MAX_FEATURES:
             raise ValueError(f"{name} has {matrix.shape[1]} features; the limit is {MAX_FEATURES}")
         if sparse.issparse(matrix):
-            values = np.require(matrix.data, np.float64, ["C", "A"])
-            indices = np.require(matrix.indices, np.int32, ["C", "A"])
-            indptr = np.require(matrix.indptr, np.int64, ["C", "A"])
-            batch = cls(starts, matrix.shape[1], None, indptr, indices, _unless_ones(values))
-        else:
-            batch = cls(starts, matrix.shape[1], np.require(matrix, np.float64, ["C", "A"]))
+            parts = matrix.data, matrix.indices, matrix.indptr
+            return cls.of_parts(*parts, matrix.shape[1], starts, name)
+        batch = cls(starts, matrix.shape[1], np.require(matrix, np.float64, ["C", "A"]))
+        batch._check_values(name)
+        return batch
+
+    @classmethod
+    def of_parts(
+        cls, data: Any, indices: Any, indptr: Any, width: int, starts: Offsets, name: str = "X"
+    ) -> "Batch":
+        """The same from the arrays of a CSR matrix."""
+        values = _unless_ones(np.require(data, np.float64, ["C", "A"]))
+        indices = np.require(indices, np.int32, ["C", "A"])
+        batch = cls(starts, width, None, np.require(indptr, np.int64, ["C", "A"]), indices, values)
         batch._check_values(name)
         return batch
 

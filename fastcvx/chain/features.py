@@ -7,11 +7,10 @@ Features are named as in CRFsuite, so these positions are all the same: ``{"word
 from collections.abc import Mapping, Sized
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
 from fastcvx import _core
+from fastcvx.chain.batch import Batch, starts_of
 
 
 def holds_dicts(X: list[Any]) -> bool:
@@ -31,8 +30,8 @@ def holds_dicts(X: list[Any]) -> bool:
 
 def encode_dicts(
     X: list[Any], vocabulary: dict[str, int] | None = None
-) -> tuple[sparse.csr_array, NDArray[np.int64], dict[str, int]]:
-    """A row for each position, the row at which each sequence starts, and each name's column.
+) -> tuple[Batch, dict[str, int]]:
+    """A row for each position, and each name's column.
 
     Without a `vocabulary`, one is learnt; with it, other names are ignored. A row's indices are
     unsorted, and repeated if a name is.
@@ -50,7 +49,5 @@ def encode_dicts(
     learn = vocabulary is None
     vocabulary = {} if vocabulary is None else vocabulary
     data, indices, indptr = _core.dicts.encode(X, vocabulary, learn)
-    # scipy widens the indices to the type of indptr.
-    starts = indptr.astype(np.int32) if len(data) < 2**31 else indptr
-    matrix = sparse.csr_array((data, indices, starts), shape=(len(starts) - 1, len(vocabulary)))
-    return matrix, np.cumsum([0, *map(len, X)], dtype=np.int64), vocabulary
+    starts = starts_of(list(map(len, X)))
+    return Batch.of_parts(data, indices, indptr, len(vocabulary), starts), vocabulary

@@ -13,7 +13,6 @@ from fastcvx.chain.batch import Codes, Offsets, as_list, starts_of
 
 # Inference costs K² a position, and a K×K table of 4096 labels takes 134 MB.
 MAX_LABELS = 4096
-UNORDERED = Mapping, set, frozenset
 
 
 def label_lists(y: Any, lengths: Offsets) -> list[Any]:
@@ -23,12 +22,7 @@ def label_lists(y: Any, lengths: Offsets) -> list[Any]:
         raise ValueError(f"y has {len(y)} sequences but X has {len(lengths)}")
     for i, (labels, length) in enumerate(zip(y, lengths.tolist(), strict=True)):
         if not isinstance(labels, str | list):
-            if (
-                not isinstance(labels, Collection)
-                or isinstance(labels, UNORDERED)
-                or getattr(labels, "ndim", 1) != 1
-            ):
-                raise ValueError(f"y[{i}] must be a flat sequence of labels, not {labels!r:.60}")
+            _check_flat("y", i, labels)
             plain = isinstance(labels, np.ndarray) and labels.dtype.kind not in "mM"
             labels = y[i] = labels.tolist() if plain else list(labels)  # type: ignore[attr-defined]
         if len(labels) != length:
@@ -42,10 +36,10 @@ def find_classes(y: list[Any], used: NDArray[np.bool_]) -> NDArray[Any]:
         found = list(dict.fromkeys(itertools.chain.from_iterable(itertools.compress(y, used))))
     except TypeError:
         found = []
-    if not found or not all(map(_is_label, found)):
+    if not found or not all(map(is_label, found)):
         for i in np.flatnonzero(used):
             for t, label in enumerate(y[i]):
-                if not _is_label(label):
+                if not is_label(label):
                     raise ValueError(
                         f"y[{i}][{t}] is {label!r:.60}, but a label must be hashable and not NaN"
                     )
@@ -84,10 +78,9 @@ def encode_all(
 
     Any other label is added to `codes` if `learn`, and otherwise gets -1.
     """
-    kinds = set(map(type, sequences)) - {str, list}
-    if wrong := {k for k in kinds if not issubclass(k, Collection) or issubclass(k, UNORDERED)}:
-        i = next(i for i, labels in enumerate(sequences) if type(labels) in wrong)
-        raise ValueError(f"{name}[{i}] must be a sequence of labels, not {sequences[i]!r:.60}")
+    if set(map(type, sequences)) - {str, list, tuple}:
+        for i, labels in enumerate(sequences):
+            _check_flat(name, i, labels)
     try:
         return _core.labels.encode(sequences, codes, learn)
     except TypeError as error:
@@ -106,7 +99,19 @@ def decode(codes: Codes, lengths: Any, classes: NDArray[Any], as_text: bool) -> 
     return [joined[a:b] for a, b in itertools.pairwise(starts_of(lengths).tolist())]
 
 
-def _is_label(label: Any) -> bool:
+def _check_flat(name: str, i: int, labels: Any) -> None:
+    if (
+        not isinstance(labels, Collection)
+        or isinstance(labels, Mapping | set | frozenset)
+        or getattr(labels, "ndim", 1) != 1
+    ):
+        raise ValueError(f"{name}[{i}] must be a flat sequence of labels, not {labels!r:.60}")
+    if isinstance(labels, np.ma.MaskedArray) and labels.mask.any():
+        raise ValueError(f"{name}[{i}][{labels.mask.argmax()}] is masked, but needs a label")
+
+
+def is_label(label: Any) -> bool:
+    """Whether `label` is hashable and not a missing value such as NaN."""
     try:
         hash(label)
         return bool(label == label)

@@ -84,9 +84,11 @@ class Weights:
         """
         if isinstance(self.coef, np.ndarray):
             return _finite(self.coef[positions, :, features])
+        if len(self.coef) == 1:
+            return _columns(self.coef[0], features)
         groups = np.split(features, np.searchsorted(positions, np.arange(1, len(self.coef))))
         rows = [_columns(part, group) for part, group in zip(self.coef, groups, strict=True)]
-        return rows[0] if len(rows) == 1 else sparse.vstack(rows, format="csr")
+        return sparse.vstack(rows, format="csr")
 
 
 def _finite(values: Any) -> Vector:
@@ -108,9 +110,11 @@ def _columns(matrix: Any, wanted: Offsets) -> sparse.csr_array:
         if ((counts < 0) | (counts > len(matrix.data))).any():
             raise ValueError("its indptr is out of order")
         indptr, stored = spans(first, counts)
-        parts = matrix.data[stored], matrix.indices[stored], indptr
+        labels = matrix.indices[stored]
+        if labels.size and not 0 <= labels.min() <= labels.max() < matrix.shape[0]:
+            raise ValueError(f"an index is outside 0 to {matrix.shape[0] - 1}")
+        parts = matrix.data[stored], labels, indptr
         rows = sparse.csr_array(parts, shape=(len(wanted), matrix.shape[0]))
-        rows.check_format(full_check=True)
     except (IndexError, ValueError) as error:
         raise ValueError(f"coef_ is a malformed sparse matrix: {error}") from error
     rows.data = _finite(rows.data)

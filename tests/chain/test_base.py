@@ -330,3 +330,8 @@ def test_replaced_attributes_are_checked(name, value):
     setattr(model, name, value)
     with pytest.raises(ValueError, match=name):
         model.predict(X)
+
+
+def test_a_masked_label_does_not_become_a_class():
+    with pytest.raises(ValueError, match=r"y\[1\]\[0\] is masked"):
+        fc.ChainSVM().fit([np.eye(2)] * 2, np.ma.masked_equal([[0, 1], [-1, 1]], -1))

@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
-from fastcvx.chain.features import encode_dicts, holds_dicts
+from fastcvx.chain import features
+from fastcvx.chain.features import holds_dicts
+
+
+def encode_dicts(*arguments):
+    batch, vocabulary = features.encode_dicts(*arguments)
+    return batch.matrix(), batch.starts, vocabulary
 
 
 def named_rows(X, vocabulary=None):

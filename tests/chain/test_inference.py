@@ -153,7 +153,7 @@ def test_a_large_lexicon_over_a_batch():
         ("ab", "lexicon must be a collection of words"),
         (3, "lexicon must be a collection of words"),
         ([], "lexicon is empty"),
-        (["ab", 3], r"lexicon\[1\] must be a sequence of labels, not 3"),
+        (["ab", 3], r"lexicon\[1\] must be a flat sequence of labels, not 3"),
         ([[["a"]]], r"lexicon\[0\] must hold hashable labels"),
         (["AB"], "lexicon has none of the model's labels"),
     ],
