@@ -18,7 +18,7 @@ cdef class Frame:
     cdef const double[::1] center, unit
     cdef const Size[::1] columns
     cdef readonly Size count, size
-    cdef bint intercept, chosen
+    cdef bint intercept, chosen, identity
     # For sparse rows: the positions with a centre, which every row has, and where each column
     # goes: its position, −1 if it is left out, or −2 − (its place among the centred).
     cdef Scratch scratch
@@ -37,7 +37,9 @@ cdef class Frame:
         self.centred = <Size*>self.scratch.take(self.count)
         self.place = <int32_t*>self.scratch.take(all_columns // 2 + 1)
         memset(self.place, 0xff, all_columns * sizeof(int32_t))
+        self.identity = not self.chosen
         for p in range(self.count):
+            self.identity &= center[p] == 0 and unit[p] == 1
             j = columns[p] if self.chosen else p
             self.place[j] = <int32_t>p
             if center[p] != 0:

@@ -72,10 +72,15 @@ cdef void sparse_transposed(const Real* values, const Index* columns, const Inde
 cdef void sparse_standard_row(const Real* values, const Index* columns, const Index* starts,
                               Size row, Frame frame, Row* out) noexcept nogil:
     cdef Size e, p, place, length = frame.centred_count
+    cdef Size first = starts[row], last = starts[row + 1]
     for e in range(length):
         p = out.positions[e] = frame.centred[e]
         out.values[e] = -frame.center[p] * frame.unit[p]
-    for e in range(starts[row], starts[row + 1]):
+    if frame.identity:
+        length, last = last - first, first
+        for e in range(length):
+            out.positions[e], out.values[e] = columns[first + e], values[first + e]
+    for e in range(first, last):
         place = frame.place[columns[e]]
         if place >= 0:
             out.positions[length] = place

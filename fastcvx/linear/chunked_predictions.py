@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import accuracy_score
 
 from fastcvx._estimator import check_finite
 from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_single
 from fastcvx.linear.design import Design
+from fastcvx.linear.inputs import matches
 
 
 class Predictor(NamedTuple):
@@ -57,5 +57,5 @@ def _tally(predictor: Predictor, chunk: list[Any]) -> tuple[float, float]:
         weights = check_finite("sample_weight", weights, (design.rows,))
         if not weights.any():
             return 0.0, 0.0
-    right = accuracy_score(y, predicted, normalize=False, sample_weight=weights)
-    return right, design.rows if weights is None else weights.sum()
+    right = matches(y, predicted)
+    return (right.sum(), design.rows) if weights is None else (weights[right].sum(), weights.sum())

@@ -20,6 +20,8 @@ Indices = NDArray[np.intp]
 
 # A stored entry of a sparse row costs about this many entries of a dense one.
 SPARSE_WORK = 4
+# Past this many columns the weights leave the cache, which doubles that.
+CACHED_COLUMNS = 500_000
 # Up to one row in this many of a column-major matrix may be copied.
 COPIED_ROWS = 16
 
@@ -58,7 +60,8 @@ class Design:
             self.kernel = _core.linear.Sparse(*arrays, self.columns, chosen)
             self.entries = float(matrix.indptr[-1]) / max(matrix.shape[0], 1)
         self.rows: int = self.kernel.rows
-        self.work = self.rows * (self.entries * (1 if self.dense else SPARSE_WORK) + 4)
+        entry_work = 1 if self.dense else SPARSE_WORK * (1 + (self.columns > CACHED_COLUMNS))
+        self.work = self.rows * (self.entries * entry_work + 4)
 
     @property
     def row_major(self) -> bool:
