@@ -2,24 +2,35 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx._estimator import check_finite
+from fastcvx._estimator import check_finite, check_sample_weight
 from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.chunked_predictions import Predictor, accuracy, predictions
 from fastcvx.linear.design import Array, Design
-from fastcvx.linear.inputs import check_matrix, check_offset, margin_count
+from fastcvx.linear.frames import text_names
+from fastcvx.linear.inputs import (
+    check_matrix,
+    check_offset,
+    is_integer_matrix,
+    margin_count,
+    matches,
+)
 from fastcvx.solvers.result import Result
+
+# Picking out one column's weights costs as much as copying those of about this many, and building
+# the narrow matrix as much as picking out a thousand.
+GATHER_COST = 30
+# A block of this many floats stays in cache between the steps that use it.
+CONVERTED_ENTRIES = 2**17
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
@@ -38,22 +49,30 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _design(self, X: Any, *, reset: bool) -> Design:
         """`X` as a design matrix, with its width and names recorded or checked."""
-        plain = (type(X) is np.ndarray or sp.issparse(X)) and not hasattr(self, "feature_names_in_")
-        if not plain:
-            if is_dask(X):
-                raise ValueError(
-                    f"X is a Dask collection, but {type(self).__name__} fits only data in memory: "
-                    "pass X.compute(), or use LogisticRegression"
-                )
-            design = Design(check_matrix(X))
+        return Design(self._matrix(X, reset=reset))
+
+    def _matrix(self, X: Any, *, reset: bool, convert: bool = True) -> Any:
+        """`X` checked. Without `convert`, an array of integers keeps its dtype."""
+        if is_dask(X):
+            raise ValueError(
+                "X is a Dask collection, but paths, cross-validation and LinearSVC fit only data "
+                "in memory: pass X.compute(), or use LogisticRegression"
+            )
+        matrix = X if not convert and is_integer_matrix(X) else check_matrix(X)
+        names, known = text_names(X), getattr(self, "feature_names_in_", None)
+        # scikit-learn's check costs more than a small prediction, so it gets only the hard cases.
+        if names is None:
+            settled = known is None and (type(X) is np.ndarray or sp.issparse(X))
+        else:
+            settled = reset or (known is not None and names == list(known))
+        columns = matrix.shape[1]
+        if not settled or not (reset or columns == getattr(self, "n_features_in_", columns)):
             validate_data(self, X, skip_check_array=True, reset=reset)
-            return design
-        design = Design(check_matrix(X))
-        if reset:
-            self.n_features_in_ = design.columns
-        elif design.columns != getattr(self, "n_features_in_", design.columns):
-            validate_data(self, X, skip_check_array=True, reset=False)
-        return design
+        elif reset:
+            self.n_features_in_ = columns
+            if names is not None:
+                self.feature_names_in_ = np.array(names, dtype=object)
+        return matrix
 
     def _keep(self, classes: NDArray[Any], weights: Array, result: Result) -> None:
         self.classes_ = classes
@@ -61,8 +80,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.n_iter_ = np.array([result.nit], dtype=np.int32)
         self.result_ = result
 
-    def _weights(self, columns: int) -> Array:
-        """The fitted attributes in the kernels' layout, checked because users may set them."""
+    def _weights(self, columns: int, used: Any = slice(None)) -> Array:
+        """The fitted attributes in the kernels' layout, checked because users may set them.
+
+        The rows are the weights of the `used` columns, and then the intercept.
+        """
         width = margin_count(len(self.classes_))
         shapes = np.shape(self.coef_), np.shape(self.intercept_)
         if shapes[0] != (width, columns) or shapes[1] not in ((width,), ()) or not width:
@@ -71,8 +93,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 f"{len(self.classes_)} classes and {columns} features need {(width, columns)} and "
                 f"{(width,)}"
             )
-        weights = np.empty((columns + 1, width))
-        weights[:-1], weights[-1] = np.transpose(self.coef_), self.intercept_
+        coef = np.transpose(self.coef_)[used]
+        weights = np.empty((len(coef) + 1, width))
+        weights[:-1], weights[-1] = coef, self.intercept_
         return weights
 
     def _check_header(self, X: ChunkedMatrix, *, reset: bool) -> None:
@@ -87,10 +110,34 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             matrix = ChunkedMatrix(X)
             with threads.using(self.n_jobs):
                 return predictions(matrix, offset, self._predictor(matrix, finish))
-        design = self._design(X, reset=False)
-        weights = self._weights(design.columns)
+        X = self._matrix(X, reset=False, convert=False)
         with threads.using(self.n_jobs):
-            return _finished(weights, finish, design, offset)
+            margins = self._product(X)
+            if (offset := check_offset(offset, *margins.shape)) is not None:
+                margins += offset
+            if not np.isfinite(margins).all():
+                _explain(margins, Design(check_matrix(X)), self._weights(X.shape[1]))
+            return finish(margins)
+
+    def _product(self, X: Any) -> Array:
+        """``X @ coef_.T + intercept_``, with no copy that would cost more than the product."""
+        rows, columns = X.shape
+        if sp.issparse(X) and 0 < (count := int(X.indptr[-1])) < columns / GATHER_COST - 1000:
+            # Each stored entry becomes a column of its own, so only its weights are copied.
+            arrays = X.data[:count], np.arange(count, dtype=X.indptr.dtype), X.indptr
+            weights = self._weights(columns, X.indices[:count])
+            return Design(sp.csr_array(arrays, shape=(rows, count))).times(weights)
+        weights = self._weights(columns)
+        if not is_integer_matrix(X):
+            return Design(X).times(weights)
+        out, step = np.empty((rows, weights.shape[1])), CONVERTED_ENTRIES // columns + 64
+
+        def multiply(start: int) -> None:
+            part = Design(X[start : start + step].astype(np.float64))
+            part.kernel.times(0, part.rows, weights, out[start : start + step])
+
+        threads.map_blocks(multiply, range(0, rows, step))
+        return out
 
     def _predictor(self, X: ChunkedMatrix, finish: Any) -> Predictor:
         """Predictions for chunks of `X`, which a later change to the model does not affect."""
@@ -99,6 +146,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         _require_finite(weights)
         example = finish(np.zeros((1, weights.shape[1])))[:0]
         return Predictor(partial(_finished, weights, finish), example)
+
+    def _accuracy(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        if is_dask(X):
+            check_is_fitted(self, "coef_")
+            matrix = ChunkedMatrix(X)
+            return accuracy(matrix, y, sample_weight, offset, self._predictor(matrix, self._decide))
+        right = matches(y, self._margins(X, offset, self._decide))
+        weights = check_sample_weight(sample_weight, len(right))
+        if weights is None:
+            return float(np.count_nonzero(right) / len(right))
+        return float(np.average(right, weights=weights))
 
     @property
     def _decide(self) -> Callable[[Array], NDArray[Any]]:
@@ -117,11 +175,16 @@ def _finished(weights: Array, finish: Any, design: Design, offset: Any) -> Any:
     if offset is not None:
         margins += offset
     if not np.isfinite(margins).all():
-        design.require_finite()
-        _require_finite(weights)
-        row = np.argwhere(~np.isfinite(margins))[0, 0]
-        raise ValueError(f"X[{row}] is so large that its margin overflows")
+        _explain(margins, design, weights)
     return finish(margins)
+
+
+def _explain(margins: Array, design: Design, weights: Array) -> NoReturn:
+    """Say why some of the margins are not finite."""
+    design.require_finite()
+    _require_finite(weights)
+    row = np.argwhere(~np.isfinite(margins))[0, 0]
+    raise ValueError(f"X[{row}] is so large that its margin overflows")
 
 
 def _best_classes(classes: NDArray[Any], margins: Array) -> NDArray[Any]:
@@ -143,8 +206,25 @@ def _probabilities(margins: Array) -> Array:
     return out
 
 
-def _log_probabilities(margins: Array) -> Any:
-    return log_expit(margins * [-1, 1]) if margins.shape[1] == 1 else log_softmax(margins, axis=1)
+def _log_probabilities(margins: Array) -> Array:
+    """log pₖ = (mₖ − max m) + log max p, and that last term never underflows."""
+    out = np.empty((len(margins), max(2, margins.shape[1])))
+    step = CONVERTED_ENTRIES // 4 // out.shape[1] + 1
+
+    def fill(start: int) -> None:
+        # With classes as rows, numpy's loops run along the long axis.
+        part = margins[start : start + step].T.copy()
+        if len(part) == 1:
+            rest = np.log1p(np.exp(-np.abs(part[0])))
+            np.subtract(np.minimum(-part[0], 0), rest, out=out[start : start + step, 0])
+            np.subtract(np.minimum(part[0], 0), rest, out=out[start : start + step, 1])
+        else:
+            part -= part.max(axis=0)
+            part -= np.log(np.exp(part).sum(axis=0))
+            out[start : start + step] = part.T
+
+    threads.map_blocks(fill, range(0, len(out), step))
+    return out
 
 
 class LogisticClassifier(LinearClassifier):
@@ -177,8 +257,4 @@ class LogisticClassifier(LinearClassifier):
         offset: ArrayLike | None = None,
     ) -> float:
         """The share of rows, by weight, whose class is predicted correctly."""
-        if is_dask(X):
-            check_is_fitted(self, "coef_")
-            matrix = ChunkedMatrix(X)
-            return accuracy(matrix, y, sample_weight, offset, self._predictor(matrix, self._decide))
-        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        return self._accuracy(X, y, sample_weight, offset)

@@ -244,6 +244,8 @@ class LogisticRegressionCV(LogisticClassifier):
     ) -> float:
         """The value of `scoring` on these rows. `params` are routed to the scorer."""
         check_is_fitted(self, "coef_")
+        if self.scoring is None and not params:
+            return self._accuracy(X, y, sample_weight, offset)
         for_scorer = self._route("score", params, sample_weight)[1]
         return float(self._scorer()(folds.WithOffset.of(self, offset), X, y, **for_scorer))
 

@@ -39,6 +39,10 @@ def check_matrix(X: Any) -> Any:
     return X
 
 
+def is_integer_matrix(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype.kind in "biu" and X.ndim == 2 and X.size > 0
+
+
 def _checked_array(X: Any) -> Any:
     if isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X):
         lengths = np.fromiter(map(len, X), np.intp, len(X))
@@ -50,7 +54,7 @@ def _checked_array(X: Any) -> Any:
         X, dtype = np.asarray(X), _exact_float(X.dtype)
         if X.dtype.kind in "mMV":
             raise ValueError(f"X has dtype {X.dtype}: convert it to a plain array of numbers")
-        if X.dtype.kind in "biu" and X.ndim == 2 and X.size:
+        if is_integer_matrix(X):
             return X.astype(dtype)
     X = check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
     return np.require(X, X.dtype if X.dtype in FLOATS else np.float64, "A")

@@ -160,6 +160,10 @@ class LinearSVC(LinearClassifier):
         """The class of each row."""
         return self._margins(X, None, self._decide)
 
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows, by weight, whose class is predicted correctly."""
+        return self._accuracy(X, y, sample_weight, None)
+
 
 class _OneAgainstRest:
     """The checked rows, and what their two-class problems share."""
