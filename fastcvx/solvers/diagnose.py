@@ -145,16 +145,18 @@ def at_kink(problem: Problem, point: Point) -> bool:
     size = max(norm(point.x), norm(point.x - start.x)) or 1.0
     # Finite differences round a kink off over their own width.
     width = math.sqrt(source.eps) * size if source.exact else 3e-5 * max(size, 1.0)
-    way = np.random.default_rng(0).normal(size=len(point.x))
-    way *= width / norm(way)
 
     def jump(move: Vector) -> float:
         ahead, behind = source.evaluate(point.x + move), source.evaluate(point.x - move)
         return norm(ahead.gradient - behind.gradient)
 
     least = source.eps ** (1 / 3) * norm(start.gradient)
-    near = probe(jump, way)
-    return least < near < math.inf and probe(jump, 10 * way) < 3 * near
+    # One direction may run almost along the kink.
+    for way in np.random.default_rng(0).normal(size=(3, len(point.x))):
+        move = width / norm(way) * way
+        if least < (near := probe(jump, move)) < math.inf and probe(jump, 10 * move) < 3 * near:
+            return True
+    return False
 
 
 class Watch:
