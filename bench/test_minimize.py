@@ -1,7 +1,8 @@
 """`fc.minimize` at its defaults, against scipy and copt.
 
 A run counts once its error is 1e-8 of the error at the start. Each peer is stopped at the very
-iteration that first gets there, which no tolerance can beat.
+iteration that first gets there, which no tolerance can beat. The contenders on one problem take
+turns in one process, as starting a process takes far longer than most of these runs.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import functools
 import math
 import statistics
 import time
+import timeit
 import warnings
 
 import numpy as np
@@ -17,12 +19,14 @@ from scipy import optimize
 
 import fastcvx as fc
 from bench import smooth_functions
-from bench.harness import Job, isolated, measure
+from bench.harness import ROUNDS, Job, isolated
 from bench.smooth_functions import LASSO, SMOOTH
 
 ERROR = 1e-8
 # A peer that takes this many times as long as the fastest one is not timed again.
 FAR_BEHIND = 3
+# Long enough for the BLAS threads of the contender before to go to sleep.
+MIN_SECONDS = 0.15
 NO_STOP = {
     "L-BFGS-B": {"ftol": 0, "gtol": 0, "maxfun": 10**9},
     "BFGS": {"gtol": 0},
@@ -37,13 +41,25 @@ NO_STOP = {
 }
 
 
+def best_time(job):
+    figures, times = job.check(job.run()), []
+    while len(times) < ROUNDS - 1 or sum(times) < MIN_SECONDS:
+        times.append(timeit.timeit(job.run, number=1))
+    return {"seconds": min(times), **figures}
+
+
+@functools.cache
+def race(contest, name):
+    return isolated(contest, name)
+
+
+@functools.cache
 def smooth(name):
     make, arguments, offered = SMOOTH[name]
     function = make(*arguments)
     return function.fun, function.x0, {offered: getattr(function, offered)} if offered else {}
 
 
-@functools.cache
 def smooth_goal(name):
     fun, x0, second = smooth(name)
     options = NO_STOP["L-BFGS-B"] | {"maxiter": 1000}
@@ -121,21 +137,20 @@ def scipy_peer(name, goal, method, limit):
     return smooth_job(lambda: run(limit), fun, goal)
 
 
-@functools.cache
-def smooth_race(name):
-    goal = isolated(smooth_goal, name)
-    limits = isolated(scout, name, goal)
-    peers = {f"scipy {m}": measure(scipy_peer, name, goal, m, n) for m, n in limits.items()}
-    return measure(ours, name, goal), peers
+def smooth_contest(name):
+    goal = smooth_goal(name)
+    limits = scout(name, goal)
+    peers = {f"scipy {m}": best_time(scipy_peer(name, goal, m, n)) for m, n in limits.items()}
+    return best_time(ours(name, goal)), peers
 
 
 @pytest.mark.parametrize("name", SMOOTH)
 def test_smooth_against_scipy(compare, name):
-    compare(name, *smooth_race(name), target=1 / 1.5, group="minimize")
+    compare(name, *race(smooth_contest, name), target=1 / 1.5, group="minimize")
 
 
 def test_smooth_mean_against_scipy(compare):
-    races = [smooth_race(name) for name in SMOOTH]
+    races = [race(smooth_contest, name) for name in SMOOTH]
     mine = statistics.geometric_mean(figures["seconds"] for figures, _ in races)
     best = statistics.geometric_mean(min(p["seconds"] for p in ps.values()) for _, ps in races)
     peers = {"scipy, its best method for each": {"seconds": best}}
@@ -144,6 +159,7 @@ def test_smooth_mean_against_scipy(compare):
     )
 
 
+@functools.cache
 def lasso(name):
     """The data, the weight, the smooth part as a callable, and the whole objective."""
     A, b, weight = smooth_functions.lasso(*LASSO[name])
@@ -198,24 +214,18 @@ def copt_peer(name, goal, accelerated):
     return lasso_job(lambda: solve(max_iter=limit - 1), value, goal)
 
 
-@functools.cache
-def copt_race(name):
-    goal = isolated(lasso_goal, name)
+def lasso_contest(name):
+    goal = lasso_goal(name)
     methods = {"copt, accelerated": True, "copt, plain": False}
-    return goal, {label: measure(copt_peer, name, goal, fast) for label, fast in methods.items()}
+    peers = {label: best_time(copt_peer(name, goal, fast)) for label, fast in methods.items()}
+    return {ready: best_time(our_fista(name, goal, ready)) for ready in (False, True)}, peers
 
 
+@pytest.mark.parametrize("ready", [False, True])
 @pytest.mark.parametrize("name", LASSO)
-def test_lasso_against_copt(compare, name):
-    goal, peers = copt_race(name)
-    compare(name, measure(our_fista, name, goal, False), peers, target=2, group="minimize")
-
-
-@pytest.mark.parametrize("name", LASSO)
-def test_ready_lasso_against_copt(compare, name):
-    goal, peers = copt_race(name)
-    mine = measure(our_fista, name, goal, True)
-    compare(f"{name}, ready objective", mine, peers, target=2, group="minimize")
+def test_lasso_against_copt(compare, name, ready):
+    mine, peers = race(lasso_contest, name)
+    compare(name + ", ready objective" * ready, mine[ready], peers, target=2, group="minimize")
 
 
 @pytest.mark.parametrize(
