@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._estimator import check_finite, check_sample_weight
-from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_dask, is_large_map
-from fastcvx.linear.chunked_predictions import Predictor, accuracy, predictions
+from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
+from fastcvx.linear.chunked.predictions import Predictor, accuracy, predictions
 from fastcvx.linear.design import Array, Design
 from fastcvx.linear.frames import text_names
 from fastcvx.linear.inputs import (

@@ -10,7 +10,6 @@ import numpy as np
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.auto import fastest
 from fastcvx.linear.class_shift import best_shift
-from fastcvx.linear.collinearity import share_among_copies
 from fastcvx.linear.design import Array
 from fastcvx.linear.hessian import check_side
 from fastcvx.linear.likelihood import Likelihood
@@ -18,7 +17,8 @@ from fastcvx.linear.objective import LinearObjective
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import ColumnStatistics
 from fastcvx.linear.start import SAMPLE_SHARE, best_start, draw_sample, first_guess
-from fastcvx.linear.unpenalised import run_unpenalised
+from fastcvx.linear.statistics.collinearity import share_among_copies
+from fastcvx.linear.statistics.unpenalised import run_unpenalised
 from fastcvx.prox import ElasticNet
 from fastcvx.solvers.gd import gd
 from fastcvx.solvers.lbfgs import lbfgs

@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.chunked import ChunkedLikelihood
-from fastcvx.linear.chunked_inputs import chunked_likelihood
-from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_dask, is_large_map
+from fastcvx.linear.chunked.inputs import chunked_likelihood
+from fastcvx.linear.chunked.likelihood import ChunkedLikelihood
+from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.fit import LogisticProblem, Settings
-from fastcvx.linear.inference import check_request, summarise
 from fastcvx.linear.inputs import check_targets
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.separation import separation_advice
-from fastcvx.linear.summary import Summary
+from fastcvx.linear.statistics.inference import check_request, summarise
+from fastcvx.linear.statistics.separation import separation_advice
+from fastcvx.linear.statistics.summary import Summary
 
 
 class LogisticRegression(LogisticClassifier):

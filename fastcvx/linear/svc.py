@@ -19,9 +19,9 @@ from fastcvx._estimator import (
 )
 from fastcvx.linear.base import LinearClassifier, scores
 from fastcvx.linear.design import Array, Design
-from fastcvx.linear.hinge import Hinge
-from fastcvx.linear.hinge_dual import HingeAscent
-from fastcvx.linear.hinge_newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
+from fastcvx.linear.hinge.dual import HingeAscent
+from fastcvx.linear.hinge.newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
+from fastcvx.linear.hinge.objective import Hinge
 from fastcvx.linear.inputs import check_targets
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.scaling import ColumnStatistics, Scaling

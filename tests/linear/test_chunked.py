@@ -18,7 +18,9 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
-from fastcvx.linear import chunked, chunked_matrix, working_set
+from fastcvx.linear import working_set
+from fastcvx.linear.chunked import likelihood as chunked
+from fastcvx.linear.chunked import matrix as chunked_matrix
 from tests.linear.reference import model_objective, optimum, random_problem
 
 UNEVEN = (1, 0, 149, 50, 0, 200)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import fastcvx as fc
-from fastcvx.linear import null_space
+from fastcvx.linear.statistics import null_space
 
 STORAGE = [np.array, np.asfortranarray, sparse.csr_array]
 

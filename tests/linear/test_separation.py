@@ -10,12 +10,12 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
-from fastcvx.linear import null_space, overlap
 from fastcvx.linear.design import Design
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import Evaluation
 from fastcvx.linear.scaling import Scaling
-from fastcvx.linear.separation import find_separation
+from fastcvx.linear.statistics import null_space, overlap
+from fastcvx.linear.statistics.separation import find_separation
 from fastcvx.solvers.objective import Point
 
 SOLVERS = ["auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"]

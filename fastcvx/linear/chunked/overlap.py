@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcvx.linear.chunked import ChunkedLikelihood, State
-from fastcvx.linear.chunks import Step
+from fastcvx.linear.chunked.chunks import Step
+from fastcvx.linear.chunked.likelihood import ChunkedLikelihood, State
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.overlap import MAX_PROGRAM, Suspects
 from fastcvx.linear.row_sums import PerRow, RowSums
 from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.statistics.overlap import MAX_PROGRAM, Suspects
 from fastcvx.solvers.objective import Vector
 
 

@@ -4,7 +4,9 @@ import numpy as np
 from scipy import linalg
 
 from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.null_space import (
+from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.statistics.null_space import (
     CURVED,
     Gram,
     NullBasis,
@@ -15,8 +17,6 @@ from fastcvx.linear.null_space import (
     null_space,
     sample_size,
 )
-from fastcvx.linear.objective import LinearObjective
-from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx._estimator import check_finite, check_sample_weight
-from fastcvx.linear.chunked import ChunkedLikelihood
-from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_single
-from fastcvx.linear.chunks import only, renumbered
+from fastcvx.linear.chunked.chunks import only, renumbered
+from fastcvx.linear.chunked.likelihood import ChunkedLikelihood
+from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_single
 from fastcvx.linear.design import Array, Indices, aligned
 from fastcvx.linear.inputs import (
     MAX_COUNT,

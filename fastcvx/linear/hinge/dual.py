@@ -7,7 +7,7 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.design import Indices
-from fastcvx.linear.hinge import Hinge
+from fastcvx.linear.hinge.objective import Hinge
 from fastcvx.solvers.objective import Iterates, Vector
 
 # After a sweep, this share of the rows, by their last gain, is swept again so many times. Near

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastcvx.linear.chunks import Chunks, Step
+from fastcvx.linear.chunked.chunks import Chunks, Step
 from fastcvx.linear.design import Array, Design, Indices, aligned
 from fastcvx.linear.inputs import check_matrix
 from fastcvx.linear.likelihood import Likelihood, Sketch

@@ -10,12 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.chunked_overlap import suspects_of
+from fastcvx.linear.chunked.overlap import suspects_of
 from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.null_space import Gram, NullBasis, NullProjection, NullSpace, null_space
-from fastcvx.linear.overlap import Suspects
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.statistics.null_space import (
+    Gram,
+    NullBasis,
+    NullProjection,
+    NullSpace,
+    null_space,
+)
+from fastcvx.linear.statistics.overlap import Suspects
 from fastcvx.solvers.objective import Point
 from fastcvx.solvers.result import Result
 

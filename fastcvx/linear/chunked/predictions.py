@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx._estimator import check_finite
-from fastcvx.linear.chunked_matrix import ChunkedMatrix, is_single
+from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_single
 from fastcvx.linear.design import Design
 from fastcvx.linear.inputs import matches
 

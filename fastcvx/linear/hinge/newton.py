@@ -16,7 +16,7 @@ from fastcvx.linear.certificate import ROUNDING
 from fastcvx.linear.curvature import MAX_FACTOR_SIDE
 from fastcvx.linear.design import Array, Indices
 from fastcvx.linear.hessian import loss_hessian
-from fastcvx.linear.hinge import Hinge
+from fastcvx.linear.hinge.objective import Hinge
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.factor import Cholesky

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from fastcvx.linear.design import Array
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.null_space import Gram, NullBasis
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.statistics.null_space import Gram, NullBasis
 from fastcvx.solvers.objective import Vector
 
 # In a settled fit a separated pair has a tiny probability, or a tiny share of the loss.

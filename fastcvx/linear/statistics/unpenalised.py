@@ -10,10 +10,16 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from fastcvx.linear.collinearity import find_relations, shortest, without_relations
-from fastcvx.linear.null_space import CURVED, Gram, NullBasis, affords_matrix, sample_size
 from fastcvx.linear.objective import LinearObjective
-from fastcvx.linear.separation import Separation, find_separation
+from fastcvx.linear.statistics.collinearity import find_relations, shortest, without_relations
+from fastcvx.linear.statistics.null_space import (
+    CURVED,
+    Gram,
+    NullBasis,
+    affords_matrix,
+    sample_size,
+)
+from fastcvx.linear.statistics.separation import Separation, find_separation
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Iterates, Point, Vector

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from dask.core import istask
 from dask.delayed import Delayed
 
-from fastcvx.linear.chunks import (
+from fastcvx.linear.chunked.chunks import (
     Chunks,
     Ledger,
     Recipe,

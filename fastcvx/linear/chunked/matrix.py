@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
+from fastcvx.linear.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
 from fastcvx.linear.design import Design
 from fastcvx.linear.inputs import FLOATS, check_matrix
 from fastcvx.solvers.objective import Vector
@@ -50,7 +50,7 @@ def _known_sizes(name: str, value: Any, dimensions: tuple[int, ...]) -> list[int
 
 
 def _dask_chunks(value: Any, ledger: Ledger, reads_x: bool) -> Any:
-    from fastcvx.linear.dask_chunks import DaskChunks
+    from fastcvx.linear.chunked.dask_chunks import DaskChunks
 
     return DaskChunks.of(value, ledger, reads_x)
 

@@ -1,0 +1,1 @@
+"""The hinge objective of `LinearSVC`, and its two ways to the optimum."""

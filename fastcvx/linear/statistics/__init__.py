@@ -1,0 +1,1 @@
+"""Maximum likelihood without a penalty: standard errors, separation and collinearity."""
