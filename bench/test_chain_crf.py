@@ -205,8 +205,14 @@ def test_fit_ocr(regression):
 
 @pytest.mark.parametrize(
     ("options", "max_passes"),
-    [({}, 10), ({"solver": "lbfgs"}, 100), ({"solver": "lbfgs", "l1_ratio": 0.5}, 120)],
-    ids=["auto", "lbfgs", "owlqn"],
+    [
+        ({}, 10),
+        ({"solver": "lbfgs"}, 100),
+        ({"solver": "lbfgs", "l1_ratio": 0.5}, 120),
+        ({"C": 1 / 0.3, "l1_ratio": 1 / 3}, 20),
+        ({"l1_ratio": 0.998}, 300),
+    ],
+    ids=["auto", "lbfgs", "owlqn", "elastic net", "nearly L1"],
 )
 def test_fit_dicts(regression, options, max_passes):
     assert regression(conll_ours(500, **options), max_passes=max_passes)["f1"] > 85

@@ -13,10 +13,10 @@ from fastcvx.chain.crf_dual import DualLikelihood
 from fastcvx.chain.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.problem import Problem
 from fastcvx.chain.scores import no_path
+from fastcvx.chain.working_set import orthant_steps
 from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Iterates, Vector
-from fastcvx.solvers.owlqn import owlqn
 from fastcvx.solvers.result import Result
 
 TOL = 1e-4
@@ -181,7 +181,7 @@ class ChainCRF(ChainModel):
 
 def _quasi_newton(objective: DualLikelihood, x0: Vector) -> Iterates:
     if objective.l1:
-        return owlqn(objective, x0, objective.l1)
+        return orthant_steps(objective, x0)
     return lbfgs(objective, objective.curvature.start(x0.copy()))
 
 

@@ -52,7 +52,6 @@ class DualLikelihood(Likelihood):
 
     offers = Offer.GRADIENT | Offer.DUAL_EPOCH
     _point: DualPoint | None = None
-    _wanted = 0.0
 
     def dual_size(self) -> int:
         batch, layout = self.problem.batch, self.problem.layout
@@ -77,10 +76,6 @@ class DualLikelihood(Likelihood):
         step_cost = 1 + (80 if self.l1 else 40) * layout.size / (self.row_work * batch.n_rows)
         return len(batch) >= 100 and 2.5 * epochs < passes * step_cost
 
-    def lower_bound(self, point: Point, wanted: float) -> float:
-        self._wanted = wanted
-        return super().lower_bound(point, wanted)
-
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         count, fresh = len(self.weights), self._point is None
         dual = self._point = self._point or self._first_point()
@@ -92,7 +87,7 @@ class DualLikelihood(Likelihood):
             shares = UNIFORM_SHARE + (1 - UNIFORM_SHARE) * gaps / (gaps.mean() or 1.0)
             visits = np.diff(np.floor(np.cumsum(shares) + rng.random()), prepend=0)
             self._visit(dual, rng.permutation(np.repeat(np.arange(count), visits.astype(np.intp))))
-            if self.weights @ dual.gaps < self._wanted:
+            if self.weights @ dual.gaps < self.wanted:
                 break
         theta = dual.theta.copy()
         bound = float(self.weights @ dual.entropies) - self.l2 * float(theta @ theta) / 2

@@ -24,7 +24,7 @@ def label_lists(y: Any, lengths: Offsets) -> list[Any]:
         if not isinstance(labels, str | list):
             _check_flat("y", i, labels)
             plain = isinstance(labels, np.ndarray) and labels.dtype.kind not in "mM"
-            labels = y[i] = labels.tolist() if plain else list(labels)  # type: ignore[attr-defined]
+            labels = y[i] = labels.tolist() if plain else list(labels)
         if len(labels) != length:
             raise ValueError(f"y[{i}] has {len(labels)} labels but X[{i}] has {length} rows")
     return y

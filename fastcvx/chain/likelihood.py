@@ -30,6 +30,8 @@ class Likelihood(Objective):
     """f, with the L1 part as its prox term."""
 
     offers = Offer.GRADIENT
+    wanted = 0.0
+    """The gap that would have ended the run at the last iterate."""
 
     def __init__(
         self, problem: Problem, C: float, l1_ratio: float, rng: np.random.Generator
@@ -45,7 +47,7 @@ class Likelihood(Objective):
 
     def evaluate(self, x: Vector) -> Point:
         total = self._summed(x, len(x))
-        loss, gradient = float(total[-1]), self.problem.layout.project(total[:-1])
+        loss, gradient = float(total[-1]), total[:-1]
         with np.errstate(all="ignore"):
             value, entropy = loss + self.penalty(x), loss - float(gradient @ x)
         if not math.isfinite(value + entropy):
@@ -61,6 +63,7 @@ class Likelihood(Objective):
         return self.l2 * float(x @ x) / 2 + (self.prox.value(x) if self.prox else 0.0)
 
     def lower_bound(self, point: Point, wanted: float) -> float:
+        self.wanted = wanted
         if point.cache is None:
             return point.bound
         if not self.l1:
@@ -74,6 +77,12 @@ class Likelihood(Objective):
             mixed_slope + MIXING * (slope - mixed_slope),
         )
         return max(self._dual(entropy, slope), self._dual(*self._mixture), 0.0)
+
+    def own_bound(self, point: Point) -> float:
+        """With an L1 part, the bound from the model's distributions at `point` alone."""
+        if point.cache is None:
+            return 0.0
+        return self._dual(point.cache, self.l2 * point.x - point.gradient)
 
     def preconditioner(self, point: Point) -> LinearMap | None:
         return self.curvature.inverse_at(point.x)
@@ -104,4 +113,5 @@ class Likelihood(Objective):
             return out
 
         with np.errstate(all="ignore"):
-            return threads.sum_blocks(part, batch.split(self.row_work, size))
+            total = threads.sum_blocks(part, batch.split(self.row_work, size))
+        return layout.project(total) if size else total

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import fastcvx as fc
+from fastcvx.chain import working_set
 
 K, D, LONGEST = 3, 4, 4
 NO_RETURN = [pair for pair in itertools.product([None, 0, 1, 2], repeat=2) if pair != (2, 0)]
@@ -358,3 +359,28 @@ def test_an_unreachable_tolerance_ends(options, recwarn):
 def test_bad_settings(options, message):
     with pytest.raises(ValueError, match=message):
         fc.ChainCRF(**options).fit(*small_data())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"all_possible_states": False, "fit_intercept": False, "l1_ratio": 1},
+        {"position_weights": True, "C": 0.3},
+        {"C": 0.01, "tol": 1e-9},
+    ],
+)
+def test_working_sets_reach_the_optimum_of_all_weights(options, monkeypatch):
+    X, y = tagging_data(60)
+    X = [[{**features, "size": len(features["2"]) / 4} for features in x] for x in X]
+    model = fc.ChainCRF(**{"l1_ratio": 0.9, "solver": "lbfgs", "tol": 1e-5, **options})
+    weights = 1 + np.arange(len(X)) % 3
+    monkeypatch.setattr(working_set, "MIN_SIZE", np.inf)
+    plain = clone(model).fit(X, y, weights).result_
+    for name, value in ("MIN_SIZE", 0), ("SMALL_SHARE", 1), ("FIRST_STEPS", 1):
+        monkeypatch.setattr(working_set, name, value)
+    found = model.fit(X, y, weights).result_
+    assert found.fun - found.gap <= plain.fun and plain.fun - plain.gap <= found.fun
+    with pytest.warns(ConvergenceWarning):
+        short = model.set_params(max_iter=4).fit(X, y, weights).result_
+    assert short.fun - short.gap <= plain.fun < short.fun
