@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, logsumexp, softmax
+from sklearn.linear_model import LogisticRegression
 
 
 def base_data(rows=500):
@@ -18,6 +19,16 @@ def random_problem(seed, rows, columns, classes, density=1.0, spread=2.0):
     y = (spread * margins / margins.std() + rng.gumbel(size=margins.shape)).argmax(axis=1)
     y[:classes] = np.arange(classes)
     return X, y
+
+
+def scikit_learn(l1_ratio=0.0, **settings):
+    """scikit-learn's estimator, whose older versions ignore `l1_ratio` without a `penalty`."""
+    peer = LogisticRegression(**settings)
+    if l1_ratio and peer.get_params().get("penalty") == "l2":
+        if l1_ratio == 1:
+            return peer.set_params(penalty="l1")
+        peer.set_params(penalty="elasticnet")
+    return peer.set_params(l1_ratio=l1_ratio) if l1_ratio else peer
 
 
 def _all_margins(margins):

@@ -1,6 +1,5 @@
 """Dask input and memory maps give the results and the errors of the same data in memory."""
 
-import itertools
 import subprocess
 import sys
 import tracemalloc
@@ -308,16 +307,25 @@ def test_memory_map_is_never_copied(tmp_path, monkeypatch, dtype):
     np.testing.assert_array_equal(model.predict(mapped), model.predict(X))
 
 
+READS = []
+
+
+def counted(part):
+    READS.append(len(part))
+    return part
+
+
 def test_parquet_is_read_a_file_at_a_time_and_passes_are_counted(tmp_path):
     X, y = random_problem(13, 12_000, 6, 2)
     dd.from_pandas(pd.DataFrame(X).add_prefix("x").assign(y=y), 4).to_parquet(tmp_path)
-    frame, reads = dd.read_parquet(tmp_path), itertools.count()
+    frame = dd.read_parquet(tmp_path)
+    READS.clear()
     frame = frame[frame["x0"] > -1]
     features = frame.drop(columns="y")
-    features = features.map_partitions(lambda part: next(reads) * 0 + part, meta=features._meta)
+    features = features.map_partitions(counted, meta=features._meta)
     model = fc.LogisticRegression().fit(features, frame["y"])
     assert_optimal(model, X[X[:, 0] > -1], y[X[:, 0] > -1])
-    assert next(reads) == 4 * model.result_.passes
+    assert len(READS) == 4 * model.result_.passes
 
 
 def test_dask_is_not_imported_for_data_in_memory():

@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy.special import expit, logit
-from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import fastcvx as fc
 
-from .reference import base_data, model_objective, objective, optimum, random_problem
+from .reference import base_data, model_objective, objective, optimum, random_problem, scikit_learn
 
 SMOOTH = ["auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"]
 ANY_PENALTY = ["auto", "gd", "cd", "sgd"]
@@ -126,15 +125,17 @@ def test_tall_data_takes_few_passes(kind):
     assert model.result_.passes < 25
 
 
-def scikit_learn_objective(X, y, **settings):
-    solver = "liblinear" if settings.get("l1_ratio") else "newton-cg"
-    peer = linear_model.LogisticRegression(**settings, solver=solver, tol=1e-9, max_iter=10_000)
-    return model_objective(peer.fit(X, y), X, y)
+def scikit_learn_objective(X, y, C=1.0, l1_ratio=0, **settings):
+    solver, tol = ("liblinear", 1e-5) if l1_ratio else ("newton-cg", 1e-9)
+    peer = scikit_learn(l1_ratio, C=C, solver=solver, tol=tol, max_iter=10_000, **settings).fit(
+        X, y
+    )
+    return objective(X, y, peer.coef_, peer.intercept_, C, l1_ratio)
 
 
 def wide_sparse(classes):
     rng = np.random.default_rng(0)
-    X = sp.random_array((500, 4000), density=0.01, format="csr", rng=rng) / 3
+    X = sp.csr_array(rng.random((500, 4000)) * (rng.random((500, 4000)) < 0.01) / 3)
     return X, (X @ rng.normal(size=(4000, classes))).argmax(axis=1)
 
 
@@ -239,7 +240,7 @@ def test_unscaled_raisins(data_dir, solver, accuracy):
     model = fc.LogisticRegression(solver=solver)
     folds = StratifiedKFold(10, shuffle=True, random_state=0)
     assert cross_val_score(model, X, y, cv=folds).mean() >= accuracy
-    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y)
+    peer = scikit_learn(solver="newton-cholesky", tol=1e-10).fit(X, y)
     assert_optimal(model.fit(X, y), X, y, best=objective(X, y, peer.coef_, peer.intercept_))
 
 
@@ -277,8 +278,7 @@ def test_l1_on_word_counts_takes_few_passes(data_dir):
     X = CountVectorizer().fit_transform(texts)
     settings = {"C": 10, "l1_ratio": 1, "fit_intercept": False}
     model = fc.LogisticRegression(**settings).fit(X, y)
-    peer = linear_model.LogisticRegression(**settings, solver="liblinear", tol=1e-5).fit(X, y)
-    assert_optimal(model, X, y, best=model_objective(peer, X, y))
+    assert_optimal(model, X, y, best=scikit_learn_objective(X, y, **settings))
     assert model.result_.passes < 60
 
 

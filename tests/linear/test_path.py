@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
-from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
+
+from .reference import scikit_learn
 
 
 def data(rows=200, columns=6, classes=2, seed=0):
@@ -32,7 +33,7 @@ def test_each_fit_is_scikit_learns_optimum(classes, l1_ratio):
     assert path.coefs.shape == (6, 1 if classes == 2 else 3, 6)
     assert path.feature_names is None
     for C, *weights, result in zip(path.Cs, path.coefs, path.intercepts, path.results, strict=True):
-        peer = linear_model.LogisticRegression(C=C, l1_ratio=l1_ratio, solver="saga")
+        peer = scikit_learn(C=C, l1_ratio=l1_ratio, solver="saga")
         peer.set_params(tol=1e-9, max_iter=10**5, random_state=0).fit(X, y)
         optimum = objective(X, y, C, l1_ratio, peer.coef_, peer.intercept_)
         assert objective(X, y, C, l1_ratio, *weights) == pytest.approx(optimum, rel=1e-6)
@@ -74,7 +75,7 @@ def test_names_labels_and_no_penalty():
     path = fc.logistic_path(frame, np.array(["no", "yes"])[y], [np.inf, 0.1, 1, 2, 4])
     assert path.feature_names.tolist() == list("abcdef")
     assert path.classes.tolist() == ["no", "yes"]
-    peer = linear_model.LogisticRegression(C=np.inf, tol=1e-10).fit(X, y)
+    peer = scikit_learn(C=np.inf, tol=1e-10).fit(X, y)
     np.testing.assert_allclose(path.coefs[0], peer.coef_, atol=1e-2)
 
 
