@@ -76,7 +76,7 @@ class Certificate:
         curvature = self._objective.curvature
         share = curvature.sketch.data.rows / self._objective.data.rows
         if share < 1:
-            return share / 3
+            return 0.6 * share
         return 1e-4 if curvature.factored else 1e-12
 
     def _newton_gap(self, point: Point, wanted: float, slack: Vector | None) -> float:
@@ -96,7 +96,7 @@ class Certificate:
             left = -residual - ridge * step
             if slack is None and share * point.remaining < 100 * SETTLED * point.value:
                 slack = self._slack(point)
-            if self._gap(point, left, 0.0, None if slack is None else slack / 2) <= wanted / 3:
+            if self._gap(point, left, 0.0, None if slack is None else slack / 2) <= wanted / 6:
                 break
         return self._corrected_gap(point, step, left, slack)
 

@@ -29,14 +29,14 @@ STEP_WORK = 120_000
 SMALL_WORK = 1_000_000
 # A factorisation of this side takes a few seconds, and Ctrl-C waits for it.
 MAX_FACTOR_SIDE = 6_000
-# A sketch has at least this many rows for each weight, and as many as this many passes pay for.
-ROWS_PER_WEIGHT = 6
+# Within these bounds, a sketch has as many rows as FIRST_BUDGET passes pay for.
+ROWS_PER_WEIGHT, MAX_ROWS_PER_WEIGHT = 6, 1_500
 FIRST_BUDGET = 0.7
 # A diagonal needs so many more passes that a factor is worth up to this many.
 MAX_FIRST_COST = 40
 # Once the passes on an estimate have cost as much as it did, a drop in the objective by this share
-# of the loss calls for a new one.
-STALE = 0.02
+# of the loss calls for a new one. With more classes, half of it does.
+STALE = 0.04
 
 
 class Curvature:
@@ -76,7 +76,7 @@ class Curvature:
             self._effort *= 3
             return True
         rent = passes / max(self._built_cost, 2)
-        return rent >= 0.5 and drop * rent**3 > STALE
+        return rent >= 0.5 and drop * rent**3 > STALE / min(self._data.width, 2)
 
     def _row_work(self, size: int) -> float:
         pairs = self._data.width * (self._data.width - 1) // 2
@@ -96,8 +96,10 @@ class Curvature:
         data, row_work = self._data, self._row_work(size)
         pairs = max(1, data.width * (data.width - 1) // 2)
         self._exact = data.rows * pairs * data.gram_work(size, False)[0] <= SMALL_WORK
-        affordable = min(self._first_budget / row_work, data.spare_rows)
-        rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * data.width)
+        affordable = min(
+            self._first_budget / row_work, data.spare_rows, MAX_ROWS_PER_WEIGHT * size * data.width
+        )
+        rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * (data.width + 0.5))
         self._exact |= rows > data.rows * pairs and self._effort > 1
         uneven = self._effort > 1 or not self._objective.statistics.even
         if self._exact or (2 * rows > data.rows and not (uneven and pairs > 1)):
@@ -135,9 +137,11 @@ class Curvature:
 
     def affords_factor(self, side: int | None = None) -> bool:
         """Whether factors of `side`, by default one for each class, are within the budget."""
-        size = self._objective.scaling.size
-        budget = max(MAX_FIRST_COST * self._effort, 2 * self._objective.passes) * self._pass_work
-        return (side or size) <= 64 or self._least_work(size, side or size) <= budget
+        size, passes = self._objective.scaling.size, self._objective.passes
+        side, budget = side or size, max(MAX_FIRST_COST * self._effort, 2 * passes)
+        if side > size and self.affords_factor():
+            budget /= 4  # A factor for each class is a far better fallback than a diagonal.
+        return side <= 64 or self._least_work(size, side) <= budget * self._pass_work
 
     def _new_preconditioner(self, point: Point) -> LinearMap:
         objective = self._objective

@@ -125,7 +125,7 @@ class Design:
             return out
 
         size = shape if isinstance(shape, int) else shape[0] * shape[1]
-        total: Array = sum_blocks(part, split(self.rows, work, size))
+        total: Array = sum_blocks(part, split(self.rows, work, 4 * size))
         return total
 
     def product_work(self, width: int) -> float:

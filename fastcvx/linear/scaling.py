@@ -13,8 +13,8 @@ from fastcvx.solvers.objective import Vector
 if TYPE_CHECKING:
     from fastcvx.linear.row_sums import RowSums
 
-# Sums of squares are safe for magnitudes whose natural logarithm is within this of zero.
-SAFE_EXPONENT = 230
+# Sums of squares are safe for magnitudes between this and its inverse.
+SAFE_MAGNITUDE = 1e100
 # A sample's moments stand for a column's once this many rows, in effect, carry them.
 ENOUGH_ROWS = 100
 
@@ -117,7 +117,7 @@ def _measure(
         data.require_finite()
         column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
         raise ValueError(f"column {column} of X is so large that its sum overflows: rescale it")
-    unsafe = np.abs(np.log(size + (size == 0))) > SAFE_EXPONENT
+    unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
     shift = np.where((2 * mean * mean > square) & ~unsafe & intercept, mean, 0.0)
     variance = square - shift * shift
     center, spread = scaling.center + shift / scaling.unit, np.sqrt(abs(variance)) / scaling.unit

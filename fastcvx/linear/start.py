@@ -17,7 +17,7 @@ from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Vector
 
 # The first fit is made on this share of the rows, if that leaves enough rows for each weight.
-SAMPLE_SHARE = 1 / 20
+SAMPLE_SHARE = 0.06
 SAMPLE_ROWS_PER_WEIGHT = 12
 MIN_SAMPLED_WORK = 1_000_000
 # The products of all pairs of rows cost about rows/24 passes.
