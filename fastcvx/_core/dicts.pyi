@@ -1,11 +1,13 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
 
+@final
 class Names:
     def __init__(self, expected: int) -> None: ...
 
+@final
 class Encoder:
     def __init__(self, vocabulary: dict[str, int], learn: bool, rows: int) -> None: ...
 

@@ -2,12 +2,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 _Floats = NDArray[np.float64]
 _Sizes = NDArray[np.intp]
 
+@disjoint_base
 class Scratch: ...
 
+@disjoint_base
 class Frame:
     count: int
     size: int
@@ -22,6 +25,7 @@ class Frame:
     def to_weights(self, x: _Floats, weights: _Floats) -> None: ...
     def pull_back(self, sums: _Floats, width: int) -> None: ...
 
+@disjoint_base
 class Matrix:
     rows: int
     columns: int
@@ -29,9 +33,11 @@ class Matrix:
     def times(self, start: int, stop: int, weights: _Floats, out: _Floats) -> None: ...
     def transposed_times(self, start: int, stop: int, factors: _Floats, out: _Floats) -> None: ...
 
+@disjoint_base
 class Dense(Matrix):
     def __init__(self, array: NDArray[Any], rows: _Sizes | None) -> None: ...
 
+@disjoint_base
 class Sparse(Matrix):
     def __init__(
         self,
@@ -42,6 +48,7 @@ class Sparse(Matrix):
         rows: _Sizes | None,
     ) -> None: ...
 
+@disjoint_base
 class Loss:
     def __init__(
         self,
@@ -69,6 +76,7 @@ class Loss:
 class BinaryLogistic(Loss): ...
 class MultinomialLogistic(Loss): ...
 
+@disjoint_base
 class ColumnHessian:
     def __init__(
         self,

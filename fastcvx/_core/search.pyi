@@ -1,9 +1,11 @@
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import disjoint_base
 
 ENTRY: np.dtype[np.void]
 RANKED: np.dtype[np.void]
 
+@disjoint_base
 class Ranking:
     @property
     def found(self) -> int: ...

@@ -65,6 +65,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             settled = known is None and (type(X) is np.ndarray or sp.issparse(X))
         else:
             settled = reset or (known is not None and names == list(known))
+            # Older scikit-learn sees the names of pandas frames only.
+            if not settled and known is not None and not hasattr(X, "iloc"):
+                raise ValueError(
+                    f"X has the columns {names!r:.200}, but needs those of the fit in the same "
+                    f"order: {list(known)!r:.200}"
+                )
         columns = matrix.shape[1]
         if not settled or not (reset or columns == getattr(self, "n_features_in_", columns)):
             validate_data(self, X, skip_check_array=True, reset=reset)

@@ -28,6 +28,7 @@ def data(rows=150, columns=5, classes=2, seed=0):
     return X, (X @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(1)
 
 
+@pytest.mark.filterwarnings("ignore:The least populated class")
 @parametrize_with_checks([fc.LogisticRegressionCV()])
 def test_estimator_checks(estimator, check):
     check(estimator)

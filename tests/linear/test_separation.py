@@ -145,7 +145,7 @@ def test_weights_and_offsets():
 @pytest.mark.parametrize("classes", [2, 4])
 def test_wider_than_tall(classes):
     rng = np.random.default_rng(1)
-    X = sparse.random_array((400, 30_000), density=1e-3, rng=rng, format="csr")
+    X = sparse.random_array((400, 30_000), density=1e-3, random_state=rng, format="csr")
     y = rng.integers(classes, size=400)
     assert fit_separated(X, y, "of complete").score(X, y) == 1
     fit_separated(sparse.vstack([X, X[:5]]), np.r_[y, (y[:5] + 1) % classes], "quasi")

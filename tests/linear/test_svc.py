@@ -120,7 +120,7 @@ def test_raw_tables(loss, load):
 @both_losses
 def test_wide_sparse_rows_with_a_timestamp(loss):
     rng = np.random.default_rng(0)
-    words = sparse.random_array((300, 7000), density=0.003, rng=rng)
+    words = sparse.random_array((300, 7000), density=0.003, random_state=rng)
     X = sparse.hstack([words, 1.7e9 + 1e6 * rng.normal(size=(300, 1))]).tocsr()
     y = words @ rng.normal(size=7000) > 0.5
     assert_proven(fc.LinearSVC(loss=loss).fit(X, y), X, y)
