@@ -75,7 +75,8 @@ class Scaling:
         return x[: self.size].ravel()
 
     def pull_back(self, sums: Vector, width: int) -> Vector:
-        """A gradient in the weights, turned in place into one in standard coordinates."""
+        """A gradient in the weights as one in standard coordinates. `sums` may be overwritten."""
+        sums = aligned(sums)
         self.frame.pull_back(sums, width)
         return sums[: self.size * width]
 

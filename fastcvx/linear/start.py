@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf
 
 from fastcvx.linear.auto import second_order
-from fastcvx.linear.design import Design
+from fastcvx.linear.design import Design, aligned
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.objective import LinearObjective
 from fastcvx.linear.row_sums import RowSums
@@ -108,6 +108,7 @@ def best_start(objective: LinearObjective, guess: Vector | None) -> Vector:
         null[-data.width :] = intercept if data.width == 1 else intercept - intercept.mean()
     if guess is None:
         return null
+    guess = aligned(guess)  # It may come from another process.
     if offset is not None:
         value = objective.evaluate(null).value
     else:
