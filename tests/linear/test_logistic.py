@@ -125,12 +125,9 @@ def test_tall_data_takes_few_passes(kind):
     assert model.result_.passes < 25
 
 
-def scikit_learn_objective(X, y, C=1.0, l1_ratio=0, **settings):
-    solver, tol = ("liblinear", 1e-5) if l1_ratio else ("newton-cg", 1e-9)
-    peer = scikit_learn(l1_ratio, C=C, solver=solver, tol=tol, max_iter=10_000, **settings).fit(
-        X, y
-    )
-    return objective(X, y, peer.coef_, peer.intercept_, C, l1_ratio)
+def scikit_learn_objective(X, y, C=1.0, **settings):
+    peer = scikit_learn(C=C, solver="newton-cg", tol=1e-9, max_iter=1000, **settings).fit(X, y)
+    return objective(X, y, peer.coef_, peer.intercept_, C)
 
 
 def wide_sparse(classes):
@@ -276,9 +273,11 @@ def test_l1_on_word_counts_takes_few_passes(data_dir):
     lines = (data_dir / "SMSSpamCollection").read_text(encoding="utf-8").splitlines()
     y, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)
     X = CountVectorizer().fit_transform(texts)
-    settings = {"C": 10, "l1_ratio": 1, "fit_intercept": False}
-    model = fc.LogisticRegression(**settings).fit(X, y)
-    assert_optimal(model, X, y, best=scikit_learn_objective(X, y, **settings))
+    model = fc.LogisticRegression(C=10, l1_ratio=1, fit_intercept=False).fit(X, y)
+    coef = model.coef_[0]
+    gradient = 10 * X.T @ (expit(X @ coef) - (np.array(y) == "spam"))
+    np.testing.assert_allclose(gradient[coef != 0], -np.sign(coef[coef != 0]), atol=1e-3)
+    assert np.abs(gradient).max() < 1 + 1e-5
     assert model.result_.passes < 60
 
 
