@@ -182,7 +182,7 @@ def _with_borrowed_bound(
     """Give a first-order method a tight dual point once its progress has become small.
 
     Its own iterates are too rough in the steep directions to prove much, so the dual point comes
-    from a few second-order steps taken from one of them. The iterates do not see those steps.
+    from a run of "auto", to an eighth of the tolerance, from one of them. They never see that run.
     """
     goal, bound, earlier_gap = RelativeGap(settings.tol), None, math.inf
     for count in itertools.count():
@@ -206,14 +206,17 @@ def _with_borrowed_bound(
 def _remove_class_shifts(weights: Array, objective: LinearObjective, result: Result) -> None:
     """Of the weights that differ by a shift of all classes, take the shortest optimal ones."""
     weights[-1] -= weights[-1].mean()
-    used = np.flatnonzero(weights[:-1].any(axis=1)) if objective.l1 else slice(-1)
-    shift = weights[used] @ np.full(weights.shape[1], 1 / weights.shape[1])
-    gain = objective.l2 * weights.shape[1] * float(shift @ shift) / 2 if objective.l2 else 0.0
     if objective.l1:
+        used = np.flatnonzero(weights[:-1].any(axis=1))
         before, penalty = weights[used], ElasticNet(objective.l1, objective.l2)
         shift = best_shift(before, objective.l1 / objective.l2 if objective.l2 else math.inf)
-        gain = penalty.value(before.ravel()) - penalty.value((before - shift[:, None]).ravel())
-    weights[used] -= shift[:, None]
+        weights[used] -= shift[:, None]
+        gain = penalty.value(before.ravel()) - penalty.value(weights[used].ravel())
+    else:
+        width = weights.shape[1]
+        shift = weights[:-1] @ np.full(width, 1 / width)
+        weights[:-1] -= shift[:, None]
+        gain = objective.l2 * width * float(shift @ shift) / 2 if objective.l2 else 0.0
     result.fun = result.history["fun"][-1] = result.fun - gain
     if result.gap is not None:
         result.gap = result.history["gap"][-1] = max(result.gap - gain, 0.0)
