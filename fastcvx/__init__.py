@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fastcvx import plot as plot
     from fastcvx import prox as prox
     from fastcvx import theory as theory
+    from fastcvx._minimize.minimize import minimize as minimize
     from fastcvx.chain.constraints import bio_transitions as bio_transitions
     from fastcvx.chain.crf import ChainCRF as ChainCRF
     from fastcvx.chain.decode import loss_augmented_viterbi as loss_augmented_viterbi
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from fastcvx.linear.svc import LinearSVC as LinearSVC
     from fastcvx.persistence import load as load
     from fastcvx.persistence import save as save
-    from fastcvx.solvers.minimize import minimize as minimize
     from fastcvx.solvers.result import Result as Result
 
 # Names load on first use, because scikit-learn and scipy.optimize are slow to import.
@@ -39,7 +39,7 @@ _HOMES = {
     "load": "persistence",
     "logistic_path": "linear.path",
     "loss_augmented_viterbi": "chain.decode",
-    "minimize": "solvers.minimize",
+    "minimize": "_minimize.minimize",
     "save": "persistence",
     "viterbi": "chain.decode",
 }

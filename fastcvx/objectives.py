@@ -12,10 +12,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.spectrum import (
+    DENSE_SIZE,
+    eigenvalue_range,
+    largest_eigenvalue,
+    squared_norm,
+)
 from fastcvx.solvers.checks import number, real_array, real_matrix
 from fastcvx.solvers.objective import Offer, Point, Vector
-from fastcvx.solvers.ready import Ready
-from fastcvx.solvers.spectrum import DENSE_SIZE, eigenvalue_range, largest_eigenvalue, squared_norm
 
 __all__ = ["absolute", "hinge", "least_squares", "logistic", "maximum", "quadratic"]
 
@@ -327,9 +332,9 @@ def logistic(
     sample_weight : array of shape (n_samples,), optional
     """
     # Imported here because they load scikit-learn, which is slow.
+    from fastcvx.linear.data.scaling import ColumnStatistics
     from fastcvx.linear.likelihood import Likelihood
     from fastcvx.linear.ready import Logistic, labelled_rows
-    from fastcvx.linear.scaling import ColumnStatistics
 
     C, l2 = number("C", C), number("l2", l2, zero=True)
     data = Likelihood.of(*labelled_rows(X, y, sample_weight), strength=C)

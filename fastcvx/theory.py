@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcvx._minimize.probes import CounterExample as CounterExample
+from fastcvx._minimize.probes import GradientCheck as GradientCheck
+from fastcvx._minimize.probes import check_convexity as check_convexity
+from fastcvx._minimize.probes import check_gradient as check_gradient
+from fastcvx._minimize.probes import sample_constants
+from fastcvx._minimize.ready import Ready
 from fastcvx.solvers.checks import count, number
 from fastcvx.solvers.objective import Schedule as Schedule
-from fastcvx.solvers.probes import CounterExample as CounterExample
-from fastcvx.solvers.probes import GradientCheck as GradientCheck
-from fastcvx.solvers.probes import check_convexity as check_convexity
-from fastcvx.solvers.probes import check_gradient as check_gradient
-from fastcvx.solvers.probes import sample_constants
-from fastcvx.solvers.ready import Ready
 
 __all__ = [
     "Constants",

@@ -14,8 +14,8 @@ from fastcvx.chain.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.problem import Problem
 from fastcvx.chain.scores import no_path
 from fastcvx.chain.working_set import orthant_steps
-from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
 

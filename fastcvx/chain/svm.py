@@ -13,11 +13,11 @@ from fastcvx.chain.hinge_dual import ChainHingeDual
 from fastcvx.chain.layout import Layout
 from fastcvx.chain.problem import Problem
 from fastcvx.solvers import loop
-from fastcvx.solvers.dual import dual_ascent
+from fastcvx.solvers.methods.dual import dual_ascent
+from fastcvx.solvers.methods.sgd import sgd
+from fastcvx.solvers.methods.subgradient import subgradient
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.result import Result
-from fastcvx.solvers.sgd import sgd
-from fastcvx.solvers.subgradient import subgradient
 
 DEFAULT_TOL = 1e-2
 # The kernels number a sequence's (position, label) cells in 32 bits.

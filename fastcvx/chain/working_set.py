@@ -14,8 +14,8 @@ from fastcvx.chain.layout import aligned_zeros
 from fastcvx.chain.likelihood import MIXING, Likelihood
 from fastcvx.chain.problem import Problem
 from fastcvx.solvers.line_search import STALLED
+from fastcvx.solvers.methods.owlqn import owlqn
 from fastcvx.solvers.objective import Iterates, LinearMap, Point, Vector
-from fastcvx.solvers.owlqn import owlqn
 
 # A zero weight stays in the set while its gradient is above this share of l1.
 NEAR = 0.8

@@ -13,11 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._estimator import check_finite, check_sample_weight
-from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
-from fastcvx.linear.chunked.predictions import Predictor, accuracy, predictions
-from fastcvx.linear.design import Array, Design
-from fastcvx.linear.frames import text_names
-from fastcvx.linear.inputs import (
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
+from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
+from fastcvx.linear.data.design import Array, Design
+from fastcvx.linear.data.frames import text_names
+from fastcvx.linear.data.inputs import (
     check_matrix,
     check_offset,
     is_integer_matrix,

@@ -17,9 +17,9 @@ from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_choice, warn_unless_converged
 from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.design import Array, Design, Indices
-from fastcvx.linear.fit import LogisticProblem, Settings
-from fastcvx.linear.inputs import Targets, check_targets, encode_labels
+from fastcvx.linear.data.design import Array, Design, Indices
+from fastcvx.linear.data.inputs import Targets, check_targets, encode_labels
+from fastcvx.linear.engine.fit import LogisticProblem, Settings
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.path import (
     PathProgress,

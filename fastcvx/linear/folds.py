@@ -8,8 +8,8 @@ from sklearn.utils import _safe_indexing
 
 from fastcvx._estimator import check_sample_weight
 from fastcvx.linear.base import LogisticClassifier, _probabilities
-from fastcvx.linear.design import Array, Design, Indices
-from fastcvx.linear.inputs import Targets
+from fastcvx.linear.data.design import Array, Design, Indices
+from fastcvx.linear.data.inputs import Targets
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.logistic import LogisticRegression
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
-from fastcvx.linear.design import COPIED_ROWS, Array, Design, Indices, aligned
-from fastcvx.linear.inputs import Targets, margin_count
+from fastcvx.linear.data.design import COPIED_ROWS, Array, Design, Indices, aligned
+from fastcvx.linear.data.inputs import Targets, margin_count
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
 # The cost of one margin's exp and log, in the units of `threads.split`.

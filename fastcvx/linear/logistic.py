@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.chunked.inputs import chunked_likelihood
-from fastcvx.linear.chunked.likelihood import ChunkedLikelihood
-from fastcvx.linear.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
-from fastcvx.linear.fit import LogisticProblem, Settings
-from fastcvx.linear.inputs import check_targets
+from fastcvx.linear.data.chunked.inputs import chunked_likelihood
+from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
+from fastcvx.linear.data.inputs import check_targets
+from fastcvx.linear.engine.fit import LogisticProblem, Settings
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.statistics.inference import check_request, summarise

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.class_shift import pin_class_shift
-from fastcvx.linear.design import Design, Indices
-from fastcvx.linear.hessian import check_side, loss_hessian
-from fastcvx.linear.inputs import Targets, check_matrix, check_targets
+from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.spectrum import squared_norm
+from fastcvx.linear.data.design import Design, Indices
+from fastcvx.linear.data.inputs import Targets, check_matrix, check_targets
+from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
+from fastcvx.linear.engine.class_shift import pin_class_shift
+from fastcvx.linear.engine.hessian import check_side, loss_hessian
+from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.objective import LinearObjective
-from fastcvx.linear.scaling import ColumnStatistics, Scaling
 from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
-from fastcvx.solvers.ready import Ready
-from fastcvx.solvers.spectrum import squared_norm
 
 
 def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Design, Targets]:

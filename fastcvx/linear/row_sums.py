@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
 if TYPE_CHECKING:

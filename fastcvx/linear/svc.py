@@ -18,13 +18,13 @@ from fastcvx._estimator import (
     warn_unless_converged,
 )
 from fastcvx.linear.base import LinearClassifier, scores
-from fastcvx.linear.design import Array, Design
-from fastcvx.linear.hinge.dual import HingeAscent
-from fastcvx.linear.hinge.newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
-from fastcvx.linear.hinge.objective import Hinge
-from fastcvx.linear.inputs import check_targets
+from fastcvx.linear.data.design import Array, Design
+from fastcvx.linear.data.inputs import check_targets
+from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
+from fastcvx.linear.engine.hinge.dual import HingeAscent
+from fastcvx.linear.engine.hinge.newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
+from fastcvx.linear.engine.hinge.objective import Hinge
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.scaling import ColumnStatistics, Scaling
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result

@@ -6,10 +6,10 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import logsumexp, softmax
 
-from fastcvx.linear.design import Design
-from fastcvx.linear.hessian import loss_hessian
+from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.hessian import loss_hessian
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.scaling import Scaling
 
 from .reference import random_problem
 

@@ -10,10 +10,10 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
-from fastcvx.linear.design import Design
+from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.objective import Evaluation
 from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.objective import Evaluation
-from fastcvx.linear.scaling import Scaling
 from fastcvx.linear.statistics import null_space, overlap
 from fastcvx.linear.statistics.separation import find_separation
 from fastcvx.solvers.objective import Point

@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.methods.owlqn import owlqn
 from fastcvx.solvers.objective import Objective, Offer, Point
-from fastcvx.solvers.owlqn import owlqn
 
 
 class LeastSquares(Objective):

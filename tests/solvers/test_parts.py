@@ -5,12 +5,12 @@ import pytest
 from scipy import optimize, sparse
 
 from fastcvx.solvers.factor import Cholesky, inverse_of
-from fastcvx.solvers.lbfgs import InverseHessian
 from fastcvx.solvers.line_search import wolfe
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.methods.lbfgs import InverseHessian
+from fastcvx.solvers.methods.subgradient import subgradient
 from fastcvx.solvers.objective import Objective, Point
-from fastcvx.solvers.subgradient import subgradient
 
 ROOT = np.random.default_rng(0).normal(size=(9, 6))
 MATRIX, VECTOR = ROOT.T @ ROOT, np.arange(1.0, 7)

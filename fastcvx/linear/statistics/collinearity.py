@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import linalg
 
-from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.objective import LinearObjective
-from fastcvx.linear.scaling import Scaling
+from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.statistics.null_space import (
     CURVED,
     Gram,

@@ -10,20 +10,20 @@ from scipy import linalg
 from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._estimator import check_choice, check_finite, check_number
-from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.fit import LogisticProblem, Settings
-from fastcvx.linear.hessian import check_side
-from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.fit import LogisticProblem, Settings
+from fastcvx.linear.engine.hessian import check_side
+from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.start import best_start
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.scaling import Scaling
-from fastcvx.linear.start import best_start
 from fastcvx.linear.statistics.collinearity import find_relations, shortest, without_relations
 from fastcvx.linear.statistics.null_space import Gram, NullBasis
 from fastcvx.linear.statistics.separation import NEGLIGIBLE
 from fastcvx.linear.statistics.summary import Summary
 from fastcvx.linear.statistics.unpenalised import Examination
-from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.line_search import wolfe
+from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Point, Vector
 
 if TYPE_CHECKING:

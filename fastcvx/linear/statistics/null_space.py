@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from fastcvx.linear.design import Array, Indices
-from fastcvx.linear.hessian import loss_hessian
+from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.hessian import loss_hessian
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.scaling import Scaling
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import LinearMap, Vector
 

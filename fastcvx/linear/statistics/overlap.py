@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcvx.linear.design import Array
+from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.scaling import Scaling
 from fastcvx.linear.statistics.null_space import Gram, NullBasis
 from fastcvx.solvers.objective import Vector
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.chunked.overlap import suspects_of
-from fastcvx.linear.design import Array, Indices
+from fastcvx.linear.data.chunked.overlap import suspects_of
+from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.row_sums import RowSums
-from fastcvx.linear.scaling import Scaling
 from fastcvx.linear.statistics.null_space import (
     Gram,
     NullBasis,

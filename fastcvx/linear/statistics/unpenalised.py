@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from fastcvx.linear.objective import LinearObjective
+from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.statistics.collinearity import find_relations, shortest, without_relations
 from fastcvx.linear.statistics.null_space import (
     CURVED,
@@ -20,13 +20,13 @@ from fastcvx.linear.statistics.null_space import (
     sample_size,
 )
 from fastcvx.linear.statistics.separation import Separation, find_separation
-from fastcvx.solvers.lbfgs import lbfgs
 from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Point, Vector
 from fastcvx.solvers.result import Result
 
 if TYPE_CHECKING:
-    from fastcvx.linear.fit import Settings
+    from fastcvx.linear.engine.fit import Settings
 
 # A run without a proof is examined once it has this share of its loss left to gain, or once all
 # its rows together have this share of one row's weight as their loss.

@@ -1,0 +1,1 @@
+"""`minimize`: the user's callables, the choice of a method, and the diagnosis of a run."""

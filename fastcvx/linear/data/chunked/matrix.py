@@ -1,0 +1,215 @@
+"""An X that is read a chunk at a time, and other arguments cut at the same rows."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastcvx.linear.data.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
+from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.inputs import FLOATS, check_matrix
+from fastcvx.solvers.objective import Vector
+
+# A memory map from the first size up is read in chunks of the second size, once converted.
+LARGE_MAP_BYTES, MAP_CHUNK_BYTES = 2**27, 2**24
+
+
+def is_dask(value: Any) -> bool:
+    return type(value).__module__.startswith(("dask.", "dask_expr."))
+
+
+def is_large_map(X: Any) -> bool:
+    """Whether `X` is a file that the methods for data in memory would copy or read at random."""
+    return (
+        isinstance(X, np.memmap)
+        and X.ndim == 2
+        and X.nbytes >= LARGE_MAP_BYTES
+        and (X.shape[0] > X.shape[1] or X.dtype not in FLOATS)
+    )
+
+
+def is_single(value: Any) -> bool:
+    """Whether `value` is None or one number, which stand for all rows."""
+    ndim = getattr(value, "ndim", None)
+    return value is None or np.isscalar(value) or (isinstance(ndim, int) and ndim == 0)
+
+
+def _known_sizes(name: str, value: Any, dimensions: tuple[int, ...]) -> list[int] | None:
+    """The rows in each chunk of a Dask collection, if it knows them."""
+    if not hasattr(type(value), "ndim"):
+        raise ValueError(f"{name} is a {type(value).__name__}, but must be a Dask array or frame")
+    if value.ndim not in dimensions:
+        needed = " or ".join(f"{count}D" for count in dimensions)
+        raise ValueError(f"Expected {needed} array for {name}, got {value.ndim}D array instead")
+    if not hasattr(type(value), "chunks"):
+        return None
+    return None if math.isnan(value.shape[0]) else [int(size) for size in value.chunks[0]]
+
+
+def _dask_chunks(value: Any, ledger: Ledger, reads_x: bool) -> Any:
+    from fastcvx.linear.data.chunked.dask_chunks import DaskChunks
+
+    return DaskChunks.of(value, ledger, reads_x)
+
+
+class ChunkedMatrix:
+    """A Dask array or frame, or a memory map.
+
+    Attributes
+    ----------
+    chunks : Chunks
+        The user's blocks of rows.
+    sizes : list of int or None
+        Their lengths, which `measure` finds.
+    header : array or frame
+        With the columns of X, and no rows.
+    entries : float or None
+        After `measure`, the stored values per row of sparse chunks.
+    """
+
+    def __init__(self, X: Any) -> None:
+        self.lazy, self._repeats = is_dask(X), True
+        self.entries: float | None = None
+        self.sizes: list[int] | None
+        self._marks: Sequence[Vector | None] = ()
+        if self.lazy:
+            self.sizes = _known_sizes("X", X, (2,))
+            self.chunks = _dask_chunks(X, Ledger(), True)
+            if self.sizes is None and hasattr(X._meta, "columns"):
+                self.header = X._meta
+            elif math.isnan(X.shape[1]):
+                raise ValueError("X's number of columns is unknown: call X.compute_chunk_sizes()")
+            else:
+                self.header = np.empty((0, X.shape[1]))
+            self._plain = isinstance(X._meta, np.ndarray) and not self.chunks.computed
+        else:
+            step = max(1, MAP_CHUNK_BYTES // (8 * X.shape[1]))
+            blocks = [X[start : start + step] for start in range(0, len(X), step)]
+            self.chunks = Chunks([Recipe((block,), (only,)) for block in blocks], Ledger(), True)
+            self.sizes, self.header, self._plain = list(map(len, blocks)), X[:0], True
+        self.columns: int = self.header.shape[1]
+        if not self.columns:
+            raise ValueError("X has 0 features, but needs at least one row and one column")
+
+    def measure(self) -> list[int]:
+        """Get ready for many rounds: learn the sizes, which are returned, and drop empty chunks."""
+        if self.lazy:
+            self.chunks = self.chunks.sent()
+        if self.sizes is None or not self._plain:
+            measures = self.chunks.then(_measured).gather()
+            sizes, stored, repeats, marks = zip(*measures, strict=True)
+            self._marks = [mark for mark in marks if mark is not None]
+            self.sizes, self._repeats = list(sizes), any(repeats)
+            if any(stored):
+                self.entries = sum(stored) / sum(sizes)
+        if not any(self.sizes):
+            raise ValueError("X has 0 samples, but needs at least one row and one column")
+        self.chunks = self.chunks.select(np.flatnonzero(self.sizes))
+        self.sizes = [size for size in self.sizes if size]
+        return self.sizes
+
+    def located(self, step: Step | Sequence[Step]) -> list[Step]:
+        """A step for each chunk, whose errors number the rows as in all of X."""
+        steps = [step] * len(self.chunks) if callable(step) else step
+        if self.sizes is None:
+            return [partial(_in_chunk, each, place) for place, each in enumerate(steps)]
+        firsts = (np.cumsum(self.sizes) - self.sizes).tolist()
+        return [partial(located, *pair) for pair in zip(steps, firsts, strict=True)]
+
+    def designs(self) -> Any:
+        """The chunks as design matrices, or None where they are empty."""
+        sizes: Sequence[int | None] = self.sizes or [None] * len(self.chunks)
+        expected = itertools.zip_longest(sizes, self._marks)
+        steps = [partial(_design, *pair, self.columns, self._repeats) for pair in expected]
+        return self.chunks.then(self.located(steps))
+
+    def require_finite(self) -> None:
+        self.designs().then(self.located(Design.require_finite)).gather()
+
+    def can_align(self, value: Any) -> bool:
+        """Whether `aligned` works before `measure`. Chunks of unknown size pair up in order."""
+        if self.sizes is not None or is_single(value):
+            return True
+        if not is_dask(value) or _known_sizes("offset", value, (1, 2)) is not None:
+            return False
+        return len(self.chunks) == getattr(value, "numblocks", [value.npartitions])[0]
+
+    def aligned(self, name: str, value: Any) -> Chunks:
+        """`value` cut like X. None and single numbers are repeated."""
+        if is_single(value):
+            value = value.compute() if is_dask(value) else value
+            return self.chunks.holding([value] * len(self.chunks))
+        if self.sizes is None:
+            return _dask_chunks(value, self.chunks.ledger, False)
+        if is_dask(value) and self.lazy:
+            sizes = _known_sizes(name, value, (1, 2))
+            chunks = _dask_chunks(value, self.chunks.ledger, False)
+            if sizes is None:
+                chunks = chunks.sent()
+                sizes = chunks.then(_length).gather()
+            self._check_length(name, sum(sizes))
+            return chunks.recut(sizes, self.sizes)
+        if not isinstance(value, np.ndarray | list | tuple):
+            value = value if hasattr(value, "iloc") and not is_dask(value) else np.asarray(value)
+        self._check_length(name, len(value) if getattr(value, "ndim", 1) else 0)
+        ends = np.cumsum(self.sizes).tolist()
+        pieces = [
+            rows_of(end - size, end, value) for end, size in zip(ends, self.sizes, strict=True)
+        ]
+        return self.chunks.holding(pieces)
+
+    def _check_length(self, name: str, length: int) -> None:
+        rows = sum(self.sizes or ())
+        if length != rows:
+            unit = "labels" if name == "y" else "rows"
+            raise ValueError(f"{name} has {length} {unit} but X has {rows} rows")
+
+
+def _length(block: Any) -> int:
+    return int(block.shape[0])
+
+
+def _measured(block: Any) -> tuple[int, int, bool, Vector | None]:
+    """The rows; if sparse, the stored values and whether any share a place; and the mark."""
+    if not _length(block):
+        return 0, 0, False, None
+    design = Design(check_matrix(block))
+    stored = 0 if design.dense else max(design.matrix.nnz, 1)
+    return design.rows, stored, design.without_repeats() is not design, _mark(design)
+
+
+def _mark(design: Design) -> Vector:
+    """A number for each of a few rows. Labels are read once, so rows must keep their order."""
+    rows = design.matrix[np.linspace(0, design.rows - 1, 16, dtype=np.intp)].astype(np.float64)
+    sizes = np.arcsinh(rows) if design.dense else rows.arcsinh()
+    return np.asarray(sizes @ np.linspace(1, 2, design.columns))
+
+
+def _in_chunk(step: Step, place: int, chunk: Any) -> Any:
+    try:
+        return step(chunk)
+    except ValueError as error:
+        raise ValueError(f"{error} (rows are counted within chunk {place})") from None
+
+
+def _design(
+    rows: int | None, mark: Vector | None, columns: int, repeats: bool, block: Any
+) -> Design | None:
+    shape = block.shape[0] if rows is None else rows, columns
+    if not shape[0] and not block.shape[0]:
+        return None
+    if block.shape != shape:
+        raise ValueError(
+            f"the chunk that starts at X[0] has shape {block.shape}, but {shape} was expected: "
+            "X must state its chunks correctly, and give the same rows whenever it is computed"
+        )
+    design = Design(check_matrix(block))
+    if mark is not None and not np.allclose(_mark(design), mark, 1e-4, 1e-4, equal_nan=True):
+        raise ValueError(
+            "the chunk that starts at X[0] has other rows each time it is computed, as after a "
+            "shuffle on disk: persist the data before taking X and y from it"
+        )
+    return design.without_repeats() if repeats else design

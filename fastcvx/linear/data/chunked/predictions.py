@@ -1,0 +1,61 @@
+"""Predictions and accuracy, a chunk at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx._estimator import check_finite
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
+from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.inputs import matches
+
+
+class Predictor(NamedTuple):
+    predict: Callable[[Design, Any], NDArray[Any]]
+    """From one chunk and its offset to its predictions."""
+    example: NDArray[Any]
+    """The predictions of no rows."""
+
+
+def predictions(X: ChunkedMatrix, offset: Any, predictor: Predictor) -> Any:
+    """A lazy Dask array; or an array, if X is a memory map."""
+    if not X.can_align(offset):
+        X.measure()
+    chunks = X.designs().beside(X.aligned("offset", offset))
+    chunks = chunks.then(X.located(partial(_predict, predictor)))
+    if X.lazy:
+        return chunks.to_array(X.sizes, predictor.example)
+    return np.concatenate(chunks.gather())
+
+
+def accuracy(
+    X: ChunkedMatrix, y: Any, sample_weight: Any, offset: Any, predictor: Predictor
+) -> float:
+    X.measure()
+    given = {"offset": offset, "y": y, "sample_weight": sample_weight}
+    chunks = X.designs().beside(*(X.aligned(*pair) for pair in given.items()))
+    right, total = chunks.then(X.located(partial(_tally, predictor))).total()
+    if not total:
+        raise ValueError("sample_weight is zero for all samples: one weight must be positive")
+    return float(right / total)
+
+
+def _predict(predictor: Predictor, chunk: list[Any]) -> NDArray[Any]:
+    design, offset = chunk
+    if design is None and not is_single(offset) and len(offset):
+        raise ValueError(f"offset has {len(offset)} rows where X has none")
+    return predictor.example if design is None else predictor.predict(design, offset)
+
+
+def _tally(predictor: Predictor, chunk: list[Any]) -> tuple[float, float]:
+    design, offset, y, weights = chunk
+    predicted = predictor.predict(design, offset)
+    if weights is not None:
+        weights = check_finite("sample_weight", weights, (design.rows,))
+        if not weights.any():
+            return 0.0, 0.0
+    right = matches(y, predicted)
+    return (right.sum(), design.rows) if weights is None else (weights[right].sum(), weights.sum())

@@ -1,0 +1,136 @@
+"""A quadratic model for proximal Newton on working sets too large for a matrix."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx import _core
+from fastcvx._core.threads import map_blocks, split, sum_blocks
+from fastcvx.linear.data.design import Array, Columns, Indices
+from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.methods.prox_newton import CoordinateModel
+from fastcvx.solvers.objective import Vector
+
+# After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
+# cost, are swept again up to this often.
+REVISITS = ((0.06, 5), (0.002, 200))
+# The interpreter's share of a product.
+CALL_WORK = 150_000
+
+
+class ColumnModel(CoordinateModel):
+    """The Hessian, applied through a compact column-major copy of the working columns.
+
+    Attributes
+    ----------
+    work : float
+        The cost of its sweeps and products so far, in the units of `threads.split`.
+    """
+
+    sweeps_per_solve = 7
+    accuracy = 0.05
+
+    def __init__(
+        self,
+        x: Vector,
+        gradient: Vector,
+        lasso: Vector,
+        ridge: Vector,
+        columns: Columns,
+        classes: Indices,
+        scales: Array,
+        roots: Array | None,
+        room: NDArray[np.int32],
+    ) -> None:
+        """`room` has two rows, each longer than all the columns together."""
+        super().__init__(x, lasso)
+        self._trace = np.zeros(scales.size + (0 if roots is None else scales.shape[1]))
+        self._diagonal, largest, lengths, self._moved = np.empty((4, len(x)))
+        starts = np.append(0, columns.lengths.cumsum())
+        self._kernel = _core.linear.ColumnHessian(
+            scales,
+            roots,
+            classes,
+            starts,
+            room[0].view(np.float32),
+            room[1],
+            columns.units,
+            lengths,
+        )
+        self._costs = 2.0 * columns.lengths + 15
+        sources = *columns.arrays, columns.places, self._diagonal, largest
+        map_blocks(
+            lambda part: self._kernel.fill(part.start, part.stop, *sources),
+            self._shares(np.arange(len(x))),
+        )
+        self._costs = lengths + 15
+        self.work, self._visit_work = 0.0, 4 * float(self._costs.sum()) + CALL_WORK
+        # A rare column's few rows may have no curvature yet. This damping lets one coordinate
+        # move a margin by a few units at most, and fades with the coordinate's own violation.
+        violation = np.abs(gradient + lasso * np.sign(x)) - lasso * (x == 0)
+        self._ridge = ridge + 0.15 * np.maximum(violation, 0) * largest
+        self._linear = gradient - self._ridge * x
+        self._diagonal += self._ridge
+        self._rng = np.random.default_rng(0)
+
+    def _sweep(self, order: Indices, repeats: int) -> None:
+        terms = self._diagonal, self._ridge, self.lasso, self._linear
+        self._kernel.sweep(order, repeats, *terms, self.x, self._trace, self._moved)
+
+    def sweep(self) -> float:
+        self._sweep(self._rng.permutation(len(self.x)), 1)
+        moved = float(self._moved.sum())
+        self.work += 2 * self._visit_work
+        # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
+        chosen, whole = np.flatnonzero(self._moved), self._costs.sum()
+        for share, repeats in REVISITS:
+            chosen = chosen[np.argsort(-self._moved[chosen] / self._costs[chosen])]
+            chosen = chosen[: np.searchsorted(self._costs[chosen].cumsum(), share * whole)]
+            self._sweep(self._rng.permutation(chosen), repeats)
+        return moved
+
+    def _shares(self, chosen: Indices) -> list[slice]:
+        """Stretches of `chosen` that cost about the same."""
+        costs = self._costs[chosen].cumsum()
+        count = len(split(len(chosen), 2 * costs[-1], 2 * len(self._trace)))
+        ends = [*np.searchsorted(costs, costs[-1] * np.arange(count) / count), len(chosen)]
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    def _read(self, chosen: Indices, trace: Vector) -> Vector:
+        out, read = np.empty(len(chosen)), self._kernel.read_trace
+        map_blocks(lambda part: read(chosen[part], trace, out[part]), self._shares(chosen))
+        return out
+
+    def _traced(self, chosen: Indices, vector: Vector) -> Vector:
+        def add(part: slice) -> Vector:
+            trace = np.zeros_like(self._trace)
+            self._kernel.add_to_trace(chosen[part], vector[part], trace)
+            return trace
+
+        return np.asarray(sum_blocks(add, self._shares(chosen)))
+
+    def gradient(self, chosen: Indices) -> Vector:
+        return self._read(chosen, self._trace) + (self._linear + self._ridge * self.x)[chosen]
+
+    def product(self, chosen: Indices, vector: Vector) -> Vector:
+        self.work += self._visit_work
+        return self._read(chosen, self._traced(chosen, vector)) + self._ridge[chosen] * vector
+
+    def solve(self, chosen: Indices, target: Vector) -> Vector:
+        diagonal = np.maximum(self._diagonal[chosen], 1e-300)
+        # The damping bounds the step where columns are collinear and no solution exists.
+        steps = conjugate_gradients(
+            lambda vector: self.product(chosen, vector) + 1e-3 * diagonal * vector,
+            target,
+            lambda vector: vector / diagonal,
+        )
+        solution = np.zeros_like(target)
+        for solution, _, left in itertools.islice(steps, 40):  # noqa: B007
+            if left < 1e-2:
+                break
+        return solution
+
+    def move(self, chosen: Indices, step: Vector) -> None:
+        self.x[chosen] += step
+        self._trace += self._traced(chosen, step)
