@@ -12,9 +12,15 @@ from fastcvx.solvers.objective import Iterates, Objective, Point
 from fastcvx.solvers.progress import Progress
 from fastcvx.solvers.result import Result
 
-# A run has stalled when neither the value nor the bound has improved for this many iterations,
-# nor for as many as it took to get there: subgradient methods improve ever more rarely.
+# A run has stalled when it has made no progress for this many iterations, nor for as many as it
+# took to get there: subgradient methods improve ever more rarely.
 PATIENCE = 200
+# Progress is a pace that halves the gap that is left within a horizon of so many iterations. A
+# method that knows the curvature gains digits in tens of steps, and a first-order one may need
+# as many steps as the condition number.
+SECOND_ORDER, FIRST_ORDER = 200, 2**16
+# A value is rounded by about this share of itself.
+ROUNDING = 8 * math.ulp(1.0)
 
 
 class Goal(Protocol):
@@ -29,17 +35,65 @@ class Goal(Protocol):
 
 @dataclass(frozen=True)
 class RelativeGap:
-    """The estimators' goal, ``gap ≤ tol·(fun − gap)``."""
+    """The estimators' goal: ``gap ≤ tol·(fun − gap)``, at weights that point the right way.
+
+    With a small C or small units, a model without weights passes the first test and predicts
+    nothing. So the error that is left must also be small beside what the weights gain over that
+    model. `error_share` gives that ratio. Both of its terms may lie far below the rounding of
+    `fun`, so it has to find them without subtracting values. It is 0 where rounding hides the
+    error, as it does when no weights are the optimum.
+    """
 
     tol: float
+    error_share: Callable[[Point], float] = lambda point: 0.0
 
     def wanted(self, point: Point) -> float:
         return point.value * self.tol / (1 + self.tol)
 
     def met(self, point: Point, gap: float) -> str | None:
-        if gap <= self.wanted(point) < math.inf:
+        # The first test implies this share once the weights gain a hundredth of the objective.
+        share = min(100 * self.tol, self.tol**0.5)
+        if gap <= self.wanted(point) < math.inf and self.error_share(point) <= share:
             return f"the proven gap is within {self.tol:g} of the optimum"
         return None
+
+
+class Bracket:
+    """The lowest value of a run, the highest bound below it, and when they last made progress."""
+
+    def __init__(self, horizon: float) -> None:
+        self.lowest, self.progressed_at = math.inf, 0
+        self._horizon, self._bounds, self._marked = horizon, [-math.inf], (math.inf, -math.inf)
+
+    @property
+    def bound(self) -> float:
+        return self._bounds[-1]
+
+    def add(self, value: float, bound: float) -> None:
+        """A bound above a value that was attained, earlier or later, is no bound."""
+        self.lowest = min(self.lowest, value)
+        if bound > self.bound:
+            self._bounds.append(bound)
+        while self.bound > self.lowest + ROUNDING * abs(self.lowest):
+            self._bounds.pop()
+
+    def judge(self, nit: int, remaining: float, wanted: float) -> None:
+        """Note progress if the gain since the last was fast enough for the gap that is left.
+
+        Proofs are tried late, so the method's guess at that gap stands in for it. The guess
+        counts double after each horizon, which ends a run whose guesses are far too low.
+        """
+        lowest, bound = self._marked
+        gain = lowest - self.lowest + (self.bound - bound if self.bound > bound else 0.0)
+        gap = self.lowest - self.bound
+        guess = min(remaining, gap)
+        guess = max(guess if guess < math.inf else 0.0, wanted, ROUNDING * abs(self.lowest))
+        left = min(gap, guess * self._growth(nit))
+        if gain > left * (self._growth(nit - self.progressed_at) - 1) or gain == math.inf:
+            self._marked, self.progressed_at = (self.lowest, self.bound), nit
+
+    def _growth(self, iterations: int) -> float:
+        return float(2.0 ** min(iterations / self._horizon, 1000))
 
 
 def run(
@@ -52,29 +106,29 @@ def run(
     verbose: bool | int | None = False,
     by_remaining: bool = False,
     patience: int = PATIENCE,
+    horizon: float = FIRST_ORDER,
 ) -> Result:
     """Draw `iterates` until `goal` is met, the method stalls or `max_iter` steps are made.
 
     `callback` sees each iterate after the start, and may raise StopIteration to end the run.
     `by_remaining` counts it as progress when `Point.remaining` nears the gap that is wanted.
+    `horizon` sets the slowest pace that counts as progress.
     """
     started = time.perf_counter()
     values: list[float] = []
     times: list[float] = []
-    lowest, bound, improved_at = math.inf, -math.inf, 0
-    least_excess = math.inf
+    bracket, least_excess = Bracket(max(horizon, max_iter or 0)), math.inf
     progress = Progress(verbose, max_iter)
     point = next(iterates)
     try:
         while True:
             nit, wanted = len(values), goal.wanted(point)
-            if point.value < lowest:
-                lowest, improved_at = point.value, nit
-            for proven in objective.lower_bound(point, wanted), point.bound:
-                if proven > bound:
-                    bound, improved_at = proven, nit
+            bracket.add(point.value, point.bound)
+            bracket.add(point.value, objective.lower_bound(point, wanted))
+            bracket.judge(nit, point.remaining, wanted)
             if by_remaining and point.remaining < least_excess * wanted:
-                least_excess, improved_at = point.remaining / wanted, nit
+                least_excess, bracket.progressed_at = point.remaining / wanted, nit
+            bound, improved_at = bracket.bound, bracket.progressed_at
             values.append(point.value)
             times.append(time.perf_counter() - started)
             progress.show(nit, times[-1], point.value, point.value - bound)
@@ -92,7 +146,8 @@ def run(
             except StopIteration as stop:
                 reason = stop.value or "stopped by the callback"
                 if not passed:
-                    bound = max(bound, objective.lower_bound(point, math.inf))
+                    bracket.add(point.value, objective.lower_bound(point, math.inf))
+                    bound = bracket.bound
                     passed = goal.met(point, point.value - bound)
                 break
     finally:
