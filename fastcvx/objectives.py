@@ -355,12 +355,12 @@ def hinge(
     The parameters are those of `logistic`, for two classes. The intercept is penalised, as in
     `LinearSVC`.
     """
-    from fastcvx.linear.ready import Rows, labelled_rows
+    from fastcvx.linear.ready import ScaledRows, labelled_rows
 
     C, l2 = number("C", C), number("l2", l2, zero=True)
     design, targets = labelled_rows(X, y, sample_weight)
     if len(targets.classes) != 2:
         raise ValueError(f"y has {len(targets.classes)} classes, but hinge takes two")
     ones = np.ones(design.rows)
-    matrix = Rows(design, np.where(targets.labels, -1.0, 1.0), bool(fit_intercept))
+    matrix = ScaledRows(design, np.where(targets.labels, -1.0, 1.0), bool(fit_intercept))
     return _Kinks(matrix, -ones, C * (ones if targets.weights is None else targets.weights), 0, l2)

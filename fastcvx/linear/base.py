@@ -15,7 +15,6 @@ from fastcvx._core import threads
 from fastcvx._estimator import check_finite, check_sample_weight
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
-from fastcvx.linear.data.design import Array, Design
 from fastcvx.linear.data.frames import text_names
 from fastcvx.linear.data.inputs import (
     check_matrix,
@@ -24,6 +23,7 @@ from fastcvx.linear.data.inputs import (
     margin_count,
     matches,
 )
+from fastcvx.linear.data.rows import Array, Rows
 from fastcvx.solvers.result import Result
 
 # Picking out one column's weights costs as much as copying those of about this many, and building
@@ -47,9 +47,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _design(self, X: Any, *, reset: bool) -> Design:
+    def _design(self, X: Any, *, reset: bool) -> Rows:
         """`X` as a design matrix, with its width and names recorded or checked."""
-        return Design(self._matrix(X, reset=reset))
+        return Rows(self._matrix(X, reset=reset))
 
     def _matrix(self, X: Any, *, reset: bool, convert: bool = True) -> Any:
         """`X` checked. Without `convert`, an array of integers keeps its dtype."""
@@ -122,7 +122,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             if (offset := check_offset(offset, *margins.shape)) is not None:
                 margins += offset
             if not np.isfinite(margins).all():
-                _explain(margins, Design(check_matrix(X)), self._weights(X.shape[1]))
+                _explain(margins, Rows(check_matrix(X)), self._weights(X.shape[1]))
             return finish(margins)
 
     def _product(self, X: Any) -> Array:
@@ -132,14 +132,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             # Each stored entry becomes a column of its own, so only its weights are copied.
             arrays = X.data[:count], np.arange(count, dtype=X.indptr.dtype), X.indptr
             weights = self._weights(columns, X.indices[:count])
-            return Design(sp.csr_array(arrays, shape=(rows, count))).times(weights)
+            return Rows(sp.csr_array(arrays, shape=(rows, count))).times(weights)
         weights = self._weights(columns)
         if not is_integer_matrix(X):
-            return Design(X).times(weights)
+            return Rows(X).times(weights)
         out, step = np.empty((rows, weights.shape[1])), CONVERTED_ENTRIES // columns + 64
 
         def multiply(start: int) -> None:
-            part = Design(X[start : start + step].astype(np.float64))
+            part = Rows(X[start : start + step].astype(np.float64))
             part.kernel.times(0, part.rows, weights, out[start : start + step])
 
         threads.map_blocks(multiply, range(0, rows, step))
@@ -175,7 +175,7 @@ def _require_finite(weights: Array) -> None:
     check_finite("intercept_", weights[-1], weights[-1].shape)
 
 
-def _finished(weights: Array, finish: Any, design: Design, offset: Any) -> Any:
+def _finished(weights: Array, finish: Any, design: Rows, offset: Any) -> Any:
     offset = check_offset(offset, design.rows, weights.shape[1])
     margins = design.times(weights)
     if offset is not None:
@@ -185,7 +185,7 @@ def _finished(weights: Array, finish: Any, design: Design, offset: Any) -> Any:
     return finish(margins)
 
 
-def _explain(margins: Array, design: Design, weights: Array) -> NoReturn:
+def _explain(margins: Array, design: Rows, weights: Array) -> NoReturn:
     """Say why some of the margins are not finite."""
     design.require_finite()
     _require_finite(weights)

@@ -17,8 +17,8 @@ from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, check_choice, warn_unless_converged
 from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.data.design import Array, Design, Indices
 from fastcvx.linear.data.inputs import Targets, check_targets, encode_labels
+from fastcvx.linear.data.rows import Array, Indices, Rows
 from fastcvx.linear.engine.fit import LogisticProblem, Settings
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.path import (
@@ -194,7 +194,7 @@ class LogisticRegressionCV(LogisticClassifier):
         self,
         X: Any,
         y: Any,
-        design: Design,
+        design: Rows,
         targets: Targets,
         rows: Indices,
         paths: Array,

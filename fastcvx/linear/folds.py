@@ -8,8 +8,8 @@ from sklearn.utils import _safe_indexing
 
 from fastcvx._estimator import check_sample_weight
 from fastcvx.linear.base import LogisticClassifier, _probabilities
-from fastcvx.linear.data.design import Array, Design, Indices
 from fastcvx.linear.data.inputs import Targets
+from fastcvx.linear.data.rows import Array, Indices, Rows
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.logistic import LogisticRegression
 
@@ -101,7 +101,7 @@ def scores_by_scorer(
     return scores
 
 
-def take_rows(X: Any, design: Design, rows: Indices) -> Any:
+def take_rows(X: Any, design: Rows, rows: Indices) -> Any:
     """Rows for a scorer: of a frame as a frame, and otherwise of the checked matrix."""
     return _safe_indexing(X, rows) if hasattr(X, "columns") else design.matrix[rows]
 
@@ -115,7 +115,7 @@ def per_row(value: Any, count: int, rows: Indices) -> Any:
 
 
 def scores_by_margins(
-    scoring: str, design: Design, targets: Targets, rows: Indices, paths: Array, sample_weight: Any
+    scoring: str, design: Rows, targets: Targets, rows: Indices, paths: Array, sample_weight: Any
 ) -> Array:
     """scikit-learn's "accuracy" or "neg_log_loss" for each of `paths`, from shared passes."""
     design, labels, width = design.take(rows), targets.labels[rows], paths.shape[2]

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
-from fastcvx.linear.data.design import COPIED_ROWS, Array, Design, Indices, aligned
 from fastcvx.linear.data.inputs import Targets, margin_count
+from fastcvx.linear.data.rows import COPIED_ROWS, Array, Indices, Rows, aligned
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.solvers.objective import Vector
@@ -39,7 +39,7 @@ class Likelihood(RowSums):
 
     def __init__(
         self,
-        design: Design,
+        design: Rows,
         labels: NDArray[np.int32],
         classes: int,
         strength: float = 1.0,
@@ -57,7 +57,7 @@ class Likelihood(RowSums):
         self._set_strength(strength)
 
     @classmethod
-    def of(cls, design: Design, targets: Targets, strength: float = 1.0) -> "Likelihood":
+    def of(cls, design: Rows, targets: Targets, strength: float = 1.0) -> "Likelihood":
         classes, labels, weights, offset = targets
         data = cls(design.without_repeats(), labels, len(classes), strength, weights, offset)
         if weights is None or weights.all():

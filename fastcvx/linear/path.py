@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from fastcvx._core import threads
 from fastcvx._estimator import check_number, warn_unless_converged
 from fastcvx.linear.base import LinearClassifier
-from fastcvx.linear.data.design import Array
 from fastcvx.linear.data.inputs import MAX_COUNT, check_targets
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.engine.fit import LogisticProblem, Settings
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.solvers.objective import Vector

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import squared_norm
-from fastcvx.linear.data.design import Design, Indices
 from fastcvx.linear.data.inputs import Targets, check_matrix, check_targets
+from fastcvx.linear.data.rows import Indices, Rows
 from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.engine.class_shift import pin_class_shift
 from fastcvx.linear.engine.hessian import check_side, loss_hessian
@@ -19,25 +19,25 @@ from fastcvx.linear.likelihood import Likelihood
 from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
 
 
-def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Design, Targets]:
-    design = Design(check_matrix(X)).without_repeats()
+def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Targets]:
+    design = Rows(check_matrix(X)).without_repeats()
     design.require_finite()
     return design, check_targets((design.rows, design.columns), y, sample_weight, None, None)
 
 
-class Rows:
+class ScaledRows:
     """``diag(factors)·[X, 1]``, or without the ones, as a matrix that can only multiply."""
 
-    def __init__(self, design: Design, factors: Vector, intercept: bool, flip: bool = False):
+    def __init__(self, design: Rows, factors: Vector, intercept: bool, flip: bool = False):
         self._design, self._factors, self._intercept, self._flip = design, factors, intercept, flip
         self.shape = (design.rows, design.columns + intercept)[:: -1 if flip else 1]
 
     @property
-    def T(self) -> "Rows":
-        return Rows(self._design, self._factors, self._intercept, not self._flip)
+    def T(self) -> "ScaledRows":
+        return ScaledRows(self._design, self._factors, self._intercept, not self._flip)
 
-    def __getitem__(self, rows: Indices) -> "Rows":
-        return Rows(self._design.take(rows), self._factors[rows], self._intercept)
+    def __getitem__(self, rows: Indices) -> "ScaledRows":
+        return ScaledRows(self._design.take(rows), self._factors[rows], self._intercept)
 
     def __matmul__(self, vector: Vector) -> Vector:
         if self._flip:
@@ -108,9 +108,11 @@ class Logistic(LinearObjective, Ready):
         return of_rows * (self.n_samples / len(rows)) + self.ridge * x
 
     @functools.cached_property
-    def _rooted(self) -> Rows:
+    def _rooted(self) -> ScaledRows:
         weights = np.ones(self.n_samples) if self.data.weights is None else self.data.weights
-        return Rows(self.data.design, np.sqrt(self.data.strength * weights), self.scaling.intercept)
+        return ScaledRows(
+            self.data.design, np.sqrt(self.data.strength * weights), self.scaling.intercept
+        )
 
     def smoothness(self) -> float:
         # A row's curvature is at most 1/4 for two classes, and 1/2 for more.

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 

@@ -18,8 +18,8 @@ from fastcvx._estimator import (
     warn_unless_converged,
 )
 from fastcvx.linear.base import LinearClassifier, scores
-from fastcvx.linear.data.design import Array, Design
 from fastcvx.linear.data.inputs import check_targets
+from fastcvx.linear.data.rows import Array, Rows
 from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.engine.hinge.dual import HingeAscent
 from fastcvx.linear.engine.hinge.newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
@@ -168,12 +168,12 @@ class LinearSVC(LinearClassifier):
 class _OneAgainstRest:
     """The checked rows, and what their two-class problems share."""
 
-    def __init__(self, design: Design, y: Any, sample_weight: Any, class_weight: Any, C: float):
+    def __init__(self, design: Rows, y: Any, sample_weight: Any, class_weight: Any, C: float):
         shape = design.rows, design.columns
         targets = check_targets(shape, y, sample_weight, class_weight, None)
         self.classes = targets.classes
         if _is_wide(design) and not design.row_major:
-            design = Design(np.ascontiguousarray(design.matrix))
+            design = Rows(np.ascontiguousarray(design.matrix))
         self._data = Likelihood.of(design, targets, C)
         self._rest: Vector | None = None
         if not 1e-100 < self._data.mass < 1e100:
@@ -249,7 +249,7 @@ def _fastest(objective: Hinge, problem: _OneAgainstRest, seed: int) -> Iterates:
     return (yield from newton.iterates())
 
 
-def _is_wide(design: Design) -> bool:
+def _is_wide(design: Rows) -> bool:
     return design.columns > max(100, design.rows / 2)
 
 

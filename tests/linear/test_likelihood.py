@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import logsumexp, softmax
 
-from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.hessian import loss_hessian
 from fastcvx.linear.likelihood import Likelihood
@@ -25,7 +25,7 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
     X, y = random_problem(0, 1301, columns, classes, density=0.1 if columns > 20 else 0.7)
     X, width = X.astype(dtype), 1 if classes == 2 else classes
     costs, offset = rng.random(len(y)), rng.normal(size=(len(y), width))
-    data = Likelihood(Design(storage(X)), y.astype(np.int32), classes, 2.0, costs, offset)
+    data = Likelihood(Rows(storage(X)), y.astype(np.int32), classes, 2.0, costs, offset)
     if some_rows:
         rows = np.flatnonzero(rng.random(len(y)) < 0.4)
         data, X, y, costs, offset = data.take(rows), X[rows], y[rows], costs[rows], offset[rows]
@@ -55,7 +55,7 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_loss_keeps_its_digits_at_any_margin(classes):
-    data = Likelihood(Design(np.ones((1, 1))), np.zeros(1, np.int32), classes)
+    data = Likelihood(Rows(np.ones((1, 1))), np.zeros(1, np.int32), classes)
     for margin in [*-np.geomspace(1e-9, 700, 60), 0, *np.geomspace(1e-9, 1e4, 60)]:
         weights = np.zeros((2, data.width))
         weights[0, 1 - data.width :] = margin
@@ -67,7 +67,7 @@ def test_the_loss_keeps_its_digits_at_any_margin(classes):
 
 def test_a_sketch_estimates_the_hessian_of_periodic_rows():
     X = np.tile(np.eye(20), (2000, 1))
-    data = Likelihood(Design(X), (np.arange(len(X)) % 3).astype(np.int32), 3)
+    data = Likelihood(Rows(X), (np.arange(len(X)) % 3).astype(np.int32), 3)
     scaling, state = Scaling.identity(20), data.even_state()
     sketch = data.sketch(state, 8000, 0, None)
     estimate = loss_hessian(sketch.data, sketch.state(state), scaling, thinned=True)

@@ -10,7 +10,7 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
-from fastcvx.linear.data.design import Design
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.objective import Evaluation
 from fastcvx.linear.likelihood import Likelihood
@@ -130,7 +130,7 @@ def test_the_linear_program_alone_lifts_every_separated_pair():
     for seed in range(20):
         rng = np.random.default_rng(seed)
         X, y = rng.normal(size=(30, 8)) * (rng.random((30, 8)) < 0.2), np.arange(30) % 4
-        data = Likelihood(Design(X), y.astype(np.int32), 4)
+        data = Likelihood(Rows(X), y.astype(np.int32), 4)
         point = Point(np.zeros(36), 1.0, np.zeros(36), cache=Evaluation(1.0, np.zeros((4, 30))))
         found = find_separation(data, Scaling.identity(8, intercept=True), point)
         assert (found.separated.count if found else 0) == separated_pairs(X, y)[0]

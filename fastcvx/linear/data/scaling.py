@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.design import Array, Indices, aligned
+from fastcvx.linear.data.rows import Array, Indices, aligned
 from fastcvx.solvers.objective import Vector
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.solvers.methods.prox_newton import MatrixModel
 from fastcvx.solvers.objective import Vector
 

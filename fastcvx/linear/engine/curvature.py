@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fastcvx._core.threads import map_blocks, split
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.class_shift import pin_class_shift
 from fastcvx.linear.engine.hessian import PAIRS_PER_ROW, class_hessians, loss_hessian

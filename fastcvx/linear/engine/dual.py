@@ -8,7 +8,7 @@ from scipy.special import entr
 
 from fastcvx import _core
 from fastcvx._core.threads import split
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.solvers.objective import Point, Schedule, Vector

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.data.scaling import ColumnStatistics
 from fastcvx.linear.engine.auto import fastest
 from fastcvx.linear.engine.class_shift import best_shift

@@ -6,7 +6,7 @@ in most rows, so sampling (row, pair) by weight makes many classes cost little m
 
 import numpy as np
 
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.row_sums import RowSums
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector

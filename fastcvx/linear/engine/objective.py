@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import ddot
 
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.engine.certificate import Certificate
 from fastcvx.linear.engine.class_shift import pin_class_shift

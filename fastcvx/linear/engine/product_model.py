@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastcvx.linear.data.design import Indices
+from fastcvx.linear.data.rows import Indices
 from fastcvx.solvers.methods.lbfgs import InverseHessian
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import Point, Vector

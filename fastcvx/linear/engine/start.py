@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpotrf
 
-from fastcvx.linear.data.design import Design, aligned
+from fastcvx.linear.data.rows import Rows, aligned
 from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.engine.auto import second_order
 from fastcvx.linear.engine.objective import LinearObjective
@@ -82,7 +82,7 @@ def _fit_row_space(objective: LinearObjective, data: Likelihood, tol: float) -> 
     if failed or not np.isfinite(root).all():
         return None
     targets = data.labels, data.classes, data.strength, data.weights, data.offset
-    square = Likelihood(Design(root), *targets)
+    square = Likelihood(Rows(root), *targets)
     small = LinearObjective(
         square, ColumnStatistics.measure(square, scaling.intercept), 0.0, objective.l2
     )

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastcvx.linear.data.design import Array, Columns, Indices
+from fastcvx.linear.data.rows import Array, Columns, Indices
 from fastcvx.linear.engine.class_shift import ShiftingModel, pin_class_shift
 from fastcvx.linear.engine.column_model import ColumnModel
 from fastcvx.linear.engine.product_model import ProductModel

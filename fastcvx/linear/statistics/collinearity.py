@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.statistics.null_space import (

@@ -10,7 +10,7 @@ from scipy import linalg
 from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._estimator import check_choice, check_finite, check_number
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.fit import LogisticProblem, Settings
 from fastcvx.linear.engine.hessian import check_side

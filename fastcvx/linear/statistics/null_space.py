@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.hessian import loss_hessian
 from fastcvx.linear.row_sums import RowSums

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.row_sums import RowSums

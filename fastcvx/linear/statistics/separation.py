@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcvx.linear.data.chunked.overlap import suspects_of
-from fastcvx.linear.data.design import Array, Indices
+from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.row_sums import RowSums
 from fastcvx.linear.statistics.null_space import (

@@ -12,7 +12,6 @@ from fastcvx._estimator import check_finite, check_sample_weight
 from fastcvx.linear.data.chunked.chunks import only, renumbered
 from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
-from fastcvx.linear.data.design import Array, Indices, aligned
 from fastcvx.linear.data.inputs import (
     MAX_COUNT,
     Targets,
@@ -21,6 +20,7 @@ from fastcvx.linear.data.inputs import (
     encode_labels,
     margin_count,
 )
+from fastcvx.linear.data.rows import Array, Indices, aligned
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.solvers.objective import Vector
 

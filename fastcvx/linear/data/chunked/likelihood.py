@@ -17,8 +17,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
-from fastcvx.linear.data.design import Array, Design, Indices, aligned
 from fastcvx.linear.data.inputs import check_matrix
+from fastcvx.linear.data.rows import Array, Indices, Rows, aligned
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.likelihood import Likelihood, Sketch
 from fastcvx.linear.row_sums import Out, PerRow, RowSums
@@ -247,7 +247,7 @@ def _typical_row(columns: int, entries: float | None, classes: int) -> Likelihoo
     else:
         stored = min(math.ceil(entries), columns)
         matrix = sp.csr_array((np.ones(stored), np.arange(stored), [0, stored]), (1, columns))
-    return Likelihood(Design(check_matrix(matrix)), np.zeros(1, np.int32), classes)
+    return Likelihood(Rows(check_matrix(matrix)), np.zeros(1, np.int32), classes)
 
 
 # The rest runs where the chunks are.
@@ -323,6 +323,6 @@ def _merged(copies: list[Copied]) -> Copied:
 
 def _opened(classes: int, rows: Copied) -> Likelihood:
     labels, weights, offset, boost, emphasis = map(aligned, rows[1:])
-    part = Likelihood(Design(check_matrix(rows.matrix)), labels, classes, 1.0, weights, offset)
+    part = Likelihood(Rows(check_matrix(rows.matrix)), labels, classes, 1.0, weights, offset)
     part.boost, part.emphasis = boost, emphasis
     return part

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from fastcvx.linear.data.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
-from fastcvx.linear.data.design import Design
 from fastcvx.linear.data.inputs import FLOATS, check_matrix
+from fastcvx.linear.data.rows import Rows
 from fastcvx.solvers.objective import Vector
 
 # A memory map from the first size up is read in chunks of the second size, once converted.
@@ -127,7 +127,7 @@ class ChunkedMatrix:
         return self.chunks.then(self.located(steps))
 
     def require_finite(self) -> None:
-        self.designs().then(self.located(Design.require_finite)).gather()
+        self.designs().then(self.located(Rows.require_finite)).gather()
 
     def can_align(self, value: Any) -> bool:
         """Whether `aligned` works before `measure`. Chunks of unknown size pair up in order."""
@@ -176,12 +176,12 @@ def _measured(block: Any) -> tuple[int, int, bool, Vector | None]:
     """The rows; if sparse, the stored values and whether any share a place; and the mark."""
     if not _length(block):
         return 0, 0, False, None
-    design = Design(check_matrix(block))
+    design = Rows(check_matrix(block))
     stored = 0 if design.dense else max(design.matrix.nnz, 1)
     return design.rows, stored, design.without_repeats() is not design, _mark(design)
 
 
-def _mark(design: Design) -> Vector:
+def _mark(design: Rows) -> Vector:
     """A number for each of a few rows. Labels are read once, so rows must keep their order."""
     rows = design.matrix[np.linspace(0, design.rows - 1, 16, dtype=np.intp)].astype(np.float64)
     sizes = np.arcsinh(rows) if design.dense else rows.arcsinh()
@@ -197,7 +197,7 @@ def _in_chunk(step: Step, place: int, chunk: Any) -> Any:
 
 def _design(
     rows: int | None, mark: Vector | None, columns: int, repeats: bool, block: Any
-) -> Design | None:
+) -> Rows | None:
     shape = block.shape[0] if rows is None else rows, columns
     if not shape[0] and not block.shape[0]:
         return None
@@ -206,7 +206,7 @@ def _design(
             f"the chunk that starts at X[0] has shape {block.shape}, but {shape} was expected: "
             "X must state its chunks correctly, and give the same rows whenever it is computed"
         )
-    design = Design(check_matrix(block))
+    design = Rows(check_matrix(block))
     if mark is not None and not np.allclose(_mark(design), mark, 1e-4, 1e-4, equal_nan=True):
         raise ValueError(
             "the chunk that starts at X[0] has other rows each time it is computed, as after a "

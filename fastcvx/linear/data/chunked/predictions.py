@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from fastcvx._estimator import check_finite
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
-from fastcvx.linear.data.design import Design
 from fastcvx.linear.data.inputs import matches
+from fastcvx.linear.data.rows import Rows
 
 
 class Predictor(NamedTuple):
-    predict: Callable[[Design, Any], NDArray[Any]]
+    predict: Callable[[Rows, Any], NDArray[Any]]
     """From one chunk and its offset to its predictions."""
     example: NDArray[Any]
     """The predictions of no rows."""

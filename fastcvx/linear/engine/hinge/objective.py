@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.design import Array
+from fastcvx.linear.data.rows import Array
 from fastcvx.linear.likelihood import Likelihood
 from fastcvx.solvers.objective import Objective, Point, Vector
 

@@ -35,7 +35,7 @@ def aligned(values: Any) -> Any:
     )
 
 
-class Design:
+class Rows:
     """A matrix that passed `inputs.check_matrix`, or a view of some of its rows.
 
     Attributes
@@ -68,7 +68,7 @@ class Design:
         """Whether single rows are cheap to read."""
         return not self.dense or abs(self.matrix.strides[1]) <= abs(self.matrix.strides[0])
 
-    def without_repeats(self) -> "Design":
+    def without_repeats(self) -> "Rows":
         """The design with repeated sparse entries added up, as sums of squares need."""
         if self.dense:
             return self
@@ -81,9 +81,9 @@ class Design:
         arrays = self.matrix.data.astype(np.float64), self.matrix.indices, self.matrix.indptr
         merged = sp.csr_array(arrays, shape=self.matrix.shape, copy=True)
         merged.sum_duplicates()
-        return Design(merged, self.chosen)
+        return Rows(merged, self.chosen)
 
-    def take(self, rows: Indices) -> "Design":
+    def take(self, rows: Indices) -> "Rows":
         """These rows, as a view. A few rows of a column-major matrix are copied together."""
         rows = rows if self.chosen is None else self.chosen[rows]
         if not self.row_major and COPIED_ROWS * len(rows) <= self.matrix.shape[0]:
@@ -94,15 +94,15 @@ class Design:
                     copy[column] = self.matrix[:, column][rows]
 
             map_blocks(gather, split(self.columns, 10.0 * copy.size))
-            return Design(copy.T)
-        return Design(self.matrix, rows)
+            return Rows(copy.T)
+        return Rows(self.matrix, rows)
 
-    def minus(self, shift: Vector) -> "Design":
+    def minus(self, shift: Vector) -> "Rows":
         """A float64 copy with `shift` taken from each row."""
         matrix = self.matrix if self.chosen is None else self.matrix[self.chosen]
         if self.dense:
-            return Design(np.subtract(matrix, shift, order="F"))
-        return Design(matrix - sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None]))
+            return Rows(np.subtract(matrix, shift, order="F"))
+        return Rows(matrix - sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None]))
 
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
