@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import deque
+from typing import cast
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from fastcvx._minimize.goals import untouched
 from fastcvx._minimize.problem import Problem
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Offer, Point, Vector, norm
+from fastcvx.solvers.status import Ending, Status, stalled
 
-UNBOUNDED = "unbounded: the function keeps falling far from x0, and seems to have no minimum"
+UNBOUNDED = Ending(
+    Status.UNBOUNDED, ": the function keeps falling far from x0, and seems to have no minimum"
+)
 LONG_RUN = 2**17
-KINK = "stalled: the function has a kink, which needs 'subgradient' or 'smoothing'"
-REFUTED = "wrong constant: "
+KINK = Ending(Status.KINK)
 
 
 def refuted_slope(source: Callables, point: Point, direction: Vector) -> float | None:
@@ -43,7 +46,7 @@ def refuted_slope(source: Callables, point: Point, direction: Vector) -> float |
     return None
 
 
-def wrong_gradient(problem: Problem, x: Vector) -> str | None:
+def wrong_gradient(problem: Problem, x: Vector) -> Ending | None:
     """A message, if the user's gradient at `x` disagrees with the user's values."""
     source = problem.base
     if not (isinstance(source, Callables) and source.exact):
@@ -58,9 +61,10 @@ def wrong_gradient(problem: Problem, x: Vector) -> str | None:
             direction = direction / norm(direction)
             if (slope := refuted_slope(source, point, direction)) is not None:
                 claimed = point.gradient @ direction
-                message = (
-                    f"wrong gradient: jac gives a slope of {claimed:.6g} where fun shows "
-                    f"{slope:.6g}; fc.theory.check_gradient names the coordinate"
+                message = Ending(
+                    Status.WRONG_GRADIENT,
+                    f"jac gives a slope of {claimed:.6g} where fun shows "
+                    f"{slope:.6g}; fc.theory.check_gradient names the coordinate",
                 )
     source.nan, source.nan_at = nan
     return message
@@ -226,12 +230,12 @@ class Watch:
                 if self.path is not None:
                     self.path.append(point.x)
         except StopIteration as stop:
-            return str(stop.value)
+            return cast(Ending, stop.value)
 
     def _noise(self, point: Point) -> float:
         return self._problem.value_noise * (abs(self._problem.start.value) + abs(point.value))
 
-    def _bad_value(self, point: Point) -> str | None:
+    def _bad_value(self, point: Point) -> Ending | None:
         problem, source = self._problem, self._source
         if source is not None:
             if source.bottomless:
@@ -239,29 +243,34 @@ class Watch:
             self._nan_run = self._nan_run + 1 if source.nan_at > self._calls else 0
             self._calls = source.nfev
             if self._nan_run == 100:
-                return "stalled: every step has to back off"
+                return stalled("every step has to back off")
         if point.value < self._abyss:
             return UNBOUNDED
         if point.value < problem.floor and point.value < problem.floor - 100 * max(
             self._noise(point), value_noise(problem, point)
         ):
-            return wrong_gradient(problem, self.last.x) or (
-                f"{REFUTED}the value fell below the bound that convexity and the given constants "
-                "prove, so strong_convexity or optimum is too large"
+            return wrong_gradient(problem, self.last.x) or Ending(
+                Status.WRONG_CONSTANT,
+                "the value fell below the bound that convexity and the given constants "
+                "prove, so strong_convexity or optimum is too large",
             )
         self._idle += point.value >= self.last.value
         if self._idle == 5 and point.value >= self.last.value:
             if fault := wrong_gradient(problem, point.x):
                 return fault
             if at_rounding_level(problem, self.last):
-                return "stalled: the steps are at rounding level"
+                return stalled("the steps are at rounding level")
         return None
 
-    def _bad_step(self, before: Point, point: Point) -> str | None:
+    def _bad_step(self, before: Point, point: Point) -> Ending | None:
         problem, step = self._problem, point.x - before.x
         square = float(step.dot(step))
         if not square < 1e200:
-            return UNBOUNDED if point.value <= before.value else "diverged: the steps are too long"
+            return (
+                UNBOUNDED
+                if point.value <= before.value
+                else Ending(Status.DIVERGED, "the steps are too long")
+            )
         if not point.gradient.size or square == 0 or point.slack or before.slack:
             return None
         first, last = float(before.gradient.dot(step)), float(point.gradient.dot(step))
@@ -287,13 +296,14 @@ class Watch:
                 return None
             bend = float((point.whole_gradient() - before.whole_gradient()).dot(step))
         if bend < 0.99 * least and least > 100 * noise and square > 1e-8 * point.x.dot(point.x):
-            return wrong_gradient(problem, before.x) or (
-                f"{REFUTED}the curvature along a step was {bend / square:.6g}, "
-                f"below strong_convexity={problem.alpha:g}"
+            return wrong_gradient(problem, before.x) or Ending(
+                Status.WRONG_CONSTANT,
+                f"the curvature along a step was {bend / square:.6g}, "
+                f"below strong_convexity={problem.alpha:g}",
             )
         return None
 
-    def _bad_trend(self, earlier: Point, floor: float, point: Point, count: int) -> str | None:
+    def _bad_trend(self, earlier: Point, floor: float, point: Point, count: int) -> Ending | None:
         """Judge the second half of the run, which began at `earlier` with the bound `floor`."""
         problem = self._problem
         if count == 64 and (fault := self.doubt()):
@@ -312,26 +322,29 @@ class Watch:
             if count >= 256 and _has_run_off(problem, point, 0.1):
                 return UNBOUNDED
             if unabated and count >= LONG_RUN:
-                return f"unbounded, or too ill-conditioned: no slowing down in {count} iterations"
+                return Ending(
+                    Status.UNBOUNDED,
+                    f", or too ill-conditioned: no slowing down in {count} iterations",
+                )
         least = self._tol / 1000 * decrease
         if count < self._patience or abs(gain) > least or problem.floor > floor + least:
             return None
         if norm(point.whole_gradient()) < 0.9 * norm(earlier.whole_gradient()):
             return None
-        return f"stalled: next to no progress in {count // 2} iterations"
+        return stalled(f"next to no progress in {count // 2} iterations")
 
-    def doubt(self) -> str | None:
+    def doubt(self) -> Ending | None:
         """A fault that the last steps show, which a run must pass before it counts as a success."""
         while self._unchecked:
             if fault := self._bad_step(*self._unchecked.popleft()):
                 return fault
         return None if self._doubtful is None else wrong_gradient(self._problem, self._doubtful)
 
-    def failure(self, message: str) -> str:
-        """The cause behind a method's `message` that it has stalled or diverged."""
+    def failure(self, ending: Ending) -> Ending:
+        """The cause behind a method's `ending`, when it has stalled or diverged."""
         problem, point, source = self._problem, self.last, self._source
         if (source and source.bottomless) or _has_run_off(problem, point, 1e-3):
             return UNBOUNDED
         if fault := wrong_gradient(problem, point.x) or self.doubt():
             return fault
-        return f"{message}, and {source.nan}" if source and source.nan else message
+        return ending.adding(f", and {source.nan}") if source and source.nan else ending

@@ -30,7 +30,7 @@ class Decrease:
     def wanted(self, point: Point) -> float:
         return max(self.tol * (self.start.value - point.value), ROUNDING * abs(point.value))
 
-    def met(self, point: Point, gap: float) -> str | None:
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         if gap <= self.tol * (self.start.value - point.value):
             return f"the proven gap is within {self.tol:g} of the decrease"
         if gap <= ROUNDING * abs(point.value):
@@ -41,7 +41,7 @@ class Decrease:
 class PlaneTest(Decrease):
     """For methods whose `remaining` comes from a plane that lies below the function."""
 
-    def met(self, point: Point, gap: float) -> str | None:
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         if point.remaining <= self.wanted(point):
             return f"the averaged tangent plane leaves at most {self.tol:g} of the decrease"
         return None
@@ -61,7 +61,7 @@ class _WithHistory(Decrease):
 class PlateauTest(_WithHistory):
     """For runs that have only values to go by."""
 
-    def met(self, point: Point, gap: float) -> str | None:
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         self._record(point)
         count = len(self._lowest)
         if count <= 10:
@@ -112,7 +112,7 @@ class GradientTest(_WithHistory):
         ratio = max((c - d) / (b - c), (b - c) / (a - b))
         return point.value - d + (c - d) * min(ratio / (1 - ratio), 30)
 
-    def met(self, point: Point, gap: float) -> str | None:
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         previous, self._previous = self._previous, point
         if point is previous:
             return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from fastcvx._minimize import choose, diagnose, goals
 from fastcvx._minimize.callables import Callables
 from fastcvx._minimize.problem import Problem
-from fastcvx.solvers.loop import PATIENCE, run
+from fastcvx.solvers.loop import PATIENCE, Run, run
 from fastcvx.solvers.objective import Offer, Point
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Ending, Status, stalled
 
 
 @dataclass
@@ -31,15 +32,15 @@ class Solver:
     def solve(self, method: str, max_iter: int | None, *, automatic: bool) -> Result:
         """Run `method`. If it was chosen for the user and meets a kink, go on by subgradients."""
         flexible = automatic and method in ("lbfgs", "fista")
-        first, last = self._run(method, max_iter, leave_kinks=flexible)
-        if not flexible or first.message != diagnose.KINK:
+        first, ending, last = self._run(method, max_iter, leave_kinks=flexible)
+        if not flexible or ending.status is not Status.KINK:
             return first
         # The new run sets out from x0, as its stopping test needs planes from all around.
         self.problem.best = Point(last.x, last.value, last.gradient)
         self.problem.offers &= ~Offer.GRADIENT
         left = diagnose.LONG_RUN if max_iter is None else max_iter - first.nit
-        result = self._run("subgradient", left, leave_kinks=False)[0]
-        if result.message.startswith("reached max_iter"):
+        result, ending, _ = self._run("subgradient", left, leave_kinks=False)
+        if ending.status is Status.MAX_ITER:
             result.message = f"reached max_iter={max_iter}"
             if max_iter is None:
                 result.message = f"stalled: {left} subgradient steps at a kink did not reach tol"
@@ -51,7 +52,9 @@ class Solver:
             result.history[name] = np.concatenate([earlier, result.history[name][1:]])
         return result
 
-    def _run(self, method: str, max_iter: int | None, *, leave_kinks: bool) -> tuple[Result, Point]:
+    def _run(
+        self, method: str, max_iter: int | None, *, leave_kinks: bool
+    ) -> tuple[Result, Ending, Point]:
         problem = self.problem
         iterates = choose.start(method, problem, self.options, self.seed)
         slow = method == "subgradient" or problem.slow
@@ -64,62 +67,65 @@ class Solver:
             problem, tol, keep_path=self.keep_path, rays=method != "mirror",
             patience=diagnose.LONG_RUN if slow else 1024, leave_kinks=leave_kinks,
         )  # fmt: skip
-        result = run(
+        ended = run(
             problem, watch.over(iterates), goal, max_iter=max_iter, callback=self.callback,
             verbose=self.verbose, by_remaining=isinstance(goal, goals.PlaneTest),
             # An earlier run's point hides this one's progress.
             patience=PATIENCE if problem.best is None else diagnose.LONG_RUN,
         )  # fmt: skip
-        if result.success:
-            self._confirm(result, watch, goal)
-        elif result.message.startswith(("stalled", "diverged")):
-            self._explain(result, watch, goal, has_bound, smooth=not slow and method != "sgd")
+        ending = ended.ending
+        if ending.status is Status.SUCCESS:
+            ending = self._doubt(watch, goal) or ending
+        elif ending.status in (Status.STALLED, Status.DIVERGED):
+            ending = self._explain(ended, watch, goal, has_bound, not slow and method != "sgd")
         if not watch.convex:
-            result.message += "; the function is not convex"
+            ending = ending.adding("; the function is not convex")
+        result = replace(ended, ending=ending).result()
 
         inexact = by_gradient and isinstance(problem.base, Callables) and not problem.base.exact
-        if inexact or result.message.startswith((diagnose.REFUTED, "wrong gradient")):
+        if inexact or ending.status in (Status.WRONG_CONSTANT, Status.WRONG_GRADIENT):
             result.gap, result.history["gap"][:] = None, math.inf
             result.message = result.message.replace("proven gap", "gap by finite differences")
         result.method = method
         if watch.path is not None:
             result.history["x"] = np.array(watch.path)
-        return result, watch.last
+        return result, ending, watch.last
 
-    def _confirm(self, result: Result, watch: diagnose.Watch, goal: goals.Decrease) -> None:
+    def _doubt(self, watch: diagnose.Watch, goal: goals.Decrease) -> Ending | None:
         """Withdraw a success that rests on a wrong gradient, or on steps that NaN held back."""
         base, fault = self.problem.base, watch.doubt()
         by_values = isinstance(goal, goals.PlateauTest)
         if by_values and isinstance(base, Callables) and base.nan and 2 * base.nan_at > base.nfev:
-            fault = f"stalled: {base.nan}"
-        result.success, result.message = fault is None, fault or result.message
+            fault = stalled(base.nan)
+        return fault
 
     def _explain(
         self,
-        result: Result,
+        ended: Run,
         watch: diagnose.Watch,
         goal: goals.Decrease,
         has_bound: bool,
         smooth: bool,
-    ) -> None:
+    ) -> Ending:
         """Name the cause of a stall, or the test that shows that there was no further to go."""
-        problem, point, message = self.problem, watch.last, result.message
+        problem, point = self.problem, watch.last
         source = problem.base if isinstance(problem.base, Callables) else None
         blocked = source is not None and 2 * source.outside_at > source.nfev
-        result.message = watch.failure(message)
-        if message == diagnose.KINK or not result.message.startswith(message):
-            return
+        ending = watch.failure(ended.ending)
+        if ending.status is not ended.ending.status:
+            return ending
         noise, passed = diagnose.value_noise(problem, point), goal.at_stall(point)
-        if result.gap is not None and result.gap <= 10 * noise:
+        if point.value - ended.bound <= 10 * noise:
             passed = "the proven gap is at rounding level"
         elif diagnose.at_rounding_level(problem, point, 0.0 if has_bound else 10 * noise):
             passed = "the gradient is at rounding level"
         if passed:
-            result.success, result.message = True, passed
-        elif result.message == message and message.startswith("stalled"):
+            return Ending(Status.SUCCESS, passed)
+        if ending == ended.ending and ending.status is Status.STALLED:
             if smooth and watch.convex and diagnose.at_kink(problem, point):
-                result.message = diagnose.KINK
-            elif blocked:
-                result.message += "; give a constraint that binds as prox, not as inf"
-            elif smooth and source is not None and not source.exact:
-                result.message += "; finite differences may be too coarse, so pass jac"
+                return diagnose.KINK
+            if blocked:
+                return ending.adding("; give a constraint that binds as prox, not as inf")
+            if smooth and source is not None and not source.exact:
+                return ending.adding("; finite differences may be too coarse, so pass jac")
+        return ending

@@ -18,6 +18,7 @@ from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Status
 
 TOL = 1e-4
 # The dual hands over once this many iterations have failed to halve its gap.
@@ -174,9 +175,9 @@ class ChainCRF(ChainModel):
         else:
             iterates = _quasi_newton(objective, x0)
         goal = RelativeGap(check_stopping(self.tol, self.max_iter, TOL))
-        result = run(objective, iterates, goal, max_iter=self.max_iter, verbose=self.verbose)
+        ended = run(objective, iterates, goal, max_iter=self.max_iter, verbose=self.verbose)
         advice = "Rounding limits the proof: raise tol, lower C or shrink the largest features."
-        return result, advice if result.message.startswith("stalled") else ""
+        return ended.result(), advice if ended.ending.status is Status.STALLED else ""
 
 
 def _quasi_newton(objective: DualLikelihood, x0: Vector) -> Iterates:

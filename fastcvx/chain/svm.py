@@ -155,7 +155,7 @@ class ChainSVM(ChainModel):
             max_iter=self.max_iter,
             callback=lambda point: objective.watch(point, tol),
             verbose=self.verbose,
-        )
+        ).result()
         result.x = _rearranged(result.x, problem.layout, given)
         advice = (
             'With loss="hamming", inference is always exact.' if objective.search.capped else ""

@@ -139,7 +139,8 @@ class LinearSVC(LinearClassifier):
                 with np.errstate(all="ignore"):
                     iterates = _fastest(objective, problem, seed)
                     goal, verbose = RelativeGap(tol), self.verbose
-                    result = run(objective, iterates, goal, max_iter=self.max_iter, verbose=verbose)
+                    ended = run(objective, iterates, goal, max_iter=self.max_iter, verbose=verbose)
+                result = ended.result()
                 result.x, result.passes = objective.to_weights(result.x)[:, 0], objective.passes
                 return result
 

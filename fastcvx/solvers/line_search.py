@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from fastcvx.solvers.objective import Objective, Point, Vector, land, norm
+from fastcvx.solvers.status import stalled
 
 ARMIJO = 1e-4
 VALUE_NOISE = Objective.value_noise
 MAX_TRIALS = 60
-STALLED = "stalled: the line search found no lower point"
+STALLED = stalled("the line search found no lower point")
 
 
 def decreases(

@@ -11,6 +11,7 @@ import numpy as np
 from fastcvx.solvers.objective import Iterates, Objective, Point
 from fastcvx.solvers.progress import Progress
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Ending, Status, stalled
 
 # A run has stalled when it has made no progress for this many iterations, nor for as many as it
 # took to get there: subgradient methods improve ever more rarely.
@@ -29,8 +30,11 @@ class Goal(Protocol):
     def wanted(self, point: Point) -> float:
         """The proven gap that would end the run at `point`."""
 
-    def met(self, point: Point, gap: float) -> str | None:
-        """The name of the test that `point` passes, if any. `gap` is inf without a proof."""
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
+        """The name of the test that `point` passes, if any. `gap` is inf without a proof.
+
+        `at_stall` says that the method can go no further than `point`.
+        """
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,8 @@ class RelativeGap:
     nothing. So the error that is left must also be small beside what the weights gain over that
     model. `error_share` gives that ratio. Both of its terms may lie far below the rounding of
     `fun`, so it has to find them without subtracting values. It is 0 where rounding hides the
-    error, as it does when no weights are the optimum.
+    error, as it does when no weights are the optimum. A run that has stalled need only pass the
+    first test, as no step can mend what is left.
     """
 
     tol: float
@@ -50,10 +55,10 @@ class RelativeGap:
     def wanted(self, point: Point) -> float:
         return point.value * self.tol / (1 + self.tol)
 
-    def met(self, point: Point, gap: float) -> str | None:
+    def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         # The first test implies this share once the weights gain a hundredth of the objective.
         share = min(100 * self.tol, self.tol**0.5)
-        if gap <= self.wanted(point) < math.inf and self.error_share(point) <= share:
+        if gap <= self.wanted(point) < math.inf and (at_stall or self.error_share(point) <= share):
             return f"the proven gap is within {self.tol:g} of the optimum"
         return None
 
@@ -96,6 +101,34 @@ class Bracket:
         return float(2.0 ** min(iterations / self._horizon, 1000))
 
 
+@dataclass(frozen=True)
+class Run:
+    """A finished run: its last point, its best lower bound or -inf, and why it ended.
+
+    `values` and `times` are its history, with one entry for each iterate from the start on.
+    """
+
+    point: Point
+    bound: float
+    ending: Ending
+    values: list[float]
+    times: list[float]
+
+    def result(self) -> Result:
+        """The run as users see it."""
+        values = np.array(self.values)
+        gaps = np.maximum(values - self.bound, 0.0)
+        return Result(
+            x=self.point.x,
+            fun=float(self.point.value),
+            gap=float(gaps[-1]) if self.bound > -math.inf else None,
+            success=self.ending.status is Status.SUCCESS,
+            message=self.ending.message,
+            nit=len(values) - 1,
+            history={"fun": values, "gap": gaps, "time": np.array(self.times)},
+        )
+
+
 def run(
     objective: Objective,
     iterates: Iterates,
@@ -107,7 +140,7 @@ def run(
     by_remaining: bool = False,
     patience: int = PATIENCE,
     horizon: float = FIRST_ORDER,
-) -> Result:
+) -> Run:
     """Draw `iterates` until `goal` is met, the method stalls or `max_iter` steps are made.
 
     `callback` sees each iterate after the start, and may raise StopIteration to end the run.
@@ -139,28 +172,18 @@ def run(
                 if passed:
                     break
                 if max_iter is not None and nit >= max_iter:
-                    raise StopIteration(f"reached max_iter={max_iter}")
+                    raise StopIteration(Ending(Status.MAX_ITER, str(max_iter)))
                 if nit - improved_at > patience and nit > 2 * improved_at:
-                    raise StopIteration(f"stalled: no progress in {nit - improved_at} iterations")
+                    raise StopIteration(stalled(f"no progress in {nit - improved_at} iterations"))
                 point = next(iterates)
             except StopIteration as stop:
-                reason = stop.value or "stopped by the callback"
+                ending = stop.value if isinstance(stop.value, Ending) else Ending(Status.CALLBACK)
                 if not passed:
                     bracket.add(point.value, objective.lower_bound(point, math.inf))
-                    bound = bracket.bound
-                    passed = goal.met(point, point.value - bound)
+                    bound, at_stall = bracket.bound, ending.status is Status.STALLED
+                    passed = goal.met(point, point.value - bound, at_stall=at_stall)
                 break
     finally:
         progress.close()
         iterates.close()
-    fun = np.array(values)
-    gaps = np.maximum(fun - bound, 0.0)
-    return Result(
-        x=point.x,
-        fun=float(point.value),
-        gap=float(gaps[-1]) if bound > -math.inf else None,
-        success=passed is not None,
-        message=passed or reason,
-        nit=nit,
-        history={"fun": fun, "gap": gaps, "time": np.array(times)},
-    )
+    return Run(point, bound, Ending(Status.SUCCESS, passed) if passed else ending, values, times)

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg.blas import dnrm2
 
+from fastcvx.solvers.status import Ending
+
 Vector = NDArray[np.float64]
 LinearMap = Callable[[Vector], Vector]
 Options = ParamSpec("Options")
@@ -46,7 +48,7 @@ class Point:
         return self._whole
 
 
-Iterates = Generator[Point, None, str]
+Iterates = Generator[Point, None, Ending]
 """A running method. It yields the start, then each iterate; if it stalls it returns the reason."""
 
 

@@ -25,7 +25,9 @@ def test_solves_the_lasso_with_exact_zeros(l1, start):
     A = rng.normal(size=(60, 20)) + rng.normal(size=(60, 1))
     b = A[:, :3].sum(axis=1) + rng.normal(size=60)
     objective = LeastSquares(A, b, l1)
-    result = run(objective, owlqn(objective, np.full(20, start), l1), RelativeGap(0), max_iter=150)
+    result = run(
+        objective, owlqn(objective, np.full(20, start), l1), RelativeGap(0), max_iter=150
+    ).result()
     expected = Lasso(l1 / 60, fit_intercept=False, tol=1e-13, max_iter=10**5).fit(A, b).coef_
     np.testing.assert_allclose(result.x, expected, atol=1e-7)
     np.testing.assert_array_equal(result.x == 0, expected == 0)

@@ -11,6 +11,7 @@ from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.lbfgs import InverseHessian
 from fastcvx.solvers.methods.subgradient import subgradient
 from fastcvx.solvers.objective import Objective, Point
+from fastcvx.solvers.status import Status
 
 ROOT = np.random.default_rng(0).normal(size=(9, 6))
 MATRIX, VECTOR = ROOT.T @ ROOT, np.arange(1.0, 7)
@@ -75,7 +76,7 @@ def test_averaged_answers_prove_a_bound_even_if_inexact(slack):
         lambda x: x @ x / 2 + np.abs(x - centre).sum(), lambda x: x + np.sign(x - centre), slack
     )
     iterates = subgradient(objective, np.zeros(3), strong_convexity=1.0)
-    result = run(objective, iterates, RelativeGap(2e-3))
+    result = run(objective, iterates, RelativeGap(2e-3)).result()
     assert result.success
     assert result.fun - result.gap <= 2.645 + 1e-12 <= result.fun + 1e-12
 
@@ -85,9 +86,19 @@ def test_a_run_without_progress_stalls():
         while True:
             yield Point(np.zeros(1), 1.0, np.ones(1))
 
-    result = run(Objective(), standing(), RelativeGap(1e-6))
+    result = run(Objective(), standing(), RelativeGap(1e-6)).result()
     assert (result.success, result.gap) == (False, None)
     assert result.message.startswith("stalled")
+
+
+@pytest.mark.parametrize(("max_iter", "status"), [(None, Status.SUCCESS), (3, Status.MAX_ITER)])
+def test_only_a_stall_waives_the_share_of_the_error(max_iter, status):
+    def standing():
+        while True:
+            yield Point(np.zeros(1), 1.0, np.ones(1), bound=1 - 1e-9)
+
+    goal = RelativeGap(1e-6, error_share=lambda point: 1.0)
+    assert run(Objective(), standing(), goal, max_iter=max_iter).ending.status is status
 
 
 @pytest.mark.parametrize(("verbose", "shown"), [(True, True), (False, False), (None, False)])

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from fastcvx.solvers.methods.prox_newton import prox_newton
 from fastcvx.solvers.methods.sgd import sgd
 from fastcvx.solvers.objective import Iterates, Point, Vector
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Ending, stalled
 
 SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
 # scikit-learn's names for methods that fastcvx does not have.
@@ -144,7 +145,7 @@ class LogisticProblem:
                 iterates, goal = _iterates(objective, x0, settings), RelativeGap(settings.tol)
                 result = run(
                     objective, iterates, goal, max_iter=settings.max_iter, verbose=settings.verbose
-                )
+                ).result()
             else:
                 result = run_unpenalised(objective, x0, _iterates, settings)
             if objective.l1 and not objective.l2:
@@ -189,18 +190,18 @@ def _with_borrowed_bound(
         try:
             point: Point = next(iterates)
         except StopIteration as stop:
-            return str(stop.value)
+            return cast(Ending, stop.value)
         checkpoint = count >= CRAWL_STEPS and count.bit_count() == 1
         if bound is None and (point.remaining <= goal.wanted(point) or checkpoint):
             proof = run(objective, fastest(objective, point.x.copy()), RelativeGap(goal.tol / 8))
-            bound = -math.inf if proof.gap is None else proof.fun - proof.gap
+            bound = min(proof.bound, proof.point.value)
         point.bound, point.remaining = -math.inf if bound is None else bound, math.inf
         yield point
         if checkpoint:
             if point.value - point.bound > earlier_gap / 4:
                 break
             earlier_gap = point.value - point.bound
-    return f"stalled: {settings.solver!r} only crawls on this data, so use solver='auto'"
+    return stalled(f"{settings.solver!r} only crawls on this data, so use solver='auto'")
 
 
 def _remove_class_shifts(weights: Array, objective: LinearObjective, result: Result) -> None:

@@ -87,7 +87,7 @@ def _fit_row_space(objective: LinearObjective, data: Likelihood, tol: float) -> 
         square, ColumnStatistics.measure(square, scaling.intercept), 0.0, objective.l2
     )
     iterates = second_order(small, best_start(small, None))
-    x = run(small, iterates, RelativeGap(tol / 10), max_iter=200).x
+    x = run(small, iterates, RelativeGap(tol / 10), max_iter=200).point.x
     solution = small.scaling.to_weights(x)
     factors = solve_triangular(root, solution[:-1], lower=True, trans=1, check_finite=False)
     weights = data.design.transposed_times(np.ascontiguousarray(factors))

@@ -61,7 +61,7 @@ class Examination:
         objective, goal = self._objective, RelativeGap(tol)
         result = run(
             objective, iterates, goal, max_iter=max_iter, verbose=verbose, callback=self._watch
-        )
+        ).result()
         if self.separation is None:
             point = objective.evaluate(result.x)
             if result.gap is None or not self._is_curved(point, CURVED):

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, backtrack, unit_step, wolfe
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, land, method
+from fastcvx.solvers.status import Ending, Status, stalled
 
-TOO_LONG = "diverged: the step is too long for the smoothness of the function"
-TOO_SHORT = "stalled: the step is below rounding level"
+TOO_LONG = Ending(Status.DIVERGED, "the step is too long for the smoothness of the function")
+TOO_SHORT = stalled("the step is below rounding level")
 
 
 def fixed_step(objective: Objective, origin: Point, inverse: Any) -> Point | None:

@@ -10,6 +10,7 @@ from fastcvx import _core
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, VALUE_NOISE, decreases
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
+from fastcvx.solvers.status import stalled
 
 Indices = NDArray[np.intp]
 
@@ -175,7 +176,7 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
         yield point
         chosen = _working_set(point, lasso)
         if not len(chosen):
-            return "stalled: no coordinate can move"
+            return stalled("no coordinate can move")
         model = objective.coordinate_model(point, chosen)
         model.minimise()
         following = _search(objective, point, chosen, model.x, lasso[chosen])

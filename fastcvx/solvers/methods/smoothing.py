@@ -5,6 +5,7 @@ import math
 from fastcvx.solvers.methods.fista import fista
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, norm
+from fastcvx.solvers.status import stalled
 
 SHRINK = 0.25
 
@@ -58,4 +59,4 @@ def smoothing(
             if not point.slack > 4 * math.ulp(point.value):
                 break
         blur *= SHRINK
-    return "stalled: the smoothing is at rounding level"
+    return stalled("the smoothing is at rounding level")

@@ -16,6 +16,7 @@ from fastcvx.solvers.objective import (
     method,
     norm,
 )
+from fastcvx.solvers.status import stalled
 
 
 class Minorant:
@@ -158,6 +159,6 @@ def subgradient(
                 break
             move, step = move / 2, step / 2
         else:
-            return "stalled: every step leaves the domain"
+            return stalled("every step leaves the domain")
         point = following
-    return "stalled: the step is zero"
+    return stalled("the step is zero")

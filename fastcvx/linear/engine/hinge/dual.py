@@ -9,6 +9,7 @@ from fastcvx._core.threads import split
 from fastcvx.linear.data.rows import Indices
 from fastcvx.linear.engine.hinge.objective import Hinge
 from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.status import stalled
 
 # After a sweep, this share of the rows, by their last gain, is swept again so many times. Near
 # duplicates with different labels undo each other's steps, and are few.
@@ -84,6 +85,6 @@ class HingeAscent:
             (passes, then), now = history[len(history) // 2 - 1], history[-1][1]
             to_go = max(now - math.log(max(objective.wanted, 1e-300)), 1)
             if len(history) > 3 and not (then - now) * budget > to_go * (objective.passes - passes):
-                return "too slow"
+                return stalled("too slow")
             self._misses[:] = 1 - margins
             rows = self._in_play(everything)

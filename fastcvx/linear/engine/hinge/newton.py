@@ -23,6 +23,7 @@ from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.line_search import MAX_TRIALS
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.status import stalled
 
 Mask = NDArray[np.bool_]
 
@@ -218,7 +219,7 @@ class HingeNewton:
             else:
                 weights = None
             idle, gap = 0 if objective.gap < gap else idle + 1, objective.gap
-        return "stalled: the gap no longer falls"
+        return stalled("the gap no longer falls")
 
     def _curved(self, duals: Vector) -> Mask:
         return (duals > 0) & (duals < self._top)
