@@ -4,7 +4,6 @@ Each is called as ``f(x)`` and has ``f.gradient(x)``; `fastcvx.theory.constants`
 """
 
 import copy
-import functools
 import math
 from typing import Any
 
@@ -12,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
+from fastcvx._checks import check_number, check_real_matrix, check_reals
+from fastcvx._core.caching import cached_property
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import (
     DENSE_SIZE,
@@ -19,7 +20,6 @@ from fastcvx._minimize.spectrum import (
     largest_eigenvalue,
     squared_norm,
 )
-from fastcvx.solvers.checks import number, real_array, real_matrix
 from fastcvx.solvers.objective import Offer, Point, Vector
 
 __all__ = ["absolute", "hinge", "least_squares", "logistic", "maximum", "quadratic"]
@@ -28,7 +28,7 @@ _QUADRATIC = Offer.GRADIENT | Offer.HESSIAN | Offer.HESSIAN_PRODUCT | Offer.PART
 
 
 def _per_row(name: str, given: ArrayLike, matrix: Any) -> Vector:
-    values, rows = real_array(name, given), matrix.shape[0]
+    values, rows = check_reals(name, given), matrix.shape[0]
     if values.shape not in ((), (rows,)):
         raise ValueError(f"{name} has shape {values.shape}, but A has {rows} rows")
     return np.broadcast_to(values, rows).copy()
@@ -85,7 +85,7 @@ class _Quadratic(Ready):
     def partials(self, point: Point) -> _Columns:
         return _Columns(self._matrix, point.gradient, self._matrix.diagonal())
 
-    @functools.cached_property
+    @cached_property
     def _range(self) -> tuple[float, float]:
         return eigenvalue_range(self._matrix)
 
@@ -135,7 +135,7 @@ class _LeastSquares(Ready):
             self._anchor = Point(x, point.value, point.gradient)
         return point
 
-    @functools.cached_property
+    @cached_property
     def _gram(self) -> Any:
         gram = self._transpose @ self._matrix
         return gram.toarray() if sparse.issparse(gram) else gram
@@ -146,7 +146,7 @@ class _LeastSquares(Ready):
     def hessian_product(self, point: Point, vector: Vector) -> Vector:
         return np.asarray(self._transpose @ (self._matrix @ vector))
 
-    @functools.cached_property
+    @cached_property
     def _columns(self) -> tuple[Any, Vector]:
         store = sparse.csr_array if sparse.issparse(self._matrix) else np.ascontiguousarray
         return store(self._transpose), _squared_norms(self._matrix, 0)
@@ -160,7 +160,7 @@ class _LeastSquares(Ready):
         batch = self._matrix[rows]
         return np.asarray((batch @ x - self._b[rows]) @ batch * (self.n_samples / len(rows)))
 
-    @functools.cached_property
+    @cached_property
     def _range(self) -> tuple[float, float] | None:
         small = self.size <= min(DENSE_SIZE, self.n_samples)
         return eigenvalue_range(self._gram) if small else None
@@ -257,12 +257,12 @@ def quadratic(A: Any, b: ArrayLike = 0.0, c: float = 0.0) -> Ready:
     c : float
     """
     if not sparse.issparse(A) and np.ndim(A) == 1:
-        A = sparse.diags_array(real_array("A", A))
-    matrix = real_matrix("A", A)
+        A = sparse.diags_array(check_reals("A", A))
+    matrix = check_real_matrix("A", A)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"A must be square, but has shape {matrix.shape}")
-    real_array("the diagonal of A", matrix.diagonal(), least=0)
-    if real_array("c", c).ndim:
+    check_reals("the diagonal of A", matrix.diagonal(), least=0)
+    if check_reals("c", c).ndim:
         raise ValueError(f"c must be one number, not {c!r:.80}")
     return _Quadratic((matrix + matrix.T) / 2, _per_row("b", b, matrix), float(c))
 
@@ -275,7 +275,7 @@ def least_squares(A: Any, b: ArrayLike) -> Ready:
     A : array or sparse matrix of shape (m, n)
     b : array of shape (m,)
     """
-    matrix = real_matrix("A", A)
+    matrix = check_real_matrix("A", A)
     return _LeastSquares(matrix, _per_row("b", b, matrix))
 
 
@@ -289,8 +289,8 @@ def absolute(A: Any, b: ArrayLike = 0.0, weight: ArrayLike = 1.0) -> Ready:
     weight : float or array of shape (m,)
         Non-negative.
     """
-    matrix = real_matrix("A", A)
-    weights = _per_row("weight", real_array("weight", weight, least=0), matrix)
+    matrix = check_real_matrix("A", A)
+    weights = _per_row("weight", check_reals("weight", weight, least=0), matrix)
     return _Kinks(matrix, _per_row("b", b, matrix), weights, -1)
 
 
@@ -304,7 +304,7 @@ def maximum(A: Any, b: ArrayLike = 0.0, weight: float = 1.0) -> Ready:
     weight : float
         Positive.
     """
-    matrix, weight = real_matrix("A", A), number("weight", weight)
+    matrix, weight = check_real_matrix("A", A), check_number("weight", weight)
     return _Maximum(weight * matrix, weight * _per_row("b", b, matrix))
 
 
@@ -336,7 +336,7 @@ def logistic(
     from fastcvx.linear.likelihood import Likelihood
     from fastcvx.linear.ready import Logistic, labelled_rows
 
-    C, l2 = number("C", C), number("l2", l2, zero=True)
+    C, l2 = check_number("C", C), check_number("l2", l2, ends="[)")
     data = Likelihood.of(*labelled_rows(X, y, sample_weight), strength=C)
     return Logistic(data, ColumnStatistics.measure(data, bool(fit_intercept)), l2)
 
@@ -357,7 +357,7 @@ def hinge(
     """
     from fastcvx.linear.ready import ScaledRows, labelled_rows
 
-    C, l2 = number("C", C), number("l2", l2, zero=True)
+    C, l2 = check_number("C", C), check_number("l2", l2, ends="[)")
     design, targets = labelled_rows(X, y, sample_weight)
     if len(targets.classes) != 2:
         raise ValueError(f"y has {len(targets.classes)} classes, but hinge takes two")

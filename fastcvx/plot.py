@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcvx.solvers.checks import real_array
+from fastcvx._checks import check_reals
 from fastcvx.solvers.result import Result
 from fastcvx.theory import Rate
 
@@ -148,7 +148,7 @@ def surrogates(margins: ArrayLike | None = None, *, ax: Axes | None = None) -> A
         Where to draw them; from -2 to 3 by default.
     ax : Axes, optional
     """
-    m = np.linspace(-2, 3, 1001) if margins is None else real_array("margins", margins)
+    m = np.linspace(-2, 3, 1001) if margins is None else check_reals("margins", margins)
     m, ax = np.sort(m, axis=None), _axes(ax)
     lines = ax.plot(m, m <= 0, color="black", lw=2, drawstyle="steps-post", label="0-1")
     lines += ax.plot(m, np.maximum(1 - m, 0), label="hinge")

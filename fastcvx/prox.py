@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg.blas import dasum
 
-from fastcvx.solvers.checks import number, real_array
+from fastcvx._checks import check_number, check_reals
 from fastcvx.solvers.objective import Vector
 
 __all__ = ["L1", "Box", "ElasticNet", "GroupL2", "L2Ball", "NonNegative", "Simplex", "SquaredL2"]
@@ -23,7 +23,7 @@ _ROUNDING = 1e-12
 
 def _parameter(name: str, given: ArrayLike, *, bound: bool = False) -> Any:
     """A float, or a vector with one entry per coordinate."""
-    values = real_array(name, given, infinite=bound, least=-math.inf if bound else 0.0)
+    values = check_reals(name, given, infinite=bound, least=-math.inf if bound else 0.0)
     return values.ravel().copy() if values.ndim else float(values)
 
 
@@ -223,7 +223,7 @@ class L2Ball(_Term):
     """
 
     def __init__(self, radius: float = 1.0) -> None:
-        self.radius = number("radius", radius)
+        self.radius = check_number("radius", radius)
 
     def value(self, x: ArrayLike) -> float:
         """0 inside the ball and inf outside."""
@@ -245,7 +245,7 @@ class Simplex(_Term):
     """
 
     def __init__(self, total: float = 1.0) -> None:
-        self.total = number("total", total)
+        self.total = check_number("total", total)
 
     def value(self, x: ArrayLike) -> float:
         """0 on the simplex and inf off it."""

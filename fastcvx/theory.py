@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcvx._checks import check_count, check_number
 from fastcvx._minimize.probes import CounterExample as CounterExample
 from fastcvx._minimize.probes import GradientCheck as GradientCheck
 from fastcvx._minimize.probes import check_convexity as check_convexity
 from fastcvx._minimize.probes import check_gradient as check_gradient
 from fastcvx._minimize.probes import sample_constants
 from fastcvx._minimize.ready import Ready
-from fastcvx.solvers.checks import count, number
 from fastcvx.solvers.objective import Schedule as Schedule
 
 __all__ = [
@@ -67,7 +67,7 @@ def constants(objective: Ready, radius: float = math.inf) -> Constants:
     """
     if not isinstance(objective, Ready):
         raise ValueError("objective must come from fc.objectives; use estimate_constants otherwise")
-    radius = radius if radius == math.inf else number("radius", radius, zero=True)
+    radius = radius if radius == math.inf else check_number("radius", radius, ends="[)")
     return Constants(
         objective.lipschitz(radius), objective.smoothness(), objective.strong_convexity(), False
     )
@@ -88,7 +88,7 @@ def estimate_constants(
     `fun`, `args` and `jac` are as in `minimize`. The result has ``estimated=True``: its α proves
     no gap, so do not pass it as `strong_convexity`.
     """
-    radius, n_samples = number("radius", radius), count("n_samples", n_samples, 2)
+    radius, n_samples = check_number("radius", radius), check_count("n_samples", n_samples, 2)
     return Constants(*sample_constants(fun, x, args, jac, radius, n_samples, random_state), True)
 
 
@@ -116,7 +116,7 @@ class Rate:
 
         A constant step on a Lipschitz function depends on the number of `iterations` planned.
         """
-        return self._step(None if iterations is None else count("iterations", iterations))
+        return self._step(None if iterations is None else check_count("iterations", iterations))
 
     def bound(self, iterations: ArrayLike) -> Any:
         """The greatest error after so many steps: a float, or an array for an array."""
@@ -129,7 +129,7 @@ class Rate:
 
     def iterations(self, error: float) -> int:
         """The fewest steps whose `bound` is at most `error`."""
-        error, low, high = number("error", error), -1, 1
+        error, low, high = check_number("error", error), -1, 1
         while self.bound(high) > error:
             low, high = high, 2 * high
             if high > 1e300:
@@ -176,8 +176,8 @@ def rate(
     """
     given = {"smoothness": smoothness, "lipschitz": lipschitz, "radius": radius, "excess": excess}
     given["hessian_lipschitz"] = hessian_lipschitz
-    known = {name: number(name, value) for name, value in given.items() if value is not None}
-    alpha = number("strong_convexity", strong_convexity, zero=True)
+    known = {name: check_number(name, value) for name, value in given.items() if value is not None}
+    alpha = check_number("strong_convexity", strong_convexity, ends="[)")
     if alpha > known.get("smoothness", math.inf):
         raise ValueError(f"strong_convexity={alpha} cannot exceed smoothness={smoothness}")
     if alpha:

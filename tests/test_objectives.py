@@ -179,7 +179,7 @@ def test_large_sparse_constants_need_no_dense_matrix():
         (lambda: objectives.least_squares(A, B[1:]), "b has shape"),
         (lambda: objectives.least_squares(B, B), "two dimensions"),
         (lambda: objectives.absolute([[1, math.inf]]), r"A\[0, 1\] is inf"),
-        (lambda: objectives.absolute(sparse.csr_array([[0], [math.nan]])), r"A\[1, 0\] is nan"),
+        (lambda: objectives.absolute(sparse.csr_array([[0], [math.nan]])), r"A\[1, 0\] is NaN"),
         (lambda: objectives.absolute(sparse.csr_array(([1], [5], [0, 1]), (1, 2))), "ind"),
         (lambda: objectives.absolute(A, weight=-1), "weight is -1"),
         (lambda: objectives.quadratic(A), "square"),

@@ -158,6 +158,28 @@ def test_version_1_files_still_open(name):
     assert model.fit(X, y).result_.fun == pytest.approx(expected["fun"], rel=0.02)
 
 
+@pytest.fixture(scope="module")
+def old_pickles():
+    """Release 0.1.0 wrote them, with their inputs and answers. scikit-learn's objects are stored
+    as calls of their constructors, so that any version of it opens the file."""
+    return pickle.loads((SAVED / "pickles-0.1.0.pkl").read_bytes())
+
+
+@pytest.mark.parametrize("name", [*EXAMPLES, "pipeline", "feature map", "path", "summary"])
+def test_pickles_of_the_first_release_still_open(name, old_pickles):
+    pickled, X, expected = old_pickles[name]
+    model = pickle.loads(pickled)
+    for member, then in expected.items():
+        now = getattr(model, member)
+        now = now(X) if callable(now) else now
+        if member == "predict":
+            assert list(now) == list(then)
+        else:
+            for pair in zip(now, then, strict=True):
+                np.testing.assert_allclose(*pair, rtol=1e-9, atol=1e-12)
+    assert str(model)
+
+
 def test_a_loaded_model_gives_its_summary(round_trip):
     X, y = np.c_[[-1, 0, 0, 1]], [0, 0, 1, 1]
     with pytest.warns(ConvergenceWarning):

@@ -72,7 +72,7 @@ def test_the_simplex_beside_a_large_offset():
     ("call", "message"),
     [
         (lambda: prox.L1([1, -1]), r"weight\[1\] is -1"),
-        (lambda: prox.ElasticNet(1, math.nan), "l2 is nan"),
+        (lambda: prox.ElasticNet(1, math.nan), "l2 is NaN"),
         (lambda: prox.L1([1, 2]).prox(X), "2 coordinates"),
         (lambda: prox.Box([0, 2], 1), "coordinate 1"),
         (lambda: prox.Box([0, 0], [1, 1, 1]), "lower has 2"),

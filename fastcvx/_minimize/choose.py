@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastcvx._checks import check_count, check_number
 from fastcvx._minimize import goals
 from fastcvx._minimize.callables import Callables, checked_array
 from fastcvx._minimize.hessian_buyer import HessianBuyer
 from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.sampling import Sampler
-from fastcvx.solvers.checks import count, number
 from fastcvx.solvers.methods.cd import cd
 from fastcvx.solvers.methods.cg import cg
 from fastcvx.solvers.methods.fista import fista
@@ -108,7 +108,7 @@ def _rule(problem: Problem, options: Options, method: str) -> Any:
     if step in ("backtracking", "wolfe"):
         return step
     if step not in (None, "fixed"):
-        problem.inverse_smoothness = number("step", step)
+        problem.inverse_smoothness = check_number("step", step)
         return "fixed"
     textbook = step == "fixed" or method != "fista" or options.restart is False
     if smoothness is None and textbook and isinstance(problem.base, Ready):
@@ -125,11 +125,11 @@ def _schedule(problem: Problem, options: Options, method: str) -> Schedule | Non
     """The step sizes that the options fix, if they do."""
     step = options.step
     if isinstance(step, Schedule):
-        number("step.size", step.size)
-        number("step.decay", step.decay, zero=True)
+        check_number("step.size", step.size)
+        check_number("step.decay", step.decay, ends="[)")
         return step
     if not isinstance(step, str | None):
-        return Schedule(number("step", step))
+        return Schedule(check_number("step", step))
     rules = {"subgradient": ["sqrt", "inverse", "polyak"], "sgd": ["sqrt", "inverse"]}
     if step is not None and step not in (named := rules.get(method, ["sqrt"])):
         raise ValueError(
@@ -179,7 +179,7 @@ def _sgd(problem: Problem, options: Options, rng: np.random.Generator) -> Iterat
     compiled = Offer.STOCHASTIC_EPOCH in problem.offers and options.batch_size is None and not plain
     if not compiled and (n or options.sample_jac is not None):
         size = max(1, min(32, (n or 0) // 32)) if options.batch_size is None else options.batch_size
-        problem.sampler = Sampler(gradient, n, count("batch_size", size), plain)
+        problem.sampler = Sampler(gradient, n, check_count("batch_size", size), plain)
         problem.offers |= Offer.STOCHASTIC_EPOCH
     if Offer.STOCHASTIC_EPOCH not in problem.offers:
         raise ValueError("'sgd' needs sample_jac, or a ready objective that is a sum over rows")
@@ -232,13 +232,13 @@ def start(method: str, problem: Problem, options: Options, seed: Any) -> Iterate
         case "newton-cg":
             return newton_cg(problem, x0)
         case "lbfgs":
-            return lbfgs(problem, x0, count("memory", memory), bold=True)
+            return lbfgs(problem, x0, check_count("memory", memory), bold=True)
         case "cg":
             return cg(problem, x0)
         case "cd":
             return cd(problem, x0, np.random.default_rng(seed))
         case "smoothing":
-            return smoothing(problem, x0, problem.alpha, count("memory", memory))
+            return smoothing(problem, x0, problem.alpha, check_count("memory", memory))
         case "sgd":
             return _sgd(problem, options, np.random.default_rng(seed))
         case "mirror":

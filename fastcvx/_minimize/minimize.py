@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcvx._checks import check_count, check_number, check_reals
 from fastcvx._core import threads
 from fastcvx._minimize import choose
 from fastcvx._minimize.callables import Callables
@@ -17,7 +18,6 @@ from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.solve import Solver
 from fastcvx.prox import Simplex
-from fastcvx.solvers.checks import count, number, real_array
 from fastcvx.solvers.objective import Offer, Point, Prox, Schedule, Vector
 from fastcvx.solvers.result import Result
 
@@ -138,16 +138,16 @@ def minimize(
     """
     if not isinstance(method, str) or (method != "auto" and method not in choose.METHODS):
         raise ValueError(f"method must be 'auto' or one of {list(choose.METHODS)}, not {method!r}")
-    x = np.atleast_1d(real_array("x0", x0))
+    x = np.atleast_1d(check_reals("x0", x0))
     shape, x = x.shape, x.flatten()
     if optimum is not None and not (isinstance(optimum, numbers.Real) and math.isfinite(optimum)):
         raise ValueError(f"optimum must be a finite number, not {optimum!r}")
     options = choose.Options(
         step, keep, None if restart is None else bool(restart), memory, mirror, partial, sample_jac,
-        None if n_samples is None else count("n_samples", n_samples), batch_size,
-        None if smoothness is None else number("smoothness", smoothness),
-        None if lipschitz is None else number("lipschitz", lipschitz),
-        None if radius is None else number("radius", radius), optimum,
+        None if n_samples is None else check_count("n_samples", n_samples), batch_size,
+        None if smoothness is None else check_number("smoothness", smoothness),
+        None if lipschitz is None else check_number("lipschitz", lipschitz),
+        None if radius is None else check_number("radius", radius), optimum,
     )  # fmt: skip
     base = _base(fun, shape, args, jac, hess, hessp, options)
     terms = _checked_terms(terms, x)
@@ -157,11 +157,11 @@ def minimize(
         prox = None
     x = _feasible(prox, x)
     if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
-        count("random_state", random_state, 0)
+        check_count("random_state", random_state, 0)
     if max_iter is not None:
-        max_iter = count("max_iter", max_iter, 0)
+        max_iter = check_count("max_iter", max_iter, 0)
     if tol is not None:
-        tol = number("tol", tol, zero=True)
+        tol = check_number("tol", tol, ends="[)")
 
     # Trial points may overflow or leave the domain, and the methods expect that. The user's
     # callables keep their own BLAS threads.
@@ -265,7 +265,7 @@ def _strong_convexity(problem: Problem, given: float | None, smoothness: float |
     """What the user states, or else what the ready parts and the prox term prove."""
     from_prox = float(getattr(problem.prox, "strong_convexity", 0.0))
     if given is not None:
-        given = number("strong_convexity", given, zero=True)
+        given = check_number("strong_convexity", given, ends="[)")
         if smoothness is not None and problem.prox is None and given > smoothness * (1 + 1e-9):
             raise ValueError(f"strong_convexity={given} cannot exceed smoothness={smoothness}")
         return given

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastcvx._checks import check_count, check_number, check_reals
 from fastcvx._minimize.callables import Callables
 from fastcvx._minimize.diagnose import refuted_slope
 from fastcvx._minimize.ready import Ready
-from fastcvx.solvers.checks import count, number, real_array
 from fastcvx.solvers.objective import Point, Vector, norm
 
 MAX_COORDINATES = 1000
@@ -23,7 +23,7 @@ _quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore")
 
 
 def _source(fun: Any, x: ArrayLike, args: Any, jac: Any) -> tuple[Callables, Vector]:
-    start = np.atleast_1d(real_array("x", x))
+    start = np.atleast_1d(check_reals("x", x))
     if isinstance(fun, Ready):
         jac = jac or fun.gradient
     source = Callables(fun, start.shape, args if isinstance(args, tuple) else (args,), jac)
@@ -149,8 +149,8 @@ def check_convexity(
     CounterExample or None
         None says only that the samples showed no violation beyond rounding error.
     """
-    alpha = number("strong_convexity", strong_convexity, zero=True)
-    radius, n_samples = number("radius", radius), count("n_samples", n_samples)
+    alpha = check_number("strong_convexity", strong_convexity, ends="[)")
+    radius, n_samples = check_number("radius", radius), check_count("n_samples", n_samples)
     source, x = _source(fun, x, args, None)
     rng = np.random.default_rng(random_state)
     grain = _grain([source.value(x + radius * _unit(rng, len(x))) for _ in range(20)])

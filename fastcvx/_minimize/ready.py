@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcvx.solvers.checks import real_array
+from fastcvx._checks import check_reals
 from fastcvx.solvers.objective import Objective, Partials, Point, Vector
 
 
@@ -53,7 +53,7 @@ class Ready(Objective):
         return self.evaluate(self.vector("x", x)).gradient
 
     def vector(self, name: str, given: ArrayLike) -> Vector:
-        x = np.atleast_1d(real_array(name, given))
+        x = np.atleast_1d(check_reals(name, given))
         if x.shape != (self.size,):
             raise ValueError(f"{name} has shape {x.shape}, but the objective takes ({self.size},)")
         return x.copy()

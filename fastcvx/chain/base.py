@@ -7,13 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from fastcvx._checks import check_choice, check_sample_weight
 from fastcvx._core import threads
-from fastcvx._estimator import (
-    all_or_nothing,
-    check_choice,
-    check_sample_weight,
-    warn_unless_converged,
-)
+from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.chain import labels as label_codes
 from fastcvx.chain.batch import as_list, stack
 from fastcvx.chain.constraints import allowed_table, check_allowed

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx._core import threads
-from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
 from fastcvx.chain.base import ChainModel
 from fastcvx.chain.crf_dual import DualLikelihood
 from fastcvx.chain.marginals import Factors, Workspaces, marginals
@@ -157,8 +157,8 @@ class ChainCRF(ChainModel):
         return [table[first:last] for first, last in itertools.pairwise(starts.tolist())]
 
     def _check_settings(self) -> None:
-        check_number("C", self.C, 0, math.inf, ends="()")
-        check_number("l1_ratio", self.l1_ratio, 0, 1)
+        check_number("C", self.C)
+        check_number("l1_ratio", self.l1_ratio, 0, 1, ends="[]")
         check_choice("solver", self.solver, ("auto", "lbfgs", "dual"))
         check_stopping(self.tol, self.max_iter, TOL)
         if self.solver == "dual" and (self.l1_ratio == 1 or self.position_weights):

@@ -6,7 +6,7 @@ where columns are few or dense, to give each label the Hessian of its own weight
 """
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core import threads
+from fastcvx._core.caching import cached_property
 from fastcvx.chain.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.problem import Problem
 from fastcvx.solvers.factor import Cholesky

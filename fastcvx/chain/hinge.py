@@ -10,13 +10,13 @@ Any masses α on each sequence's labellings that sum to one prove a lower bound 
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastcvx import _core
 from fastcvx._core import threads
+from fastcvx._core.caching import cached_property
 from fastcvx.chain.batch import Codes
 from fastcvx.chain.layout import aligned_copy
 from fastcvx.chain.problem import Problem

@@ -10,7 +10,6 @@ one slot for each label in `slot_labels`. Padding and closed slots hold zero.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastcvx import _core
+from fastcvx._core.caching import cached_property
 from fastcvx.chain.batch import MAX_FEATURES, Batch, Codes, Offsets, starts_of
 from fastcvx.solvers.objective import Vector
 

@@ -1,11 +1,10 @@
 """The structured SVM on label chains."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.chain.base import ChainModel
 from fastcvx.chain.decode import LOSSES
 from fastcvx.chain.hinge import ChainHinge, label_major
@@ -125,7 +124,7 @@ class ChainSVM(ChainModel):
         self.verbose = verbose
 
     def _check_settings(self) -> None:
-        check_number("C", self.C, 0, math.inf, ends="()")
+        check_number("C", self.C)
         check_choice("loss", self.loss, LOSSES)
         check_choice("solver", self.solver, ("auto", "sgd", "gd"))
         check_stopping(self.tol, self.max_iter, DEFAULT_TOL)

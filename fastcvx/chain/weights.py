@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcvx._estimator import check_finite
+from fastcvx._checks import check_reals
 from fastcvx.chain.batch import Offsets, spans, starts_of
 from fastcvx.chain.layout import Layout
 from fastcvx.solvers.objective import Vector
@@ -66,9 +66,9 @@ class Weights:
         if [shape[:-1] for shape in shapes] != [(count,)] or coef[0].dtype.kind not in "biuf":
             raise ValueError(f"coef_ must hold real numbers in the shape ({count}, n_features)")
         tables = (max(len(model.transition_), 1),) if np.ndim(model.transition_) == 3 else ()
-        transition = check_finite("transition_", model.transition_, (*tables, count, count))
+        transition = check_reals("transition_", model.transition_, (*tables, count, count))
         biases = [
-            check_finite(name, getattr(model, name), (count,))
+            check_reals(name, getattr(model, name), (count,))
             for name in ("intercept_", "start_", "end_")
         ]
         return cls(coef, transition.reshape(-1, count, count), np.array(biases))

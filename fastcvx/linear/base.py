@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcvx import _core
+from fastcvx._checks import check_reals, check_sample_weight
 from fastcvx._core import threads
-from fastcvx._estimator import check_finite, check_sample_weight
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
 from fastcvx.linear.data.frames import text_names
@@ -171,8 +171,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _require_finite(weights: Array) -> None:
-    check_finite("coef_", weights[:-1].T, weights[:-1].T.shape)
-    check_finite("intercept_", weights[-1], weights[-1].shape)
+    check_reals("coef_", weights[:-1].T, weights[:-1].T.shape)
+    check_reals("intercept_", weights[-1], weights[-1].shape)
 
 
 def _finished(weights: Array, finish: Any, design: Rows, offset: Any) -> Any:

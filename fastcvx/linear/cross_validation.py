@@ -13,8 +13,9 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
+from fastcvx._checks import check_choice
 from fastcvx._core import threads
-from fastcvx._estimator import all_or_nothing, check_choice, warn_unless_converged
+from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.data.inputs import Targets, check_targets, encode_labels

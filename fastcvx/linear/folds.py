@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing
 
-from fastcvx._estimator import check_sample_weight
+from fastcvx._checks import check_sample_weight
 from fastcvx.linear.base import LogisticClassifier, _probabilities
 from fastcvx.linear.data.inputs import Targets
 from fastcvx.linear.data.rows import Array, Indices, Rows

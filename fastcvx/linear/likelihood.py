@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx import _core
+from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split, sum_blocks
 from fastcvx.linear.data.inputs import Targets, margin_count
 from fastcvx.linear.data.rows import COPIED_ROWS, Array, Indices, Rows, aligned
@@ -78,7 +79,7 @@ class Likelihood(RowSums):
         other._set_strength(strength)
         return other
 
-    @functools.cached_property
+    @cached_property
     def _class_weights(self) -> Vector:
         if self.weights is None and self.classes == 2:
             positives = np.count_nonzero(self.labels)
@@ -89,7 +90,7 @@ class Likelihood(RowSums):
     def class_mass(self) -> Vector:
         return self.strength * self._class_weights
 
-    @functools.cached_property
+    @cached_property
     def _total_weight(self) -> float:
         return float(self.rows if self.weights is None else self.weights.sum())
 

@@ -1,14 +1,14 @@
 """The logistic regression estimator."""
 
-import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcvx._checks import check_number
 from fastcvx._core import threads
-from fastcvx._estimator import all_or_nothing, check_number, warn_unless_converged
+from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.data.chunked.inputs import chunked_likelihood
 from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
@@ -115,7 +115,7 @@ class LogisticRegression(LogisticClassifier):
         offset : array of shape (n_samples,) or (n_samples, n_classes), optional
             A fixed part of the margins.
         """
-        C = check_number("C", self.C, 0, math.inf, ends="(]")
+        C = check_number("C", self.C, ends="(]")
         settings = Settings.checked(
             *(self.l1_ratio, self.fit_intercept, self.solver, self.tol, self.max_iter),
             *(self.random_state, self.verbose),

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fastcvx._checks import check_number
 from fastcvx._core import threads
-from fastcvx._estimator import check_number, warn_unless_converged
+from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LinearClassifier
 from fastcvx.linear.data.inputs import MAX_COUNT, check_targets
 from fastcvx.linear.data.rows import Array
@@ -115,7 +116,7 @@ def check_values(name: str, values: Any, high: float, ends: str) -> Vector:
 
 def check_grid(Cs: Any) -> Vector:
     if isinstance(Cs, numbers.Integral):
-        return np.logspace(-4, 4, int(check_number("Cs", Cs, 1, MAX_GRID)))
+        return np.logspace(-4, 4, int(check_number("Cs", Cs, 1, MAX_GRID, ends="[]")))
     return check_values("Cs", Cs, math.inf, "(]")
 
 

@@ -1,12 +1,12 @@
 """The linear models' losses as `fastcvx.objectives` hands them to `minimize`."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fastcvx._core.caching import cached_property
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import squared_norm
 from fastcvx.linear.data.inputs import Targets, check_matrix, check_targets
@@ -107,7 +107,7 @@ class Logistic(LinearObjective, Ready):
         of_rows = self.scaling.pull_back(sums, self.data.width)
         return of_rows * (self.n_samples / len(rows)) + self.ridge * x
 
-    @functools.cached_property
+    @cached_property
     def _rooted(self) -> ScaledRows:
         weights = np.ones(self.n_samples) if self.data.weights is None else self.data.weights
         return ScaledRows(

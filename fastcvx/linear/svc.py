@@ -1,22 +1,20 @@
 """The linear support vector classifier."""
 
-import functools
-import math
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastcvx._core import threads
-from fastcvx._estimator import (
-    all_or_nothing,
+from fastcvx._checks import (
     check_choice,
     check_number,
     check_sample_weight,
     check_seed,
     check_stopping,
-    warn_unless_converged,
 )
+from fastcvx._core import threads
+from fastcvx._core.caching import cached_property
+from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LinearClassifier, scores
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Array, Rows
@@ -121,12 +119,14 @@ class LinearSVC(LinearClassifier):
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 is a repeated row, and 0 a removed one.
         """
-        C = check_number("C", self.C, 0, math.inf, ends="()")
+        C = check_number("C", self.C)
         check_choice("loss", self.loss, ("squared_hinge", "hinge"))
         check_choice("fit_intercept", self.fit_intercept, (True, False))
         constant = 0.0
         if self.fit_intercept:
-            constant = check_number("intercept_scaling", self.intercept_scaling, 1e-50, 1e50)
+            constant = check_number(
+                "intercept_scaling", self.intercept_scaling, 1e-50, 1e50, ends="[]"
+            )
         tol = check_stopping(self.tol, self.max_iter, 1e-4)
         seed = check_seed(self.random_state)
         with all_or_nothing(self), threads.using(self.n_jobs):
@@ -196,7 +196,7 @@ class _OneAgainstRest:
             weights = np.where(own, weights, self._rest)
         return Likelihood(data.design, own.astype(np.int32), 2, data.strength, weights)
 
-    @functools.cached_property
+    @cached_property
     def squares(self) -> Vector:
         """The squared length of each row."""
         return self._data.row_squares(Scaling.identity(self._data.columns))
@@ -205,7 +205,7 @@ class _OneAgainstRest:
         """Newton's first matrix, if it is affordable and `data` has the weights that all share."""
         return self._gram if data.weights is self._data.weights else None
 
-    @functools.cached_property
+    @cached_property
     def _gram(self) -> Array | None:
         data = self._data
         data = Likelihood(data.design, data.labels.clip(0, 1), 2, data.strength, data.weights)
@@ -214,7 +214,7 @@ class _OneAgainstRest:
         gram = gram_matrix(data, Scaling.identity(data.columns, True))
         return gram if np.isfinite(gram).all() else None
 
-    @functools.cached_property
+    @cached_property
     def spread(self) -> Vector:
         """The root mean square of each column."""
         if self._gram is None:

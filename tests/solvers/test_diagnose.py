@@ -137,7 +137,7 @@ def test_a_function_that_is_not_convex_is_not_blamed_on_its_gradient():
         ({"step": "polyak"}, "needs the optimum"),
         ({"step": "inverse"}, "needs strong_convexity"),
         ({"step": -1}, "step must be"),
-        ({"x0": [0, math.nan, 0]}, r"x0\[1\] is nan"),
+        ({"x0": [0, math.nan, 0]}, r"x0\[1\] is NaN"),
         ({"x0": []}, "x0 is empty"),
         ({"x0": [[0], [0, 1]]}, "x0 must hold real numbers"),
         ({"x0": np.ma.masked_equal([0, 1, 2], 1)}, r"x0\[1\] is masked"),

@@ -1,7 +1,6 @@
 """From what users hold to checked arrays: features, labels, weights and offsets."""
 
 import contextlib
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,11 +9,17 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_array, column_or_1d
 
-from fastcvx._estimator import check_finite, check_number, check_sample_weight
+from fastcvx._checks import (
+    FLOATS,
+    check_number,
+    check_reals,
+    check_sample_weight,
+    check_sparse,
+    exact_float,
+)
 from fastcvx.linear.data.frames import distinct_labels, frame_values, is_frame, is_series
 from fastcvx.solvers.objective import Vector
 
-FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 # Kernels and BLAS count columns in 32 bits; the same cap bounds the model and its probabilities.
 MAX_COUNT = 2**31 - 4
 
@@ -29,7 +34,7 @@ def check_matrix(X: Any) -> Any:
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in FLOATS and X.flags.aligned:
         pass
     elif sp.issparse(X):
-        X = _checked_csr(X)
+        X = check_sparse("X", X)
     elif np.ma.is_masked(X):
         raise ValueError(f"X{np.argwhere(X.mask)[0].tolist()} is masked: fill in missing values")
     else:
@@ -51,70 +56,13 @@ def _checked_array(X: Any) -> Any:
             raise ValueError(f"X[{row}] has {lengths[row]} values but X[0] has {lengths[0]}")
     dtype: Any = FLOATS
     if isinstance(X, np.ndarray):
-        X, dtype = np.asarray(X), _exact_float(X.dtype)
+        X, dtype = np.asarray(X), exact_float(X.dtype)
         if X.dtype.kind in "mMV":
             raise ValueError(f"X has dtype {X.dtype}: convert it to a plain array of numbers")
         if is_integer_matrix(X):
             return X.astype(dtype)
     X = check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
     return np.require(X, X.dtype if X.dtype in FLOATS else np.float64, "A")
-
-
-def _exact_float(dtype: np.dtype[Any]) -> type:
-    """The smallest float that holds every value of `dtype`."""
-    return np.float32 if dtype.kind in "biuf" and np.can_cast(dtype, np.float32) else np.float64
-
-
-def _checked_csr(X: Any) -> Any:
-    """scipy's conversions trust their input, so the structure is checked before any of them."""
-    if X.ndim != 2 or 0 in X.shape:
-        raise ValueError(f"X has shape {X.shape}, but needs at least one row and one column")
-    if X.dtype.kind not in "biuf":
-        raise ValueError(f"X has dtype {X.dtype}, but must hold real numbers")
-    if X.format in ("csr", "csc"):
-        _check_compressed(X, *(X.shape if X.format == "csr" else X.shape[::-1]))
-    else:
-        if X.format == "bsr":
-            _check_compressed(X, X.shape[0] // X.blocksize[0], X.shape[1] // X.blocksize[1])
-        X = X.tocoo()
-        if not X.row.shape == X.col.shape == X.data.shape:
-            raise ValueError("X.row, X.col and X.data must have the same length")
-        _check_range("X.row", X.row, X.shape[0])
-        _check_range("X.col", X.col, X.shape[1])
-    index = (
-        np.int32 if X.format != "coo" and X.indices.dtype == X.indptr.dtype == "i4" else np.int64
-    )
-    if X.format == "coo":
-        return X.astype(np.float64, copy=False).tocsr()
-    arrays = [
-        np.require(array, dtype, ["C", "A"])
-        for array, dtype in [(X.data, _exact_float(X.dtype)), (X.indices, index), (X.indptr, index)]
-    ]
-    if any(new is not old for new, old in zip(arrays, (X.data, X.indices, X.indptr), strict=True)):
-        X = type(X)(tuple(arrays), shape=X.shape)
-    return X.tocsr()
-
-
-def _check_compressed(X: Any, lines: int, length: int) -> None:
-    starts = X.indptr
-    if starts.shape != (lines + 1,) or starts.dtype.kind not in "iu" or starts[0] != 0:
-        raise ValueError(f"X.indptr must hold {lines + 1} integers that start at 0")
-    if (falling := starts[1:] < starts[:-1]).any():
-        raise ValueError(f"X.indptr falls at position {falling.argmax() + 1}")
-    dimensions = 3 if X.format == "bsr" else 1
-    if X.indices.ndim != 1 or X.data.ndim != dimensions or len(X.indices) != len(X.data):
-        raise ValueError("X.indices and X.data must have the same length")
-    if starts[-1] > len(X.data):
-        raise ValueError(f"X.indptr ends at {starts[-1]}, but X.data has {len(X.data)} values")
-    _check_range("X.indices", X.indices[: starts[-1]], length)
-
-
-def _check_range(name: str, indices: NDArray[Any], length: int) -> None:
-    if indices.dtype.kind not in "iu":
-        raise ValueError(f"{name} has dtype {indices.dtype}, but must hold integers")
-    if len(indices) and (indices.min() < 0 or indices.max() >= length):
-        place = ((indices < 0) | (indices >= length)).argmax()
-        raise ValueError(f"{name}[{place}] is {indices[place]}, outside 0 to {length - 1}")
 
 
 def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
@@ -142,7 +90,7 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
         return _encode_few_words(y) or _encode_objects(y)
     low, high = y.min(), y.max()
     if not (np.isfinite(low) and np.isfinite(high)):
-        check_finite("y", y, y.shape)
+        check_reals("y", y, y.shape)
     is_high = y == high
     if np.count_nonzero(is_high) + np.count_nonzero(y == low) == rows:
         return np.array([low, high], dtype=y.dtype), is_high.astype(np.int32)
@@ -215,7 +163,7 @@ def check_offset(offset: Any, rows: int, width: int) -> NDArray[np.float64] | No
     if offset is None:
         return None
     flat = width == 1 and np.ndim(offset) < 2
-    return check_finite("offset", offset, (rows,) if flat else (rows, width)).reshape(rows, width)
+    return check_reals("offset", offset, (rows,) if flat else (rows, width)).reshape(rows, width)
 
 
 def class_factors(class_weight: Any, classes: NDArray[Any], totals: Vector) -> Vector:
@@ -229,7 +177,7 @@ def class_factors(class_weight: Any, classes: NDArray[Any], totals: Vector) -> V
     if unknown and any(label not in class_weight for label in labels):
         raise ValueError(f"class_weight names {unknown[0]!r}, which is not among {labels}")
     factors = [(f"class_weight[{label!r}]", class_weight.get(label, 1)) for label in labels]
-    return np.array([check_number(*factor, 0, math.inf, ends="[)") for factor in factors])
+    return np.array([check_number(*factor, ends="[)") for factor in factors])
 
 
 def check_class_count(classes: NDArray[Any], rows: int, columns: int) -> None:

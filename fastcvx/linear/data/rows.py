@@ -9,6 +9,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from fastcvx import _core
+from fastcvx._checks import bad_entry
+from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split, sum_blocks
 from fastcvx.solvers.objective import Vector
 
@@ -110,11 +112,11 @@ class Rows:
         for start, stop in split(len(values), 200.0 * values.size):
             if not (finite := np.isfinite(values[start:stop])).all():
                 row, column = np.argwhere(~finite)[0] + (start, 0)
-                found = "NaN" if np.isnan(values[row, column]) else "infinity"
+                value = values[row, column]
                 if not self.dense:
                     column = self.matrix.indices[row]
                     row = np.searchsorted(self.matrix.indptr, row, "right") - 1
-                raise ValueError(f"X[{row}, {column}] is {found}: every value must be finite")
+                raise bad_entry("X", (row, column), value)
 
     def sum_rows(self, add: Callable[[int, int, Array], None], shape: Any, work: float) -> Array:
         """The array that ``add(start, stop, out)`` builds up from zeros, over all rows."""
@@ -190,7 +192,7 @@ class Rows:
         blocks = split(self.columns, self.work * self.rows / 24, 50 * self.rows**2)
         return np.asarray(sum_blocks(part, blocks))
 
-    @functools.cached_property
+    @cached_property
     def _by_column(self) -> Any:
         if self.dense:
             return sp.csc_array((self.rows, 0))

@@ -1,12 +1,12 @@
 """Standard coordinates: the solvers see centred, scaled columns while X stays as it is."""
 
-import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastcvx import _core
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.rows import Array, Indices, aligned
 from fastcvx.solvers.objective import Vector
 
@@ -43,13 +43,13 @@ class Scaling:
     def identity(cls, columns: int, intercept: bool = False) -> "Scaling":
         return cls(np.zeros(columns), np.ones(columns), intercept)
 
-    @functools.cached_property
+    @cached_property
     def frame(self) -> Any:
         """The kernels' form."""
         center, unit, columns = aligned(self.center), aligned(self.unit), aligned(self.columns)
         return _core.linear.Frame(center, unit, columns, self.all_columns, self.intercept)
 
-    @functools.cached_property
+    @cached_property
     def _inverse_unit(self) -> Array:
         return 1 / np.where(self.unit > 0, self.unit, np.inf)[:, None]
 

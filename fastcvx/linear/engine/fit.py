@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastcvx._estimator import check_choice, check_number, check_seed, check_stopping
+from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.data.rows import Array
 from fastcvx.linear.data.scaling import ColumnStatistics
 from fastcvx.linear.engine.auto import fastest
@@ -66,7 +66,7 @@ class Settings:
         check_choice("solver", solver, SOLVERS + AUTO_ALIASES)
         check_choice("fit_intercept", fit_intercept, (True, False))
         return cls(
-            check_number("l1_ratio", l1_ratio, 0, 1),
+            check_number("l1_ratio", l1_ratio, 0, 1, ends="[]"),
             bool(fit_intercept),
             "auto" if solver in AUTO_ALIASES else solver,
             check_stopping(tol, max_iter, 1e-2 if solver == "sgd" else 1e-6),

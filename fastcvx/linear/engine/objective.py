@@ -1,6 +1,5 @@
 """A linear model's loss plus its penalty, in standard coordinates, as solvers see it."""
 
-import functools
 import math
 import weakref
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.blas import ddot
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
 from fastcvx.linear.engine.certificate import Certificate
@@ -136,7 +136,7 @@ class LinearObjective(Objective):
     def hessian_product(self, point: Point, vector: Vector) -> Vector:
         return self.loss_product(self.data, point.cache.state, vector)[0] + self.ridge * vector
 
-    @functools.cached_property
+    @cached_property
     def suits_dual(self) -> bool:
         """Whether the Hessian is too large to be of use, and the penalty strong for the rows."""
         return (
@@ -148,7 +148,7 @@ class LinearObjective(Objective):
             and self.dual.coupling < MAX_COUPLING
         )
 
-    @functools.cached_property
+    @cached_property
     def _stochastic(self) -> StochasticEpochs | DualEpochs:
         return self.dual if self.suits_dual else StochasticEpochs(self._weak)
 
@@ -160,14 +160,14 @@ class LinearObjective(Objective):
     ) -> tuple[Vector, Vector]:
         return self._stochastic.epoch(x, schedule.size, anchor, rng)
 
-    @functools.cached_property
+    @cached_property
     def dual(self) -> DualEpochs:
         return DualEpochs(self._weak)
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         return self.dual.run(point, rng, self._wanted)
 
-    @functools.cached_property
+    @cached_property
     def _working_set(self) -> WorkingSet:
         return WorkingSet(self._weak)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 from sklearn.utils.validation import check_is_fitted
 
-from fastcvx._estimator import check_choice, check_finite, check_number
+from fastcvx._checks import check_choice, check_number, check_reals
 from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.fit import LogisticProblem, Settings
@@ -40,7 +40,7 @@ def check_request(model: "LogisticRegression", cov_type: Any, level: Any) -> Non
     """Refuse, before any data is read, a summary whose p-values would not hold."""
     check_is_fitted(model, "coef_")
     check_choice("cov_type", cov_type, ("classical", "sandwich"))
-    check_number("level", level, 0, 1, ends="()")
+    check_number("level", level, 0, 1)
     if math.inf != model.C:
         raise ValueError(
             f"C={model.C!r} is a penalised fit, whose coefficients are shrunk, so p-values and "
@@ -132,7 +132,7 @@ def _resume(
             f"{np.asarray(model.classes_).tolist()}: summary needs the data of the fit"
         )
     weights = model._weights(data.columns)
-    check_finite("coef_ and intercept_", weights, weights.shape)
+    check_reals("coef_ and intercept_", weights, weights.shape)
     settings = Settings(intercept=bool(model.fit_intercept))
     objective = LogisticProblem(data, settings).objective(math.inf)
     point = objective.evaluate(objective.scaling.from_weights(weights))

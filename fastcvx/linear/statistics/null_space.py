@@ -4,7 +4,6 @@ A Gram matrix squares the condition number, so it only proposes directions. Prod
 then refine each proposal and decide whether it is flat to rounding.
 """
 
-import functools
 import itertools
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.hessian import loss_hessian
@@ -80,13 +80,13 @@ class Gram:
         own = self.own(np.arange(self.scaling.size * self.data.width))
         return loss_hessian(self.data, self.state, self.scaling, thinned=thinned)[np.ix_(own, own)]
 
-    @functools.cached_property
+    @cached_property
     def lengths(self) -> Vector:
         """The root of the diagonal, with 1 in place of 0."""
         lengths = np.sqrt(self.own(self.data.diagonal(self.state, self.scaling)))
         return np.where(lengths > 1e-140, lengths, 1.0)
 
-    @functools.cached_property
+    @cached_property
     def magnitudes(self) -> Vector:
         """`lengths` before centring, which is what rounding is relative to."""
         lengths = self.lengths.reshape(-1, self.width).copy()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx._estimator import check_finite, check_sample_weight
+from fastcvx._checks import check_reals, check_sample_weight
 from fastcvx.linear.data.chunked.chunks import only, renumbered
 from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
@@ -126,11 +126,11 @@ def _checked(rows: int, all_rows: int, columns: int, given: list[Any]) -> Target
     if len(classes) ** 2 > MAX_COUNT:
         check_class_count(classes, all_rows, columns)
     if weights is not None:
-        weights = check_finite("sample_weight", weights, (rows,))
+        weights = check_reals("sample_weight", weights, (rows,))
         if weights.any():
             check_sample_weight(weights, rows)
     if offset is not None:
-        offset = check_finite("offset", offset, (rows, *np.shape(offset)[1:]))
+        offset = check_reals("offset", offset, (rows, *np.shape(offset)[1:]))
     return Targets(classes, labels.astype(np.min_scalar_type(len(classes))), weights, offset)
 
 

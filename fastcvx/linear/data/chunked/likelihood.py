@@ -6,7 +6,6 @@ with its worker, and made again.
 """
 
 import copy
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
 from fastcvx.linear.data.inputs import check_matrix
 from fastcvx.linear.data.rows import Array, Indices, Rows, aligned
@@ -145,7 +145,7 @@ class ChunkedLikelihood(RowSums):
     def mean_offset(self) -> Vector | None:
         return self._mean_offset if self._has_offset else None
 
-    @functools.cached_property
+    @cached_property
     def _mean_offset(self) -> Vector:
         return self._mean(Likelihood.mean_offset)
 

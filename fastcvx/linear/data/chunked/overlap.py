@@ -1,6 +1,5 @@
 """The search for separation on rows in chunks."""
 
-import functools
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.chunked.chunks import Step
 from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood, State
 from fastcvx.linear.data.scaling import Scaling
@@ -64,7 +64,7 @@ class ChunkedSuspects(Suspects):
     def _step(self, name: str, *arguments: Any) -> Step:
         return partial(self._search.ask, name, arguments, self.complete)
 
-    @functools.cached_property
+    @cached_property
     def count(self) -> int:
         return int(self._chunked.parts.then(partial(self._search.ask, "count", (), False)).total())
 

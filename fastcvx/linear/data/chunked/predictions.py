@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx._estimator import check_finite
+from fastcvx._checks import check_reals
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
 from fastcvx.linear.data.inputs import matches
 from fastcvx.linear.data.rows import Rows
@@ -54,7 +54,7 @@ def _tally(predictor: Predictor, chunk: list[Any]) -> tuple[float, float]:
     design, offset, y, weights = chunk
     predicted = predictor.predict(design, offset)
     if weights is not None:
-        weights = check_finite("sample_weight", weights, (design.rows,))
+        weights = check_reals("sample_weight", weights, (design.rows,))
         if not weights.any():
             return 0.0, 0.0
     right = matches(y, predicted)
