@@ -85,7 +85,7 @@ def check_unmasked(name: str, values: Any) -> None:
 
 
 def bad_entry(name: str, place: Any, value: float, need: str = "a finite number") -> RowError:
-    found = "NaN" if math.isnan(value) else f"{value:g}".replace("inf", "infinity")
+    found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else f"{value:g}"
     return RowError(name, place, f"is {found}, but must be {need}")
 
 
