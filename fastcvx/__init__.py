@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from fastcvx import prox as prox
     from fastcvx import theory as theory
     from fastcvx._minimize.minimize import minimize as minimize
-    from fastcvx.chain.constraints import bio_transitions as bio_transitions
     from fastcvx.chain.crf import ChainCRF as ChainCRF
-    from fastcvx.chain.decode import loss_augmented_viterbi as loss_augmented_viterbi
-    from fastcvx.chain.decode import viterbi as viterbi
+    from fastcvx.chain.data.constraints import bio_transitions as bio_transitions
+    from fastcvx.chain.inference.decode import loss_augmented_viterbi as loss_augmented_viterbi
+    from fastcvx.chain.inference.decode import viterbi as viterbi
     from fastcvx.chain.svm import ChainSVM as ChainSVM
     from fastcvx.linear.cross_validation import LogisticRegressionCV as LogisticRegressionCV
     from fastcvx.linear.logistic import LogisticRegression as LogisticRegression
@@ -35,13 +35,13 @@ _HOMES = {
     "LogisticRegression": "linear.logistic",
     "LogisticRegressionCV": "linear.cross_validation",
     "Result": "solvers.result",
-    "bio_transitions": "chain.constraints",
+    "bio_transitions": "chain.data.constraints",
     "load": "persistence",
     "logistic_path": "linear.path",
-    "loss_augmented_viterbi": "chain.decode",
+    "loss_augmented_viterbi": "chain.inference.decode",
     "minimize": "_minimize.minimize",
     "save": "persistence",
-    "viterbi": "chain.decode",
+    "viterbi": "chain.inference.decode",
 }
 _SUBMODULES = ("datasets", "metrics", "objectives", "plot", "prox", "theory")
 

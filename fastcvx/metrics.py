@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.chain.batch import Codes, Offsets, as_list, spans
-from fastcvx.chain.labels import encode_all, is_label
+from fastcvx.chain.data.batch import as_list
+from fastcvx.chain.data.labels import encode_all, is_label
+from fastcvx.chain.tables import Codes, Offsets, spans
 
 __all__ = ["character_error_rate", "position_accuracy", "sequence_accuracy"]
 

@@ -1,4 +1,4 @@
-# Dual coordinate ascent for the CRF. See fastcvx/chain/crf_dual.py.
+# Dual coordinate ascent for the CRF. See chain/training/crf_dual.py.
 
 from libc.math cimport fabs
 

@@ -1,4 +1,4 @@
-# Unary scores of a batch's rows, and their adjoint. See fastcvx/chain/layout.py for the weights.
+# Unary scores of a batch's rows, and their adjoint. See chain/data/layout.py for the weights.
 
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy

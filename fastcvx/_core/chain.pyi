@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.batch import Batch
-from fastcvx.chain.layout import Layout
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.data.layout import Layout
 
 _Floats = NDArray[np.float64]
 _Ints = NDArray[np.int32]

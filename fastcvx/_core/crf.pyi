@@ -1,10 +1,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.batch import Batch
-from fastcvx.chain.crf_dual import DualPoint
-from fastcvx.chain.layout import Layout
-from fastcvx.chain.marginals import Factors
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.data.layout import Layout
+from fastcvx.chain.inference.marginals import Factors
+from fastcvx.chain.training.crf_dual import DualPoint
 
 def marginals(
     work: NDArray[np.float64],

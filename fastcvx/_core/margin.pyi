@@ -3,8 +3,8 @@ from typing import Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.hinge import Answers
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.training.hinge import Answers
 
 _Floats = NDArray[np.float64]
 _Ints = NDArray[np.int32]

@@ -10,16 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 from fastcvx._checks import check_choice, check_sample_weight
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
-from fastcvx.chain import labels as label_codes
-from fastcvx.chain.batch import as_list, stack
-from fastcvx.chain.constraints import allowed_table, check_allowed
-from fastcvx.chain.feature_map import apply_map, fit_map
-from fastcvx.chain.features import encode_dicts, holds_dicts
-from fastcvx.chain.lexicon import best_words
-from fastcvx.chain.nbest import nbest
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data import labels as label_codes
+from fastcvx.chain.data.batch import as_list, stack
+from fastcvx.chain.data.constraints import allowed_table, check_allowed
+from fastcvx.chain.data.feature_map import apply_map, fit_map
+from fastcvx.chain.data.features import encode_dicts, holds_dicts
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.data.weights import Weights
+from fastcvx.chain.inference.lexicon import best_words
+from fastcvx.chain.inference.nbest import nbest
 from fastcvx.chain.scores import Scores, no_path
-from fastcvx.chain.weights import Weights
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.result import Result
 
@@ -100,7 +100,8 @@ class ChainModel(BaseEstimator):
             scores = self._scores(X)
             codes = scores.best_paths()
             if lexicon is not None:
-                words = best_words(*scores.tables(), lexicon, label_codes.class_list(self.classes_))
+                listed = label_codes.encode_lexicon(lexicon, label_codes.class_list(self.classes_))
+                words = best_words(*scores.tables(), *listed)
                 for start, word in zip(scores.batch.starts.tolist(), words, strict=False):
                     if word is not None:
                         codes[start : start + len(word)] = word

@@ -9,11 +9,11 @@ import numpy as np
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx._core import threads
 from fastcvx.chain.base import ChainModel
-from fastcvx.chain.crf_dual import DualLikelihood
-from fastcvx.chain.marginals import Factors, Workspaces, marginals
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.scores import no_path
-from fastcvx.chain.working_set import orthant_steps
+from fastcvx.chain.training.crf_dual import DualLikelihood
+from fastcvx.chain.training.working_set import orthant_steps
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Vector

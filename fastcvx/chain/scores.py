@@ -9,10 +9,10 @@ from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain.batch import Batch, Codes, Offsets
-from fastcvx.chain.layout import Layout, aligned_zeros, list_slots, used_columns
-from fastcvx.chain.weights import Weights
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.data.layout import Layout, list_slots, used_columns
+from fastcvx.chain.data.weights import Weights
+from fastcvx.chain.tables import Codes, Floats, Offsets, aligned_zeros
 
 Out = TypeVar("Out")
 
@@ -48,21 +48,21 @@ class Scores:
         blocks = self.batch.split(self.layout.row_work(self.batch))
         return threads.map_blocks(lambda block: function(*block), blocks)
 
-    def unary(self, first: int, last: int, out: Vector | None = None) -> Vector:
+    def unary(self, first: int, last: int, out: Floats | None = None) -> Floats:
         """The (rows, width) scores of sequences `first` to `last`, intercept included."""
         top, bottom = int(self.batch.starts[first]), int(self.batch.starts[last])
         table = np.empty((bottom - top, self.layout.width)) if out is None else out
         _core.chain.scores(self.batch, self.layout, self.theta, top, bottom, table)
         return table
 
-    def finite_unary(self, first: int, last: int, out: Vector) -> None:
+    def finite_unary(self, first: int, last: int, out: Floats) -> None:
         """`unary`, for callers that could not tell an overflow from what is forbidden."""
         finite = np.isfinite(self.unary(first, last, out))
         if not finite.all():
             row = self.batch.starts[first] + finite.all(axis=1).argmin()
             raise ValueError(f"the scores of X[{self.batch.place(row)[0]}] overflow")
 
-    def tables(self) -> tuple[Vector, Offsets, Vector]:
+    def tables(self) -> tuple[Floats, Offsets, Floats]:
         """All unary scores with the start and end added, where each sequence starts, and the
         transitions. A score of -inf forbids."""
         starts = self.batch.starts

@@ -6,11 +6,11 @@ import numpy as np
 
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.chain.base import ChainModel
-from fastcvx.chain.decode import LOSSES
-from fastcvx.chain.hinge import ChainHinge, label_major
-from fastcvx.chain.hinge_dual import ChainHingeDual
-from fastcvx.chain.layout import Layout
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.layout import Layout
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.inference.decode import LOSSES
+from fastcvx.chain.training.hinge import ChainHinge, label_major
+from fastcvx.chain.training.hinge_dual import ChainHingeDual
 from fastcvx.solvers import loop
 from fastcvx.solvers.methods.dual import dual_ascent
 from fastcvx.solvers.methods.sgd import sgd

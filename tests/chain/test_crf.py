@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import fastcvx as fc
-from fastcvx.chain import working_set
+from fastcvx.chain.training import working_set
 
 K, D, LONGEST = 3, 4, 4
 NO_RETURN = [pair for pair in itertools.product([None, 0, 1, 2], repeat=2) if pair != (2, 0)]

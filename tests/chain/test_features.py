@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.feature_extraction import DictVectorizer
 
-from fastcvx.chain import features
-from fastcvx.chain.features import holds_dicts
+from fastcvx.chain.data import features
+from fastcvx.chain.data.features import holds_dicts
 
 
 def encode_dicts(*arguments):

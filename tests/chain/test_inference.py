@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from fastcvx.chain.layout import Links, padded
-from fastcvx.chain.lexicon import best_words
-from fastcvx.chain.marginals import Factors, marginals
-from fastcvx.chain.nbest import nbest
+from fastcvx.chain.data.labels import encode_lexicon
+from fastcvx.chain.inference.lexicon import best_words
+from fastcvx.chain.inference.marginals import Factors, marginals
+from fastcvx.chain.inference.nbest import nbest
+from fastcvx.chain.tables import Links, padded
 
 pytestmark = pytest.mark.usefixtures("each_build")
 
@@ -122,7 +123,7 @@ def test_lexicon(scale):
         others = [[], [0] * (len(unary) + 1), [9] * len(unary)]
         lexicon, classes = paths[listed].tolist() + others, list(range(unary.shape[1]))
         starts = np.array([0, len(unary)])
-        [word] = best_words(pad(unary), starts, pad(transition), lexicon, classes)
+        [word] = best_words(pad(unary), starts, pad(transition), *encode_lexicon(lexicon, classes))
         if scores[listed].max() == -np.inf:
             assert word is None
         else:
@@ -138,7 +139,7 @@ def test_a_large_lexicon_over_a_batch():
     unary, transition = rng.normal(size=(starts[-1], 300)), rng.normal(size=(1, 300, 300))
     words = {length: rng.integers(250, 262, size=(20_000, length)) for length in (4, 6)}
     lexicon = itertools.chain.from_iterable(group.tolist() for group in words.values())
-    found = best_words(unary, starts, transition, lexicon, list(range(300)))
+    found = best_words(unary, starts, transition, *encode_lexicon(lexicon, list(range(300))))
     for word, start, length in zip(found, starts, lengths, strict=False):
         if length in words:
             scores = path_scores(unary[start : start + length], transition, words[length])
@@ -160,4 +161,4 @@ def test_a_large_lexicon_over_a_batch():
 )
 def test_bad_lexicons(lexicon, message):
     with pytest.raises(ValueError, match=message):
-        best_words(np.zeros((2, 4)), np.array([0, 2]), np.zeros((1, 2, 4)), lexicon, ["a", "b"])
+        encode_lexicon(lexicon, ["a", "b"])

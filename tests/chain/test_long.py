@@ -11,10 +11,10 @@ from scipy.special import logsumexp
 import fastcvx as fc
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain import curvature
-from fastcvx.chain.batch import Batch
-from fastcvx.chain.layout import Layout
-from fastcvx.chain.marginals import Factors, marginals
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.data.layout import Layout
+from fastcvx.chain.inference.marginals import Factors, marginals
+from fastcvx.chain.training import curvature
 
 pytestmark = pytest.mark.usefixtures("each_build")
 ROWS, COLUMNS, LABELS = 3000, 300, 256

@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx import _core
-from fastcvx.chain.batch import Codes, Offsets, as_list, starts_of
+from fastcvx.chain.data.batch import as_list
+from fastcvx.chain.tables import Codes, Offsets, starts_of
 
 # Inference costs K² a position, and a K×K table of 4096 labels takes 134 MB.
 MAX_LABELS = 4096
@@ -90,6 +91,20 @@ def encode_all(
             except TypeError:
                 raise ValueError(f"{name}[{i}] must hold hashable labels: {error}") from error
         raise
+
+
+def encode_lexicon(lexicon: Any, classes: list[Any]) -> tuple[Codes, Offsets]:
+    """The joined label codes of all words, with -1 for an unknown label, and where each starts."""
+    if not isinstance(lexicon, Iterable) or isinstance(lexicon, str | bytes):
+        raise ValueError(f"lexicon must be a collection of words, not {lexicon!r:.60}")
+    words = list(lexicon)
+    if not words:
+        raise ValueError("lexicon is empty: pass None to decode without one")
+    known = {label: code for code, label in enumerate(classes)}
+    codes, starts = encode_all("lexicon", words, known)
+    if len(codes) and codes.max() < 0:
+        raise ValueError(f"lexicon has none of the model's labels, such as {classes[0]!r}")
+    return codes, starts
 
 
 def decode(codes: Codes, lengths: Any, classes: NDArray[Any], as_text: bool) -> list[Any]:

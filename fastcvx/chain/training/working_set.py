@@ -9,10 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from fastcvx.chain.batch import Offsets
-from fastcvx.chain.layout import aligned_zeros
-from fastcvx.chain.likelihood import MIXING, Likelihood
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.tables import Offsets, aligned_zeros
+from fastcvx.chain.training.likelihood import MIXING, Likelihood
 from fastcvx.solvers.line_search import STALLED
 from fastcvx.solvers.methods.owlqn import owlqn
 from fastcvx.solvers.objective import Iterates, LinearMap, Point, Vector

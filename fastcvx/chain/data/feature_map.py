@@ -7,7 +7,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from fastcvx._core import threads
-from fastcvx.chain.batch import Batch, Codes
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.tables import Codes
 
 # Rows in one call of `transform`: few enough for Ctrl-C, and for its temporaries to stay small.
 BLOCK_ROWS = 512

@@ -7,15 +7,14 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain.batch import Codes, Offsets
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.tables import Codes, Floats, Offsets
 
 # An answer takes 12 bytes a label, and for each path as much as PATH_OVERHEAD labels more.
 MAX_ANSWER = 2**28
 PATH_OVERHEAD = 16
 
 
-def nbest(unary: Vector, starts: Offsets, transition: Vector, n: int) -> list[tuple[Codes, Vector]]:
+def nbest(unary: Floats, starts: Offsets, transition: Floats, n: int) -> list[tuple[Codes, Floats]]:
     """For each sequence, its paths (m, length) and their scores, best first, with m ≤ `n`.
 
     The tables are those of `Scores.tables`, and `unary` is overwritten. After one Viterbi pass a
@@ -32,7 +31,7 @@ def nbest(unary: Vector, starts: Offsets, transition: Vector, n: int) -> list[tu
             f"most {MAX_ANSWER:,}. Lower n, or decode fewer sequences at a time"
         )
 
-    def rank(s: int) -> tuple[Codes, Vector]:
+    def rank(s: int) -> tuple[Codes, Floats]:
         rows = unary[starts[s] : starts[s + 1]]
         paths, totals = np.empty((int(counts[s]), len(rows)), np.int32), np.zeros(int(counts[s]))
         if not len(rows):

@@ -12,9 +12,9 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain.batch import Batch
-from fastcvx.chain.likelihood import Likelihood
-from fastcvx.chain.marginals import Factors
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.inference.marginals import Factors
+from fastcvx.chain.training.likelihood import Likelihood
 from fastcvx.solvers.objective import Offer, Point, Vector
 
 # Epochs between two evaluations of the primal, unless the end seems near.

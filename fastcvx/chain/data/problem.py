@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.batch import Batch, Codes, Offsets, mostly_zero
-from fastcvx.chain.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.data.batch import Batch, mostly_zero
+from fastcvx.chain.data.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
+from fastcvx.chain.tables import Codes, Floats, Offsets
 
 # C times a sample weight, times sums of squared features, must neither overflow nor vanish.
 MAX_COST = 1e50
@@ -21,7 +21,7 @@ class Problem:
     layout: Layout
     labels: Codes
     """One for each row. Every sequence's labels are a feasible path."""
-    sample_weight: Vector
+    sample_weight: Floats
     """One for each sequence."""
     features: Offsets
     """The feature of each column of `batch`: see `layout.used_columns`."""
@@ -33,7 +33,7 @@ class Problem:
         cls,
         batch: Batch,
         labels: Codes,
-        sample_weight: Vector,
+        sample_weight: Floats,
         allowed: NDArray[np.bool_],
         *,
         fit_intercept: bool,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx.chain.batch import Batch, Codes
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.tables import Codes
 
 
 def bio_transitions(labels: Iterable[str]) -> list[tuple[str | None, str | None]]:

@@ -14,9 +14,9 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain.curvature import Curvature
-from fastcvx.chain.marginals import Factors
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.inference.marginals import Factors
+from fastcvx.chain.training.curvature import Curvature
 from fastcvx.prox import L1
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector
 

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from fastcvx._checks import check_reals
-from fastcvx.chain.batch import Offsets, spans, starts_of
-from fastcvx.chain.layout import Layout
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.data.layout import Layout
+from fastcvx.chain.tables import Floats, Offsets, spans, starts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,15 +17,15 @@ class Weights:
 
     coef: Any
     """An array (n_positions, K, n_features), or a list of CSC arrays (K, n_features)."""
-    transition: Vector
+    transition: Floats
     """(n_tables, K, K)."""
-    biases: Vector
+    biases: Floats
     """(3, K): intercept, start and end."""
 
     @classmethod
     def unpack(
-        cls, layout: Layout, theta: Vector, features: Offsets, n_positions: int, n_features: int
-    ) -> tuple["Weights", Vector]:
+        cls, layout: Layout, theta: Floats, features: Offsets, n_positions: int, n_features: int
+    ) -> tuple["Weights", Floats]:
         """From θ, whose columns are `features` (see `layout.used_columns`).
 
         Also gives the same numbers as one vector without padding. The dense arrays view it.
@@ -91,7 +90,7 @@ class Weights:
         return sparse.vstack(rows, format="csr")
 
 
-def _finite(values: Any) -> Vector:
+def _finite(values: Any) -> Floats:
     if not np.isfinite(values).all():
         raise ValueError("coef_ holds NaN or infinity")
     return values.astype(np.float64, copy=False)

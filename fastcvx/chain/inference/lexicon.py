@@ -1,16 +1,11 @@
 """The best word of a list for each sequence, by exact search over shared prefixes."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import numpy as np
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.chain import labels as label_codes
-from fastcvx.chain.batch import Codes, Offsets
-from fastcvx.chain.marginals import transposed
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.inference.marginals import transposed
+from fastcvx.chain.tables import Codes, Floats, Offsets
 
 
 class Trie:
@@ -30,7 +25,7 @@ class Trie:
         self.children = np.r_[1, nodes[1:][own[:-1]], len(self.labels)]
 
     def best(
-        self, unary: Vector, first_rows: Offsets, forward: Vector, backward: Vector
+        self, unary: Floats, first_rows: Offsets, forward: Floats, backward: Floats
     ) -> list[Codes | None]:
         """The best word for the sequence at each of `first_rows`; None if all are forbidden."""
         leaves = np.empty(len(first_rows), np.int64)
@@ -49,13 +44,13 @@ class Trie:
 
 
 def best_words(
-    unary: Vector, starts: Offsets, transition: Vector, lexicon: Any, classes: list[Any]
+    unary: Floats, starts: Offsets, transition: Floats, codes: Codes, word_starts: Offsets
 ) -> list[Codes | None]:
     """The label codes of each sequence's best word, given the tables of `Scores.tables`.
 
-    None where no word has the sequence's length, labels in `classes` and allowed transitions.
+    The words are joined in `codes`, with -1 for an unknown label. None where no word has the
+    sequence's length, known labels and allowed transitions.
     """
-    codes, word_starts = _encode(lexicon, classes)
     sizes, lengths = np.diff(word_starts), np.diff(starts)
     best: list[Codes | None] = [None] * len(lengths)
     backward = transposed(transition, -np.inf)
@@ -68,17 +63,3 @@ def best_words(
             for s, word in zip(sequences.tolist(), found, strict=True):
                 best[s] = word
     return best
-
-
-def _encode(lexicon: Any, classes: list[Any]) -> tuple[Codes, Offsets]:
-    """The joined label codes of all words, with -1 for an unknown label, and where each starts."""
-    if not isinstance(lexicon, Iterable) or isinstance(lexicon, str | bytes):
-        raise ValueError(f"lexicon must be a collection of words, not {lexicon!r:.60}")
-    words = list(lexicon)
-    if not words:
-        raise ValueError("lexicon is empty: pass None to decode without one")
-    known = {label: code for code, label in enumerate(classes)}
-    codes, starts = label_codes.encode_all("lexicon", words, known)
-    if len(codes) and codes.max() < 0:
-        raise ValueError(f"lexicon has none of the model's labels, such as {classes[0]!r}")
-    return codes, starts

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcvx import _core
-from fastcvx.chain.layout import Links, aligned_zeros, padded
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.tables import Floats, Links, aligned_zeros, padded
 
 LOSSES = ("edit", "hamming")
 
@@ -124,7 +123,7 @@ def _reals(name: str, values: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def _tables(unary: ArrayLike, transition: ArrayLike) -> tuple[Vector, Links]:
+def _tables(unary: ArrayLike, transition: ArrayLike) -> tuple[Floats, Links]:
     """The checked scores, with the links padded for the kernels."""
     scores, bigrams = _reals("unary", unary), _reals("transition", transition)
     if bigrams.ndim not in (2, 3) or bigrams.shape[-1] != bigrams.shape[-2] or not bigrams.size:
@@ -149,14 +148,14 @@ def _labels(truth: ArrayLike, length: int, count: int) -> NDArray[np.int32]:
     return labels.astype(np.int32)
 
 
-def _decode(table: Vector, links: Links) -> tuple[NDArray[np.int32], float, Vector]:
+def _decode(table: Floats, links: Links) -> tuple[NDArray[np.int32], float, Floats]:
     """The best path, its score, and the best score of a prefix that ends at each cell."""
     prefix, path = np.empty((len(table), len(links.start))), np.empty(len(table), np.int32)
     score = _core.chain.decode(table, *links, prefix, path) if len(table) else 0.0
     return path, score, prefix[:, : table.shape[1]]
 
 
-def _check_score(score: float, table: Vector, links: Links) -> None:
+def _check_score(score: float, table: Floats, links: Links) -> None:
     """Explain a best score that is not finite."""
     if np.isfinite(score):
         return

@@ -17,10 +17,9 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._core.caching import cached_property
-from fastcvx.chain.batch import Codes
-from fastcvx.chain.layout import aligned_copy
-from fastcvx.chain.problem import Problem
-from fastcvx.chain.search_budget import SearchBudget
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.tables import Codes, aligned_copy
+from fastcvx.chain.training.search import SearchBudget
 from fastcvx.solvers.objective import Objective, Offer, Point, Schedule, Vector
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from scipy import sparse
 
 from fastcvx import _core
-from fastcvx.chain.batch import Batch, starts_of
+from fastcvx.chain.data.batch import Batch
+from fastcvx.chain.tables import starts_of
 
 
 def holds_dicts(X: list[Any]) -> bool:

@@ -7,12 +7,10 @@ from queue import Empty, SimpleQueue
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.chain.batch import Offsets
-from fastcvx.chain.layout import Links
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.tables import Floats, Links, Offsets
 
 
-def transposed(transition: Vector, padding: float) -> Vector:
+def transposed(transition: Floats, padding: float) -> Floats:
     """Each (K, width) table with its labels swapped, for passes from right to left."""
     count = transition.shape[1]
     swapped = np.full_like(transition, padding)
@@ -42,10 +40,10 @@ class Workspaces:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._idle: SimpleQueue[Vector] = SimpleQueue()
+        self._idle: SimpleQueue[Floats] = SimpleQueue()
 
     @contextmanager
-    def borrow(self, rows: int) -> Iterator[Vector]:
+    def borrow(self, rows: int) -> Iterator[Floats]:
         size = 4 * rows * self._width
         try:
             memory = self._idle.get_nowait()
@@ -57,7 +55,7 @@ class Workspaces:
         self._idle.put(memory)
 
 
-def marginals(work: Vector, starts: Offsets, factors: Factors) -> tuple[Vector, Vector]:
+def marginals(work: Floats, starts: Offsets, factors: Factors) -> tuple[Floats, Floats]:
     """The (rows, K) label probabilities, and the log partition function of each sequence.
 
     `work` is (4, rows, width). Its first table holds the unary scores from row ``starts[0]`` on,

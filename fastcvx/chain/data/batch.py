@@ -11,10 +11,7 @@ from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core import threads
-from fastcvx.solvers.objective import Vector
-
-Codes = NDArray[np.int32]
-Offsets = NDArray[np.int64]
+from fastcvx.chain.tables import Codes, Floats, Offsets, spans, starts_of
 
 MAX_FEATURES = 2**31 - 1
 # Sums of squares of features, times C, must stay far from overflow.
@@ -31,11 +28,11 @@ class Batch:
 
     starts: Offsets
     n_features: int
-    dense: Vector | None = None
+    dense: Floats | None = None
     indptr: Offsets | None = None
     indices: Codes | None = None
     """May be unsorted, and may repeat within a row."""
-    values: Vector | None = None
+    values: Floats | None = None
     """None if all are 1."""
 
     @classmethod
@@ -145,19 +142,6 @@ class Batch:
         raise ValueError(f"{name}[{sequence}][{position}, {column}] is {found}")
 
 
-def starts_of(lengths: Any) -> Offsets:
-    """0, then the running sums of `lengths`."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, out=starts[1:], dtype=np.int64)
-    return starts
-
-
-def spans(firsts: Any, counts: Any) -> tuple[Offsets, Offsets]:
-    """The ranges of `counts` numbers from `firsts`: where each starts, and all of them joined."""
-    starts = starts_of(counts)
-    return starts, np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], counts)
-
-
 def as_list(name: str, sequences: Any) -> list[Any]:
     """An ordered collection of sequences as a list."""
     if (
@@ -239,7 +223,7 @@ def _checked_copy(x: Any) -> Any:
     return x
 
 
-def _unless_ones(values: Vector) -> Vector | None:
+def _unless_ones(values: Floats) -> Floats | None:
     return None if (values == 1).all() else values
 
 
@@ -251,7 +235,7 @@ def _compress(arrays: list[Any], starts: Offsets, width: int) -> Batch:
     cuts = np.unique(np.searchsorted(tops, [*range(0, tops[-1], step), tops[-1]])).tolist()
     counts = np.empty(tops[-1], np.int64)
 
-    def compress(piece: tuple[int, int]) -> tuple[Codes, Vector | None]:
+    def compress(piece: tuple[int, int]) -> tuple[Codes, Floats | None]:
         first, last = piece
         dense = np.empty((tops[last] - tops[first], width))
         with np.errstate(over="ignore"):
@@ -266,7 +250,7 @@ def _compress(arrays: list[Any], starts: Offsets, width: int) -> Batch:
     return Batch(starts, width, None, starts_of(counts), indices, values)
 
 
-def _join_dense(arrays: list[Any], width: int) -> Vector:
+def _join_dense(arrays: list[Any], width: int) -> Floats:
     starts = starts_of([len(array) for array in arrays])
     joined = np.empty((starts[-1], width))
 

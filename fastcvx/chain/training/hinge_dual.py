@@ -18,9 +18,9 @@ import math
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.chain.hinge import ChainHinge
-from fastcvx.chain.layout import aligned_copy
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.tables import aligned_copy
+from fastcvx.chain.training.hinge import ChainHinge
 from fastcvx.solvers.objective import Offer, Point, Vector
 
 # A sweep over the labellings in hand costs under half of one that asks the oracle.

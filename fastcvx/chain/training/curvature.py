@@ -15,8 +15,8 @@ from scipy import sparse
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._core.caching import cached_property
-from fastcvx.chain.marginals import Factors, Workspaces, marginals
-from fastcvx.chain.problem import Problem
+from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 

@@ -8,9 +8,8 @@ column f has slots ``offsets[f]:offsets[f + 1]``: a full row if it goes with man
 one slot for each label in `slot_labels`. Padding and closed slots hold zero.
 """
 
-import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,37 +17,11 @@ from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core.caching import cached_property
-from fastcvx.chain.batch import MAX_FEATURES, Batch, Codes, Offsets, starts_of
-from fastcvx.solvers.objective import Vector
+from fastcvx.chain.data.batch import MAX_FEATURES, Batch
+from fastcvx.chain.tables import Codes, Floats, Links, Offsets, aligned_copy, padded, starts_of
 
 # A solver holds several copies of θ, of 8 GB each at this size.
 MAX_WEIGHTS = 2**30
-
-
-class Links(NamedTuple):
-    """The scores that need no features, with -inf for padding and for what is forbidden."""
-
-    transition: Vector
-    start: Vector
-    end: Vector
-
-
-def padded(n_labels: int) -> int:
-    return -(-n_labels // 4) * 4
-
-
-def aligned_zeros(*shape: int) -> Vector:
-    """Zeros that start on a cache line. numpy's may not, and then vector loads straddle two."""
-    size = math.prod(shape)
-    spare = np.zeros(size + 8)
-    skip = -spare.ctypes.data % 64 // 8
-    return spare[skip : skip + size].reshape(shape)
-
-
-def aligned_copy(array: Vector) -> Vector:
-    copy = aligned_zeros(*array.shape)
-    copy[:] = array
-    return copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,21 +79,21 @@ class Layout:
             return unfitted
         return np.concatenate([np.flatnonzero(self.slot_labels < 0), unfitted])
 
-    def project(self, vector: Vector) -> Vector:
+    def project(self, vector: Floats) -> Floats:
         """Zero the closed slots of `vector`, in place."""
         vector[self.closed] = 0
         return vector
 
-    def transition(self, theta: Vector) -> Vector:
+    def transition(self, theta: Floats) -> Floats:
         """A view of shape (n_tables, K, width)."""
         return theta[self.transition_at : self.intercept_at].reshape(-1, self.n_labels, self.width)
 
-    def biases(self, theta: Vector) -> Vector:
+    def biases(self, theta: Floats) -> Floats:
         """A view of the intercept, start and end, of shape (3, width)."""
         return theta[self.intercept_at :].reshape(3, self.width)
 
     @cached_property
-    def barrier(self) -> Vector:
+    def barrier(self) -> Floats:
         """(K + 2, width) of 0 or -inf: the transitions, then the start, then the end."""
         count = self.n_labels
         barrier = np.full((count + 2, self.width), -np.inf)
@@ -151,7 +124,7 @@ class Layout:
         firsts = self.offsets[:-1, None] + np.cumsum(sizes, axis=1) - sizes
         return np.stack([masks, (2 * firsts + full).astype(np.uint32)], -1).view(np.int32).ravel()
 
-    def spread(self, values: Vector) -> Vector:
+    def spread(self, values: Floats) -> Floats:
         """A vector like θ from a value for each column and then one for each later slot."""
         columns, tail = np.split(values, [self.n_columns])
         if self.label_major:
@@ -159,7 +132,7 @@ class Layout:
         counts = self.width if self.offsets is None else np.diff(self.offsets)
         return np.concatenate([np.repeat(columns, counts), tail])
 
-    def links(self, theta: Vector) -> Links:
+    def links(self, theta: Floats) -> Links:
         start, end = self.biases(theta)[1:] + self.barrier[-2:]
         return Links(aligned_copy(self.transition(theta) + self.barrier[:-2]), start, end)
 
@@ -169,7 +142,7 @@ class Layout:
         each = self.width / 6 if self.offsets is None else 30
         return 60 + stored * each + self.n_labels * self.width / 6
 
-    def unary(self, theta: Vector) -> Any:
+    def unary(self, theta: Floats) -> Any:
         """The (n_columns, K) unary weights: a view, or a CSR array of the open slots."""
         if self.label_major:
             return theta[: self.transition_at].reshape(self.width, -1)[: self.n_labels].T
@@ -180,7 +153,7 @@ class Layout:
         parts = theta[: self.transition_at][is_open], self.slot_labels[is_open], indptr
         return sparse.csr_array(parts, shape=(self.n_columns, self.n_labels))
 
-    def put_unary(self, theta: Vector, weights: Any) -> None:
+    def put_unary(self, theta: Floats, weights: Any) -> None:
         """Copy a dense or sparse (n_columns, K) matrix into the open slots of `theta`."""
         if self.offsets is None or self.slot_labels is None:
             self.unary(theta)[:] = weights.toarray() if sparse.issparse(weights) else weights

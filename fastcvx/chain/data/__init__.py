@@ -1,0 +1,1 @@
+"""User input to checked rows and labels, and the layout of the weights."""
