@@ -1,10 +1,10 @@
 """Fast convex learning that proves how close each fit is to the optimum."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastcvx._config import __version__ as __version__
 from fastcvx._config import show_config as show_config
+from fastcvx._core import forks as _forks
 
 if TYPE_CHECKING:
     from fastcvx import datasets as datasets
@@ -50,10 +50,10 @@ __all__ = ["show_config", *_HOMES]
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"fastcvx.{name}")
+        return _forks.load(f"fastcvx.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'fastcvx' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"fastcvx.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(_forks.load(f"fastcvx.{_HOMES[name]}"), name)
     return value
 
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from fastcvx._checks import check_number, check_real_matrix, check_reals
+from fastcvx._core import forks
 from fastcvx._core.caching import cached_property
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import (
@@ -332,9 +333,10 @@ def logistic(
     sample_weight : array of shape (n_samples,), optional
     """
     # Imported here because they load scikit-learn, which is slow.
-    from fastcvx.linear.data.scaling import ColumnStatistics
-    from fastcvx.linear.likelihood import Likelihood
-    from fastcvx.linear.ready import Logistic, labelled_rows
+    with forks.postponed():
+        from fastcvx.linear.data.scaling import ColumnStatistics
+        from fastcvx.linear.likelihood import Likelihood
+        from fastcvx.linear.ready import Logistic, labelled_rows
 
     C, l2 = check_number("C", C), check_number("l2", l2, ends="[)")
     data = Likelihood.of(*labelled_rows(X, y, sample_weight), strength=C)
@@ -355,7 +357,8 @@ def hinge(
     The parameters are those of `logistic`, for two classes. The intercept is penalised, as in
     `LinearSVC`.
     """
-    from fastcvx.linear.ready import ScaledRows, labelled_rows
+    with forks.postponed():
+        from fastcvx.linear.ready import ScaledRows, labelled_rows
 
     C, l2 = check_number("C", C), check_number("l2", l2, ends="[)")
     design, targets = labelled_rows(X, y, sample_weight)

@@ -10,7 +10,6 @@ import decimal
 import errno
 import fractions
 import functools
-import importlib
 import inspect
 import json
 import math
@@ -30,6 +29,7 @@ from sklearn import model_selection
 from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._config import __version__
+from fastcvx._core import forks
 from fastcvx.solvers.result import Result
 
 FORMAT, VERSION = "fastcvx", 1
@@ -140,7 +140,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _estimator(name: str) -> Any:
-    return getattr(importlib.import_module(f"fastcvx.{_ESTIMATORS[name][0]}"), name)
+    return getattr(forks.load(f"fastcvx.{_ESTIMATORS[name][0]}"), name)
 
 
 def _flat_weights(model: Any) -> Any:
@@ -304,7 +304,7 @@ def _legacy_generator(state: dict[str, Any]) -> np.random.RandomState:
 
 def _pandas(name: str) -> Any:
     """Only a file with labels of pandas' types needs pandas."""
-    return getattr(importlib.import_module("pandas"), name)
+    return getattr(forks.load("pandas"), name)
 
 
 def _timestamp(utc: np.datetime64, zone: Any) -> Any:

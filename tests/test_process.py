@@ -6,6 +6,7 @@ import io
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,7 +21,7 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_info
 
 import fastcvx as fc
-from fastcvx._core import threads
+from fastcvx._core import blas, threads
 from fastcvx.solvers import progress
 
 
@@ -105,6 +106,106 @@ def test_fit_fork_and_fit_again():
     child.join(120)
     child.kill()
     assert child.exitcode == 0
+
+
+PRELUDE = """
+import os, signal, sys, threading, time
+import numpy as np
+import fastcvx as fc
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(60_000, 20))
+y = X[:, 0] + rng.logistic(size=len(X)) > 0
+
+def fit(rows=None, **settings):
+    return fc.LogisticRegression(**settings).fit(X[:rows], y[:rows]).coef_.tobytes()
+"""
+
+
+def output_of(program):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    return done.stdout + done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_fork_while_other_threads_import_and_fit():
+    program = """
+def keep_fitting():
+    while not done:
+        fit(200), fit(200, l1_ratio=1)
+
+done = False
+for _ in range(4):
+    threading.Thread(target=keep_fitting).start()
+failures = 0
+for _ in range(20):
+    time.sleep(0.02)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        os._exit(not (fit(200) and fit(200, l1_ratio=1)))
+    if failures := os.waitpid(child, 0)[1]:
+        break
+done = True
+print(failures)
+"""
+    assert output_of(program) == "0\n"
+
+
+def test_a_first_fit_after_the_main_thread_has_returned():
+    program = """
+def late():
+    threading.main_thread().join()
+    print(fit(n_jobs=2) == fit(n_jobs=1))
+
+threading.Thread(target=late).start()
+"""
+    assert output_of(program) == "True\n"
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, MemoryError, None])
+def test_worker_threads_that_cannot_start_or_die_at_once(failure, monkeypatch):
+    def start(*_):
+        if failure:
+            raise failure
+
+    model, X, y = prepare("logistic", n_jobs=2)
+    expected = fingerprint(model, X, y)
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(_thread, "start_new_thread", start)
+    assert fingerprint(model, X, y) == expected
+
+
+class LimitForEachThread(threading.local):
+    count = 4
+
+    def get_num_threads(self):
+        return self.count
+
+    def set_num_threads(self, count):
+        self.count = count
+
+
+@pytest.mark.skipif(threads.thread_count(2) < 2, reason="needs two cores")
+def test_a_blas_with_a_limit_for_each_thread(monkeypatch):
+    library, all_inside = LimitForEachThread(), threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(blas, "_libraries", lambda: ([library], []))
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+
+    def count(_):
+        all_inside.wait()
+        return library.count
+
+    def call(_):
+        with threads.using(1):
+            inside = count(None)
+        return inside, library.count
+
+    with threads.using(2):
+        assert threads.map_blocks(count, range(2)) == [1, 1]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(call, range(2))) == [(1, 4), (1, 4)]
+    assert library.count == 4
 
 
 def test_a_parallel_search_shares_the_cores():

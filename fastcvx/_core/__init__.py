@@ -4,11 +4,12 @@
 kernels up at call time (``_core.linear.name(...)``), so that tests can swap the build.
 """
 
-import importlib
 import importlib.util
 import os
 from types import ModuleType
 from typing import Any
+
+from fastcvx._core import forks
 
 _SUFFIXES = {"baseline": "baseline", "x86-64-v3": "v3"}
 
@@ -18,7 +19,7 @@ def load(name: str, build: str) -> ModuleType:
     for suffix in (_SUFFIXES[build], "baseline"):
         module = f"{__name__}._{name}_{suffix}"
         if importlib.util.find_spec(module) is not None:
-            return importlib.import_module(module)
+            return forks.load(module)
     raise ImportError(
         f"fastcvx's compiled module {name!r} is missing from {__path__[0]}. Install a wheel, "
         "or build this source tree with `pip install -e .`"

@@ -4,16 +4,20 @@ Blocks are cut from the shape of the job alone and their results are combined in
 OpenMP is not used because libgomp hangs in a forked child; this pool is replaced at a fork.
 """
 
+import _thread
 import functools
 import itertools
 import numbers
 import os
+import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from fastcvx._core import blas, forks
 
 Block = TypeVar("Block")
 Out = TypeVar("Out")
@@ -23,16 +27,23 @@ Out = TypeVar("Out")
 MIN_BLOCK_WORK = 400_000
 # Ctrl-C is seen between blocks, so none may take much more than 0.1 s.
 MAX_BLOCK_WORK = 200_000_000
+# More blocks than this share out no better, even among many cores.
+MAX_SHARED_BLOCKS = 64
+# A block does this many times the work that it adds, so that cutting costs at most a quarter.
+WORK_PER_OVERHEAD = 4
+# With this many blocks for each thread, little time is lost waiting for the last of a wave.
+WAVE_BLOCKS = 8
 
 _threads: ContextVar[int] = ContextVar("fastcvx_threads", default=1)
-_abandoned: ContextVar[Callable[[], bool]] = ContextVar("fastcvx_abandoned", default=bool)
+_abandoned: ContextVar[Callable[[], int]] = ContextVar("fastcvx_abandoned", default=bool)
 
 
 @functools.cache
 def _cores() -> int:
-    import joblib
+    with forks.postponed():
+        import joblib
 
-    return int(joblib.cpu_count())
+        return int(joblib.cpu_count())
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -47,74 +58,66 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, usable + 1 + int(n_jobs or -1))
 
 
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (loads scipy's own BLAS, so that the scan finds it)
-    from threadpoolctl import ThreadpoolController
+class _Seat:
+    """A place for one helper thread in a job."""
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-def _set_blas_threads(library: Any, count: int) -> None:
-    # threadpoolctl lets one Python thread own OpenBLAS's setting, and ignores calls from others.
-    # A hold may begin on one thread and end on another, so it neither heeds nor keeps ownership.
-    disown = getattr(library, "clear_controlling_thread", lambda force: None)
-    disown(force=True)
-    library.set_num_threads(count)
-    disown(force=True)
+    def __init__(self, task: Callable[[], object]) -> None:
+        self.task, self.taken = task, threading.Lock()
 
 
-class _Shared:
-    """The process's pool, and a counted hold that keeps BLAS at one thread.
+class _Pool:
+    """Threads that help with whatever job is offered. No job waits for one that has not begun it.
 
-    BLAS results change with its thread count, and its idle threads spin on our cores.
+    They are bare threads, because `threading.Thread.start` waits for ever for one that runs out of
+    memory as it begins, and `concurrent.futures` refuses work once the main thread has ended.
     """
 
     def __init__(self) -> None:
-        self.saved: list[tuple[Any, int]] = []
         self.reset()
 
     def reset(self) -> None:
-        self.pool = ThreadPoolExecutor(os.cpu_count() or 1, thread_name_prefix="fastcvx")
-        self.lock = threading.Lock()
-        self.holders: set[object] = set()
-        self._restore_blas()
+        self._offers: queue.SimpleQueue[_Seat] = queue.SimpleQueue()
+        self._started = 0
+        self._open: set[_Seat] = set()
 
-    def hold_blas(self, holder: object) -> None:
-        with self.lock:
-            self.holders.add(holder)
-            if len(self.holders) == 1:
-                counts = [(library, library.get_num_threads()) for library in _blas_libraries()]
-                self.saved = [(library, count) for library, count in counts if count != 1]
-                for library, _ in self.saved:
-                    _set_blas_threads(library, 1)
+    def offer(self, seats: list[_Seat]) -> None:
+        with forks.lock, suppress(RuntimeError, MemoryError):  # Fewer threads will do.
+            self._open.update(seats)
+            while self._started < min(len(self._open), _cores()):
+                _thread.start_new_thread(self._serve, ())
+                self._started += 1
+        for seat in seats[: self._started]:
+            self._offers.put(seat)
 
-    def release_blas(self, holder: object) -> None:
-        with self.lock:
-            self.holders.discard(holder)
-            if not self.holders:
-                self._restore_blas()
+    def close(self, seats: list[_Seat]) -> None:
+        """Wait for the threads that have taken these seats, and let no other take one."""
+        for seat in seats:
+            with seat.taken:
+                seat.task = bool
+            self._open.discard(seat)
 
-    def _restore_blas(self) -> None:
-        for library, count in self.saved:
-            _set_blas_threads(library, count)
-        self.saved = []
+    def _serve(self) -> None:
+        blas.limit_this_thread()
+        while True:
+            seat = self._offers.get()
+            with seat.taken:
+                seat.task()
 
 
-_shared = _Shared()
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shared.reset)
+    os.register_at_fork(after_in_child=_pool.reset)
 
 
 @contextmanager
 def using(n_jobs: int | None) -> Iterator[None]:
     """Let `map_blocks` use `n_jobs` threads, and hold BLAS at one. Outside, blocks run serially."""
-    token, holder = _threads.set(thread_count(n_jobs)), object()
+    token, hold = _threads.set(thread_count(n_jobs)), blas.Hold()
     try:
-        _shared.hold_blas(holder)
+        hold.take()
         yield
     finally:
-        _shared.release_blas(holder)
+        hold.release()
         _threads.reset(token)
 
 
@@ -127,8 +130,9 @@ def split(items: int, work: float, overhead: float = 0) -> list[tuple[int, int]]
     """
     if work < 2 * MIN_BLOCK_WORK:
         return [(0, items)]
-    affordable = work / (MIN_BLOCK_WORK + 4 * overhead)
-    count = max(min(affordable, (2 * affordable) ** 0.5, 64), 2 * work / MAX_BLOCK_WORK, 1)
+    affordable = work / (MIN_BLOCK_WORK + WORK_PER_OVERHEAD * overhead)
+    shared = min(affordable, (2 * affordable) ** 0.5, MAX_SHARED_BLOCKS)
+    count = max(shared, 2 * work / MAX_BLOCK_WORK, 1)
     blocks = max(1, min(1 << int(count).bit_length() - 1, items))
     return [(items * i // blocks, items * (i + 1) // blocks) for i in range(blocks)]
 
@@ -149,29 +153,36 @@ def map_blocks(function: Callable[[Block], Out], blocks: Sequence[Block]) -> lis
             results[index] = function(block)
         return results
     tickets = itertools.count()
-    stopped = False
+    errors: list[BaseException] = []
 
     def work() -> None:
-        while not stopped and (index := next(tickets)) < len(blocks):
+        while not errors and (index := next(tickets)) < len(blocks):
             results[index] = function(blocks[index])
 
     def assist() -> None:
-        _abandoned.set(lambda: stopped)
-        work()
+        try:
+            _abandoned.set(errors.__len__)
+            work()
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            _abandoned.set(bool)
 
-    futures = [_shared.pool.submit(assist) for _ in range(helpers)]
+    seats = [_Seat(assist) for _ in range(helpers)]
     token = _threads.set(1)  # A block that has blocks of its own runs them serially.
     try:
+        _pool.offer(seats)
         work()
-        while futures:
-            if not futures[-1].cancel():
-                futures[-1].result()
-            futures.pop()
+        _pool.close(seats)
+        if errors:
+            raise errors[0]
+    except BaseException:
+        errors.append(CancelledError())
+        _pool.close(seats)
+        errors.clear()  # Their tracebacks hold this frame, and with it the data.
+        raise
     finally:
-        stopped = True
         _threads.reset(token)
-        if futures:
-            wait([future for future in futures if not future.cancel()])
     return results
 
 
@@ -183,7 +194,7 @@ def sum_blocks(function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any
     if len(blocks) == 1:
         checkpoint()
         return function(blocks[0])
-    wave = 8 * _threads.get()
+    wave = WAVE_BLOCKS * _threads.get()
     total = None
     for first in range(0, len(blocks), wave):
         for part in map_blocks(function, blocks[first : first + wave]):

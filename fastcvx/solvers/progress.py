@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from fastcvx._core import forks
+
 QUIET_SECONDS = 2.0
 
 
@@ -25,13 +27,15 @@ class Progress:
         if not self._verbose:
             return
         status = f"objective {value:.8g}, gap {gap:.2g}"
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(desc="fastcvx", total=self._total, initial=iteration, postfix=status)
-        self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update(iteration - self._bar.n)
+        with forks.postponed():  # All of tqdm's bars share one lock.
+            if self._bar is None:
+                self._bar = forks.load("tqdm").tqdm(
+                    desc="fastcvx", total=self._total, initial=iteration, postfix=status
+                )
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(iteration - self._bar.n)
 
     def close(self) -> None:
         if self._bar is not None:
-            self._bar.close()
+            with forks.postponed():
+                self._bar.close()

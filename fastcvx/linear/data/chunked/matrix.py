@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastcvx._core import forks
 from fastcvx.linear.data.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
 from fastcvx.linear.data.inputs import FLOATS, check_matrix
 from fastcvx.linear.data.rows import Rows
@@ -50,7 +51,8 @@ def _known_sizes(name: str, value: Any, dimensions: tuple[int, ...]) -> list[int
 
 
 def _dask_chunks(value: Any, ledger: Ledger, reads_x: bool) -> Any:
-    from fastcvx.linear.data.chunked.dask_chunks import DaskChunks
+    with forks.postponed():
+        from fastcvx.linear.data.chunked.dask_chunks import DaskChunks
 
     return DaskChunks.of(value, ledger, reads_x)
 
