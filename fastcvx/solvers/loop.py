@@ -20,6 +20,8 @@ PATIENCE = 200
 # method that knows the curvature gains digits in tens of steps, and a first-order one may need
 # as many steps as the condition number.
 SECOND_ORDER, FIRST_ORDER = 200, 2**16
+# Progress is judged this many times within the patience, as every iteration would slow small runs.
+JUDGEMENTS = 32
 # A value is rounded by about this share of itself.
 ROUNDING = 8 * math.ulp(1.0)
 
@@ -67,20 +69,21 @@ class Bracket:
     """The lowest value of a run, the highest bound below it, and when they last made progress."""
 
     def __init__(self, horizon: float) -> None:
-        self.lowest, self.progressed_at = math.inf, 0
-        self._horizon, self._bounds, self._marked = horizon, [-math.inf], (math.inf, -math.inf)
+        self.lowest, self.bound, self.progressed_at = math.inf, -math.inf, 0
+        self._horizon, self._marked = horizon, (math.inf, -math.inf)
+        self._earlier_bounds: list[float] = []
 
-    @property
-    def bound(self) -> float:
-        return self._bounds[-1]
-
-    def add(self, value: float, bound: float) -> None:
+    def add(self, value: float, *bounds: float) -> None:
         """A bound above a value that was attained, earlier or later, is no bound."""
-        self.lowest = min(self.lowest, value)
-        if bound > self.bound:
-            self._bounds.append(bound)
-        while self.bound > self.lowest + ROUNDING * abs(self.lowest):
-            self._bounds.pop()
+        if value < self.lowest:
+            self.lowest = value
+        ceiling = self.lowest + ROUNDING * abs(self.lowest)
+        while self.bound > ceiling:
+            self.bound = self._earlier_bounds.pop()
+        for bound in bounds:
+            if self.bound < bound <= ceiling:
+                self._earlier_bounds.append(self.bound)
+                self.bound = bound
 
     def judge(self, nit: int, remaining: float, wanted: float) -> None:
         """Note progress if the gain since the last was fast enough for the gap that is left.
@@ -151,14 +154,14 @@ def run(
     values: list[float] = []
     times: list[float] = []
     bracket, least_excess = Bracket(max(horizon, max_iter or 0)), math.inf
-    progress = Progress(verbose, max_iter)
+    progress, stride = Progress(verbose, max_iter), 1 + patience // JUDGEMENTS
     point = next(iterates)
     try:
         while True:
             nit, wanted = len(values), goal.wanted(point)
-            bracket.add(point.value, point.bound)
-            bracket.add(point.value, objective.lower_bound(point, wanted))
-            bracket.judge(nit, point.remaining, wanted)
+            bracket.add(point.value, point.bound, objective.lower_bound(point, wanted))
+            if nit % stride == 0:
+                bracket.judge(nit, point.remaining, wanted)
             if by_remaining and point.remaining < least_excess * wanted:
                 least_excess, bracket.progressed_at = point.remaining / wanted, nit
             bound, improved_at = bracket.bound, bracket.progressed_at

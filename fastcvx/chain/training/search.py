@@ -2,6 +2,8 @@
 
 import math
 
+from fastcvx.solvers.status import stalled
+
 FIRST_NODES, MAX_NODES = 64, 2**16
 # About 2 s and 0.05 s. Up to the second, nodes are added even if the last ones gained little.
 MAX_NODES_A_PASS, CHEAP_NODES_A_PASS = 2**27, 2**21
@@ -38,7 +40,7 @@ class SearchBudget:
         stuck = self._iterations - self._progress_at > max(10, self._progress_at // 2)
         settled = stuck or rest <= max(allowed, self._slack / 10) / 2
         if self.capped and settled:
-            raise StopIteration("the edit-distance search reached its node cap")
+            raise StopIteration(stalled("the edit-distance search reached its node cap"))
         if self.nodes == 0:
             self.nodes = FIRST_NODES
         elif settled:
