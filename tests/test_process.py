@@ -124,7 +124,7 @@ def fit(rows=None, **settings):
 
 def output_of(program):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + program]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     return done.stdout + done.stderr
 
 
@@ -161,6 +161,20 @@ def late():
 threading.Thread(target=late).start()
 """
     assert output_of(program) == "True\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the size of the process from /proc")
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="it maps its own memory")
+def test_a_cap_on_memory_that_leaves_no_room_for_a_thread():
+    program = """
+import resource
+expected = fit(n_jobs=1)
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+for megabytes in (6, 24):
+    resource.setrlimit(resource.RLIMIT_AS, (size + megabytes * 2**20, -1))
+    print(all(fit(n_jobs=2) == expected for _ in range(10)))
+"""
+    assert output_of(program) == "True\nTrue\n"
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, MemoryError, None])

@@ -7,13 +7,14 @@ OpenMP is not used because libgomp hangs in a forked child; this pool is replace
 import _thread
 import functools
 import itertools
+import mmap
 import numbers
 import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -33,6 +34,9 @@ MAX_SHARED_BLOCKS = 64
 WORK_PER_OVERHEAD = 4
 # With this many blocks for each thread, little time is lost waiting for the last of a wave.
 WAVE_BLOCKS = 8
+# A thread maps a stack (8 MB), a heap (64 MB) and a buffer in each of two OpenBLAS copies (32 MB).
+# OpenBLAS retries for ever if its buffer is refused, so no thread starts without room for them.
+THREAD_BYTES = 160 * 2**20
 
 _threads: ContextVar[int] = ContextVar("fastcvx_threads", default=1)
 _abandoned: ContextVar[Callable[[], int]] = ContextVar("fastcvx_abandoned", default=bool)
@@ -81,13 +85,20 @@ class _Pool:
         self._open: set[_Seat] = set()
 
     def offer(self, seats: list[_Seat]) -> None:
-        with forks.lock, suppress(RuntimeError, MemoryError):  # Fewer threads will do.
+        with forks.lock:
             self._open.update(seats)
-            while self._started < min(len(self._open), _cores()):
-                _thread.start_new_thread(self._serve, ())
-                self._started += 1
+            if (wanted := min(len(self._open), _cores())) > self._started:
+                self._grow(wanted)
         for seat in seats[: self._started]:
             self._offers.put(seat)
+
+    def _grow(self, wanted: int) -> None:
+        """Start threads, as far as the system allows."""
+        with suppress(RuntimeError, MemoryError, OSError), ExitStack() as room:
+            while self._started < wanted:
+                room.enter_context(mmap.mmap(-1, THREAD_BYTES))
+                _thread.start_new_thread(self._serve, ())
+                self._started += 1
 
     def close(self, seats: list[_Seat]) -> None:
         """Wait for the threads that have taken these seats, and let no other take one."""
