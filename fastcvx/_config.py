@@ -1,7 +1,5 @@
 """What this installation is and what it runs on."""
 
-import platform
-
 from fastcvx import _core
 
 __version__ = "0.1.0"
@@ -9,6 +7,7 @@ __version__ = "0.1.0"
 
 def show_config() -> None:
     """Print the version, the CPU build in use, the default thread count and the libraries."""
+    import platform
     from importlib.metadata import version
 
     from fastcvx._core.threads import thread_count

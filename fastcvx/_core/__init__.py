@@ -4,6 +4,7 @@
 kernels up at call time (``_core.linear.name(...)``), so that tests can swap the build.
 """
 
+import importlib
 import importlib.util
 import os
 from types import ModuleType
@@ -19,7 +20,7 @@ def load(name: str, build: str) -> ModuleType:
     for suffix in (_SUFFIXES[build], "baseline"):
         module = f"{__name__}._{name}_{suffix}"
         if importlib.util.find_spec(module) is not None:
-            return forks.load(module)
+            return importlib.import_module(module)
     raise ImportError(
         f"fastcvx's compiled module {name!r} is missing from {__path__[0]}. Install a wheel, "
         "or build this source tree with `pip install -e .`"
@@ -35,5 +36,6 @@ if BUILD not in BUILDS:
 def __getattr__(name: str) -> Any:
     if not os.path.exists(os.path.join(__path__[0], f"{name}.pyi")):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = globals()[name] = load(name, BUILD)
+    with forks.postponed():
+        module = globals()[name] = load(name, BUILD)
     return module

@@ -5,7 +5,6 @@ libraries have one for the whole process, which only the last hold to end may re
 """
 
 import functools
-import os
 from typing import Any
 
 from fastcvx._core import forks
@@ -88,5 +87,4 @@ def _in_child() -> None:
     _restore(_process_counts)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+forks.at_fork(after_in_child=_in_child)

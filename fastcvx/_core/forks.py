@@ -1,10 +1,6 @@
 """Keep a fork away from the moments when another thread holds a lock that the child will need."""
 
-# These add fork hooks that take locks. Hooks run from the last added, so ours, which may wait for
-# an import, runs before them. The first two also cannot be imported once the main thread has
-# ended, and scikit-learn needs them.
-import concurrent.futures.process
-import concurrent.futures.thread  # noqa: F401
+import functools
 import importlib
 import os
 import threading
@@ -15,6 +11,7 @@ from types import ModuleType
 # No import takes this long, unless it waits for the very thread that forks.
 LONGEST_WAIT_SECONDS = 30
 
+at_fork = getattr(os, "register_at_fork", lambda **hooks: None)  # Windows cannot fork.
 lock = threading.Condition()
 """Held across each fork. It guards steps that are short and wait for nothing."""
 _busy: list[int] = []
@@ -26,6 +23,7 @@ def postponed() -> Iterator[None]:
     with lock:
         _busy.append(threading.get_ident())
     try:
+        _prepare()
         yield
     finally:
         with lock:
@@ -39,9 +37,34 @@ def load(module: str) -> ModuleType:
         return importlib.import_module(module)
 
 
+@functools.cache
+def _prepare() -> None:
+    """Load what needs care among scikit-learn's imports. `import fastcvx` is too short for them."""
+    import logging  # noqa: F401
+
+    # logging's hook takes a lock that imports need. The last hook added runs first.
+    at_fork(before=_wait)
+    for module in ("concurrent.futures.thread", "concurrent.futures.process"):
+        try:
+            importlib.import_module(module)
+        except RuntimeError:
+            # The main thread has ended, so Python refuses their exit hooks. Those are due now.
+            refusing = vars(threading)["_register_atexit"]
+            vars(threading)["_register_atexit"] = lambda hook: hook()
+            try:
+                importlib.import_module(module)
+            finally:
+                vars(threading)["_register_atexit"] = refusing
+
+
+def _wait() -> None:
+    with lock:
+        lock.wait_for(lambda: set(_busy) <= {threading.get_ident()}, LONGEST_WAIT_SECONDS)
+
+
 def _before() -> None:
     lock.acquire()
-    lock.wait_for(lambda: set(_busy) <= {threading.get_ident()}, LONGEST_WAIT_SECONDS)
+    _wait()
 
 
 def _in_child() -> None:
@@ -50,7 +73,4 @@ def _in_child() -> None:
     _busy[:] = [thread for thread in _busy if thread == threading.get_ident()]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before, after_in_parent=lambda: lock.release(), after_in_child=_in_child
-    )
+at_fork(before=_before, after_in_parent=lambda: lock.release(), after_in_child=_in_child)

@@ -116,8 +116,7 @@ class _Pool:
 
 
 _pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset)
+forks.at_fork(after_in_child=_pool.reset)
 
 
 @contextmanager
