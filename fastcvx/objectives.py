@@ -334,12 +334,12 @@ def logistic(
     """
     # Imported here because they load scikit-learn, which is slow.
     with forks.postponed():
-        from fastcvx.linear.data.scaling import ColumnStatistics
-        from fastcvx.linear.likelihood import Likelihood
         from fastcvx.linear.ready import Logistic, labelled_rows
+        from fastcvx.linear.sums import LocalSums
+        from fastcvx.linear.sums.moments import ColumnStatistics
 
     C, l2 = check_number("C", C), check_number("l2", l2, ends="[)")
-    data = Likelihood.of(*labelled_rows(X, y, sample_weight), strength=C)
+    data = LocalSums.of(*labelled_rows(X, y, sample_weight), strength=C)
     return Logistic(data, ColumnStatistics.measure(data, bool(fit_intercept)), l2)
 
 

@@ -96,3 +96,35 @@ def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] o
         for i in range(start, stop):
             matrix.standard_row(i, frame, &row)
             out[i] = fc_inner(row.values, row.values, row.length)
+
+
+def add_exact_product(Matrix matrix, Frame frame, Size start, Size stop,
+                      const double[:, ::1] weights, double[:, ::1] out, double[:, ::1] rounded):
+    """out[i] += xᵢ @ weights as if in twice the precision, by Ogita, Rump and Oishi's Dot2.
+
+    rounded[i] gains the magnitudes of the terms whose cell may itself have been rounded, as any
+    may but a whole number below 2⁵³.
+    """
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i, e, k
+    cdef double value, weight, term, total, following, part, lost
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            for k in range(weights.shape[1]):
+                total, lost = out[i, k], 0
+                for e in range(row.length):
+                    value = row.values[e]
+                    weight = weights[row.positions[e] if row.positions else e, k]
+                    if weight == 0:
+                        continue
+                    # A plain product could be fused into the sum that follows.
+                    term = fma(value, weight, 0.0)
+                    following = total + term
+                    part = following - total
+                    lost += fma(value, weight, -term) + (total - (following - part) + (term - part))
+                    total = following
+                    if value != floor(value) or fabs(value) > 9007199254740992.0:
+                        rounded[i, k] += fabs(term)
+                out[i, k] = total + lost

@@ -1,5 +1,5 @@
-def penalty_gap(const double[::1] x, const double[::1] gradient, const double[::1] ridge,
-                const double[::1] lasso, const double[::1] slack, double loss, double distance):
+def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] ridge,
+                const double[:] lasso, const double[::1] slack, double loss, double distance):
     """The duality gap at x for the penalty R = Σ ridge·x²/2 + lasso·|x|, or inf.
 
     `gradient` is v + ridge·x, where v = Xᵀ(residuals of the dual point), and `distance` bounds

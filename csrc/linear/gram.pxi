@@ -61,9 +61,9 @@ cdef Size thin(Thinning* thinning, double* weights, Size count, Size start,
     return kept
 
 
-def sample_rows(const double[::1] scores, double floor, double quantum, uint64_t seed, Size start,
+def sample_rows(const double[::1] scores, double least, double quantum, uint64_t seed, Size start,
                 Size stop, Size[::1] rows, double[::1] boosts):
-    """`thin` these rows by scores + floor. Writes the survivors and the factors by which their
+    """`thin` these rows by scores + least. Writes the survivors and the factors by which their
     weights grew, and returns their number: at most 1 + (the total)/quantum."""
     cdef Thinning thinning = new_thinning(quantum, seed + start)
     cdef Size i, count, kept, total = 0
@@ -73,11 +73,11 @@ def sample_rows(const double[::1] scores, double floor, double quantum, uint64_t
         while start < stop:
             count = min(<Size>GRAM_SCAN, stop - start)
             for i in range(count):
-                weights[i] = scores[start + i] + floor
+                weights[i] = scores[start + i] + least
             kept = min(thin(&thinning, weights, count, start, survivors), rows.shape[0] - total)
             for i in range(kept):
                 rows[total + i] = survivors[i]
-                boosts[total + i] = weights[i] / (scores[survivors[i]] + floor)
+                boosts[total + i] = weights[i] / (scores[survivors[i]] + least)
             start, total = start + count, total + kept
     return total
 
@@ -159,17 +159,17 @@ cdef inline void add_chosen(Matrix matrix, Frame frame, const Size* rows, double
         add_outer_products(buffer, <int>count, <int>frame.size, False, out)
 
 
-def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1] state,
-              const Size[:, ::1] pairs, const double[::1] quanta, const double[::1] emphasis,
-              double divisor, bint by_entry, Real[:, :, ::1] out):
-    """For each pair of classes, add to out[pair] an A with A + Aᵀ = Σ ωᵢ·xᵢxᵢᵀ / divisor.
+def add_grams(Matrix matrix, Frame frame, Size start, Size stop, const double[:, ::1] left,
+              const double[:, ::1] right, const Size[:, ::1] pairs, const double[::1] quanta,
+              const double[::1] emphasis, double divisor, bint by_entry, Real[:, :, ::1] out):
+    """For each pair (k, l), add to out[pair] an A with A + Aᵀ = Σ ωᵢ·xᵢxᵢᵀ / divisor.
 
-    ωᵢ is cᵢ times the pair's curvature, thinned with the pair's quantum divided by the row's
-    `emphasis`, and xᵢ is a standard row.
+    ωᵢ is left[k, i], times right[l, i] if there is one. It is thinned with the pair's quantum
+    divided by the row's `emphasis`, and xᵢ is a standard row.
     `by_entry` multiplies out the stored entries of sparse rows instead of calling BLAS.
     """
     cdef Scratch scratch = Scratch()
-    cdef Row row = loss.matrix.new_row(frame, scratch)
+    cdef Row row = matrix.new_row(frame, scratch)
     cdef Size pair, first, count, waiting, done, i, size = frame.size
     cdef double[GRAM_SCAN + GRAM_ROWS] weights
     cdef Size[GRAM_SCAN + GRAM_ROWS] rows
@@ -177,7 +177,8 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
     cdef Real* buffer = <Real*>scratch.take(0 if by_entry else min(GRAM_ROWS, stop - start) * size)
     cdef Real* gram
     cdef Thinning thinning
-    cdef bint emphasised = emphasis is not None
+    cdef const double* factors
+    cdef bint emphasised = emphasis is not None, paired = right is not None
     with nogil:
         for pair in range(pairs.shape[0]):
             thinning = new_thinning(quanta[pair], pair + start * pairs.shape[0])
@@ -186,9 +187,11 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
                 gram[i * size + i] *= 2
             while first < stop:
                 count = min(<Size>GRAM_SCAN, stop - first)
-                loss.load_costs(first, count, weights + waiting)
-                loss.pair_curvature(count, &state[0, first], state.shape[1], pairs[pair, 0],
-                                    pairs[pair, 1], weights + waiting)
+                memcpy(weights + waiting, &left[pairs[pair, 0], first], count * sizeof(double))
+                if paired:
+                    factors = &right[pairs[pair, 1], first]
+                    for i in range(count):
+                        weights[waiting + i] *= factors[i]
                 for i in range(count if emphasised else 0):
                     weights[waiting + i] *= emphasis[first + i]
                 waiting += thin(&thinning, weights + waiting, count, first, rows + waiting)
@@ -199,7 +202,7 @@ def add_grams(Loss loss, Frame frame, Size start, Size stop, const double[:, ::1
                         weights[i] *= 1 / divisor
                     for i in range(done, done + count if emphasised else 0):
                         weights[i] /= emphasis[rows[i]]
-                    add_chosen(loss.matrix, frame, rows + done, weights + done, count, by_entry,
+                    add_chosen(matrix, frame, rows + done, weights + done, count, by_entry,
                                &row, column, buffer, gram)
                     done += count
                 waiting -= done

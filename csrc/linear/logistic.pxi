@@ -1,4 +1,13 @@
-cdef class BinaryLogistic(Loss):
+cdef class Logistic(Loss):
+    """A loss whose state holds probabilities."""
+
+    cdef void diagonal(self, Size count, const double* state, double* values) noexcept nogil:
+        cdef Size i
+        for i in range(count):
+            values[i] *= state[i] * (1 - state[i])
+
+
+cdef class BinaryLogistic(Logistic):
     """log(1 + exp(∓margin)). The state is the probability of the wrong label, which unlike its
     complement keeps all its digits on rows that are fitted well."""
 
@@ -33,12 +42,6 @@ cdef class BinaryLogistic(Loss):
             work[i] = curvature * change * change
             work[count + i] = fabs(change) if curvature > 0 else 0.0
 
-    cdef void pair_curvature(self, Size count, const double* state, Size stride, Size first,
-                             Size second, double* values) noexcept nogil:
-        cdef Size i
-        for i in range(count):
-            values[i] *= state[i] * (1 - state[i])
-
 
 cdef inline void subtract_largest(double* margins, Size width, Size count,
                                   double* top) noexcept nogil:
@@ -52,7 +55,7 @@ cdef inline void subtract_largest(double* margins, Size width, Size count,
             margins[k * count + i] -= top[i]
 
 
-cdef class MultinomialLogistic(Loss):
+cdef class MultinomialLogistic(Logistic):
     """log Σₖ exp(marginₖ) − margin_y. The state is the probabilities."""
 
     cdef void link(self, Size start, Size count, double* margins, double* state, Size stride,
@@ -116,18 +119,6 @@ cdef class MultinomialLogistic(Loss):
                 change = changes[k * count + i]
                 changes[k * count + i] = costs[i] * state[k * stride + i] * change
                 work[i] += changes[k * count + i] * change
-
-    cdef void pair_curvature(self, Size count, const double* state, Size stride, Size first,
-                             Size second, double* values) noexcept nogil:
-        cdef Size i
-        cdef const double* one = state + first * stride
-        cdef const double* other = state + second * stride
-        if first == second:
-            for i in range(count):
-                values[i] *= one[i] * (1 - one[i])
-        else:
-            for i in range(count):
-                values[i] *= one[i] * other[i]
 
 
 def probabilities(const double[:, ::1] margins, double[:, ::1] out):

@@ -39,9 +39,8 @@ cdef class Loss:
         changes a probability.
         """
 
-    cdef void pair_curvature(self, Size count, const double* state, Size stride, Size first,
-                             Size second, double* values) noexcept nogil:
-        """Multiply `values` by −Dᵢ[first, second], or by Dᵢ[first, first] if the two are equal."""
+    cdef void diagonal(self, Size count, const double* state, double* values) noexcept nogil:
+        """Multiply `values` by Dᵢ[k, k], given the state of class k."""
 
     cdef inline void load_costs(self, Size start, Size count, double* costs) noexcept nogil:
         cdef Size i
@@ -116,11 +115,18 @@ cdef class Loss:
                 start += count
             sums[last] += unsafe
 
-    def curvature(self, Size start, Size stop, const double[:, ::1] state, double[:, ::1] out):
+    def curvature(self, const double[:, ::1] state, double[:, ::1] out):
         """out[k, i] = cᵢ·Dᵢ[k, k]."""
         cdef Size k
         with nogil:
             for k in range(self.width):
-                self.load_costs(start, stop - start, &out[k, start])
-                self.pair_curvature(stop - start, &state[0, start], state.shape[1], k, k,
-                                    &out[k, start])
+                self.load_costs(0, out.shape[1], &out[k, 0])
+                self.diagonal(out.shape[1], &state[k, 0], &out[k, 0])
+
+    def slopes(self, const double[:, ::1] state, double[:, ::1] out):
+        """out[k, i] = cᵢ times the loss's derivative in margin k."""
+        cdef Scratch scratch = Scratch()
+        cdef double* costs = scratch.take(out.shape[1])
+        with nogil:
+            self.load_costs(0, out.shape[1], costs)
+            self.residuals(0, out.shape[1], &state[0, 0], out.shape[1], costs, &out[0, 0])

@@ -117,3 +117,21 @@ cdef class Matrix:
                         part[k * tile.count + i] = factors[start + i, k]
                 self.add_gradient(&tile, part, width, &out[0, 0])
                 start += tile.count
+
+    def gram_product(self, Size start, Size stop, const double[:, ::1] direction,
+                     const double[::1] weights, double[::1] out):
+        """With t = [X, 1] @ direction, add [X, 1]ᵀ @ (weights·t) and then Σ weights·t² to `out`."""
+        cdef Size i, most = self.tile_rows(1)
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.new_tile(1, scratch)
+        cdef double* changes = scratch.take(2 * most)
+        cdef double* weighted = changes + most
+        with nogil:
+            while start < stop:
+                self.load(start, min(most, stop - start), &tile)
+                self.margins(&tile, &direction[0, 0], 1, changes)
+                for i in range(tile.count):
+                    weighted[i] = weights[start + i] * changes[i]
+                self.add_gradient(&tile, weighted, 1, &out[0])
+                out[self.columns + 1] += fc_inner(weighted, changes, tile.count)
+                start += tile.count

@@ -32,6 +32,9 @@ class Matrix:
     dense: bool
     def times(self, start: int, stop: int, weights: _Floats, out: _Floats) -> None: ...
     def transposed_times(self, start: int, stop: int, factors: _Floats, out: _Floats) -> None: ...
+    def gram_product(
+        self, start: int, stop: int, direction: _Floats, weights: _Floats, out: _Floats
+    ) -> None: ...
 
 @disjoint_base
 class Dense(Matrix):
@@ -71,10 +74,12 @@ class Loss:
         boost: _Floats | None,
         sums: _Floats,
     ) -> None: ...
-    def curvature(self, start: int, stop: int, state: _Floats, out: _Floats) -> None: ...
+    def curvature(self, state: _Floats, out: _Floats) -> None: ...
+    def slopes(self, state: _Floats, out: _Floats) -> None: ...
 
-class BinaryLogistic(Loss): ...
-class MultinomialLogistic(Loss): ...
+class Logistic(Loss): ...
+class BinaryLogistic(Logistic): ...
+class MultinomialLogistic(Logistic): ...
 
 @disjoint_base
 class ColumnHessian:
@@ -126,10 +131,19 @@ def add_squares(
     matrix: Matrix, frame: Frame, start: int, stop: int, weights: _Floats, out: _Floats
 ) -> None: ...
 def row_squares(matrix: Matrix, frame: Frame, start: int, stop: int, out: _Floats) -> None: ...
+def add_exact_product(
+    matrix: Matrix,
+    frame: Frame,
+    start: int,
+    stop: int,
+    weights: _Floats,
+    out: _Floats,
+    rounded: _Floats,
+) -> None: ...
 def probabilities(margins: _Floats, out: _Floats) -> None: ...
 def sample_rows(
     scores: _Floats,
-    floor: float,
+    least: float,
     quantum: float,
     seed: int,
     start: int,
@@ -138,11 +152,12 @@ def sample_rows(
     boosts: _Floats,
 ) -> int: ...
 def add_grams(
-    loss: Loss,
+    matrix: Matrix,
     frame: Frame,
     start: int,
     stop: int,
-    state: _Floats,
+    left: _Floats,
+    right: _Floats | None,
     pairs: _Sizes,
     quanta: _Floats,
     emphasis: _Floats | None,

@@ -20,8 +20,8 @@ from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.data.inputs import Targets, check_targets, encode_labels
 from fastcvx.linear.data.rows import Array, Indices, Rows
-from fastcvx.linear.engine.fit import LogisticProblem, Settings
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.fit import Fitter, Settings
+from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.path import (
     PathProgress,
     check_grid,
@@ -30,6 +30,8 @@ from fastcvx.linear.path import (
     first_failure,
     follow,
 )
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.passes import Terms
 from fastcvx.solvers.result import Result
 
 # A pass of this much work, for each thread, shares out better than whole folds do.
@@ -152,7 +154,11 @@ class LogisticRegressionCV(LogisticClassifier):
             strata = labels if labels.dtype.kind in "biuU" else codes
             splits = folds.check_folds(splitter.split(X, strata, **for_splitter), design.rows)
             design.require_finite()
-            whole = Likelihood(design, targets.labels, len(targets.classes), 1.0, *targets[2:])
+            whole = LocalSums(
+                design,
+                logistic_loss(len(targets.classes)),
+                Terms(targets.labels, 1.0, *targets[2:]),
+            )
             check_size(len(splits) * len(ratios) * len(Cs), whole)
             self.classes_, self.Cs_, self.l1_ratios_ = targets.classes, Cs, ratios
             paths, results = self._follow(whole, splits, settings)
@@ -170,7 +176,7 @@ class LogisticRegressionCV(LogisticClassifier):
         return self
 
     def _follow(
-        self, whole: Likelihood, splits: list[tuple[Indices, Indices]], settings: list[Settings]
+        self, whole: LocalSums, splits: list[tuple[Indices, Indices]], settings: list[Settings]
     ) -> tuple[Array, list[Result]]:
         """Weights by fold, l1_ratio and C, and the runs in the same order."""
         shape = len(splits), len(settings)
@@ -179,7 +185,7 @@ class LogisticRegressionCV(LogisticClassifier):
 
         def run(task: tuple[int, ...]) -> list[Result]:
             data = folds.training_rows(whole, splits[task[0]][0], task[0])
-            problem = LogisticProblem(data, settings[task[1]])
+            problem = Fitter(data, settings[task[1]], getattr(self, "feature_names_in_", None))
             paths[task], results = follow(problem, self.Cs_, progress)
             for result in results:
                 result.x = None
@@ -213,7 +219,7 @@ class LogisticRegressionCV(LogisticClassifier):
         held_out = folds.take_rows(X, design, rows), y[rows]
         return np.array(folds.scores_by_scorer(self._scorer(), model, *held_out, paths, params))
 
-    def _choose(self, whole: Likelihood, paths: Array, settings: list[Settings]) -> None:
+    def _choose(self, whole: LocalSums, paths: Array, settings: list[Settings]) -> None:
         # With C as the slow axis, ties go to the first C. A score of NaN never wins.
         scores = self.scores_.swapaxes(1, 2).reshape(len(paths), -1)
         scores = scores.sum(axis=0, keepdims=True) if self.refit else scores
@@ -226,8 +232,11 @@ class LogisticRegressionCV(LogisticClassifier):
         best = paths[np.arange(len(paths)), at_ratio, at_C]
         weights, result = best.mean(axis=0), None
         if self.refit:
-            data = whole if whole.weights is None else whole.take(np.flatnonzero(whole.weights))
-            problem = LogisticProblem(data, replace(settings[at_ratio[0]], verbose=self.verbose))
+            problem = Fitter(
+                whole.weighted(),
+                replace(settings[at_ratio[0]], verbose=self.verbose),
+                getattr(self, "feature_names_in_", None),
+            )
             # The median, unlike the mean, is zero where most folds have a zero.
             start = np.median(best, axis=0) if self.l1_ratio_ else weights
             weights, result = problem.solve(self.C_, start)

@@ -10,8 +10,8 @@ from fastcvx._checks import check_sample_weight
 from fastcvx.linear.base import LogisticClassifier, _probabilities
 from fastcvx.linear.data.inputs import Targets
 from fastcvx.linear.data.rows import Array, Indices, Rows
-from fastcvx.linear.likelihood import Likelihood
 from fastcvx.linear.logistic import LogisticRegression
+from fastcvx.linear.sums import LocalSums
 
 # The weight, relative to the lightest row, of the row that stands in for a missing class.
 STAND_IN_WEIGHT = 1e-8
@@ -47,16 +47,18 @@ def _check_rows(name: str, chosen: Any, rows: int) -> Indices:
     return np.asarray(chosen)
 
 
-def training_rows(whole: Likelihood, rows: Indices, fold: int) -> Likelihood:
+def training_rows(whole: LocalSums, rows: Indices, fold: int) -> LocalSums:
     """A view of those of `rows` that have weight.
 
     A class that they lack would have its optimum at an intercept of −∞. One row of negligible
     weight keeps that intercept finite, and leaves the other classes as they are.
     """
-    if whole.weights is not None:
-        rows = rows[whole.weights[rows] > 0]
-    missing = np.flatnonzero(np.bincount(whole.labels[rows], minlength=whole.classes) == 0)
-    if whole.classes - len(missing) < 2:
+    if whole.terms.weights is not None:
+        rows = rows[whole.terms.weights[rows] > 0]
+    missing = np.flatnonzero(
+        np.bincount(whole.terms.labels[rows], minlength=whole.loss.classes) == 0
+    )
+    if whole.loss.classes - len(missing) < 2:
         raise ValueError(
             f"cv: split {fold}'s training rows of positive weight hold fewer than 2 classes: "
             "use a stratified or shuffled splitter"
@@ -64,9 +66,12 @@ def training_rows(whole: Likelihood, rows: Indices, fold: int) -> Likelihood:
     if not len(missing):
         return whole.take(rows)
     part = whole.take(np.append(rows, rows[:1].repeat(len(missing))))
-    labels, weights = part.labels, np.ones(part.rows) if part.weights is None else part.weights
+    labels, weights = (
+        part.terms.labels,
+        np.ones(part.rows) if part.terms.weights is None else part.terms.weights,
+    )
     labels[len(rows) :], weights[len(rows) :] = missing, STAND_IN_WEIGHT * weights.min()
-    return Likelihood(part.design, labels, whole.classes, 1.0, weights, part.offset)
+    return LocalSums(part.design, whole.loss, part.terms._replace(weights=weights))
 
 
 class WithOffset(LogisticRegression):

@@ -1,25 +1,27 @@
 """The logistic regression estimator."""
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
 
-from fastcvx._checks import check_number
+from fastcvx._checks import check_number, check_reals
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.data.chunked.inputs import chunked_likelihood
-from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.inputs import check_targets
-from fastcvx.linear.engine.fit import LogisticProblem, Settings
-from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.fit import Fitter, Settings
+from fastcvx.linear.losses.base import Loss
+from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.statistics.inference import check_request, summarise
 from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.linear.statistics.summary import Summary
+from fastcvx.linear.sums import LocalSums, Sums
+from fastcvx.linear.sums.chunked import chunked_sums
 
 
 class LogisticRegression(LogisticClassifier):
@@ -138,11 +140,8 @@ class LogisticRegression(LogisticClassifier):
                 and np.shape(self.coef_)[1:] == (data.columns,)
             ):
                 start = self._weights(data.columns)
-            weights, result = LogisticProblem(data, settings).solve(C, start)
-            if isinstance(data, ChunkedLikelihood):
-                result.passes = float(data.chunks.ledger.reads)
-            self._keep(classes, weights, result)
-        names = getattr(self, "feature_names_in_", None)
+            names = getattr(self, "feature_names_in_", None)
+            self._keep(classes, *Fitter(data, settings, names).solve(C, start))
         warn_unless_converged(self.result_, separation_advice(self.result_, names))
         return self
 
@@ -172,22 +171,35 @@ class LogisticRegression(LogisticClassifier):
         Summary
             Print it for the table, or call ``to_frame()``.
         """
+        check_is_fitted(self, "coef_")
         check_request(self, cov_type, level)
         with (
             threads.using(self.n_jobs),
             self._rows(X, y, sample_weight, None, offset, False) as (data, classes),
         ):
-            return summarise(self, data, classes, cov_type, level)
+            if not np.array_equal(classes, self.classes_):
+                raise ValueError(
+                    f"y has the classes {classes.tolist()}, but the fit had "
+                    f"{np.asarray(self.classes_).tolist()}: summary needs the data of the fit"
+                )
+            weights, names = self._weights(data.columns), getattr(self, "feature_names_in_", None)
+            check_reals("coef_ and intercept_", weights, weights.shape)
+            problem = Fitter(data, Settings(intercept=bool(self.fit_intercept))).problem(math.inf)
+            return summarise(problem, weights, self.result_.fun, classes, names, cov_type, level)
+
+    def _loss(self, classes: int) -> Loss:
+        return logistic_loss(classes)
 
     def _rows(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool
-    ) -> AbstractContextManager[tuple[RowSums, NDArray[Any]]]:
-        """The likelihood and its classes, in memory or in chunks."""
+    ) -> AbstractContextManager[tuple[Sums, NDArray[Any]]]:
+        """The sums of the loss and their classes, in memory or in chunks."""
         if is_dask(X) or (is_large_map(X) and self.solver != "sgd"):
             matrix = ChunkedMatrix(X)
             self._check_header(matrix, reset=reset)
-            return chunked_likelihood(matrix, y, sample_weight, class_weight, offset)
+            return chunked_sums(matrix, self._loss, y, sample_weight, class_weight, offset)
         design = self._design(X, reset=reset)
         shape = design.rows, design.columns
         targets = check_targets(shape, y, sample_weight, class_weight, offset)
-        return nullcontext((Likelihood.of(design, targets), targets.classes))
+        sums = LocalSums.of(design, targets, self._loss(len(targets.classes)))
+        return nullcontext((sums, targets.classes))

@@ -17,8 +17,8 @@ from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LinearClassifier
 from fastcvx.linear.data.inputs import MAX_COUNT, check_targets
 from fastcvx.linear.data.rows import Array
-from fastcvx.linear.engine.fit import LogisticProblem, Settings
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.fit import Fitter, Settings
+from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.progress import Progress
 from fastcvx.solvers.result import Result
@@ -96,11 +96,11 @@ def logistic_path(
         design = reader._design(X, reset=True)
         shape = design.rows, design.columns
         targets = check_targets(shape, y, sample_weight, class_weight, offset)
-        data = Likelihood.of(design, targets)
+        data = LocalSums.of(design, targets)
         check_size(len(grid), data)
-        weights, results = follow(LogisticProblem(data, settings), grid, progress)
+        names = getattr(reader, "feature_names_in_", None)
+        weights, results = follow(Fitter(data, settings, names), grid, progress)
     warn_unless_converged(*first_failure(grid, results))
-    names = getattr(reader, "feature_names_in_", None)
     coefs = np.ascontiguousarray(weights[:, :-1].transpose(0, 2, 1))
     return LogisticPath(grid, coefs, weights[:, -1].copy(), results, targets.classes, names)
 
@@ -120,7 +120,7 @@ def check_grid(Cs: Any) -> Vector:
     return check_values("Cs", Cs, math.inf, "(]")
 
 
-def check_size(fits: int, data: Likelihood) -> None:
+def check_size(fits: int, data: LocalSums) -> None:
     if (size := fits * (data.columns + 1) * data.width) > MAX_COUNT:
         raise ValueError(
             f"{fits:,} fits have {size:,} coefficients in all, and the limit is {MAX_COUNT:,}: "
@@ -155,24 +155,22 @@ class PathProgress(Progress):
         self.close()
 
 
-def follow(
-    problem: LogisticProblem, Cs: Vector, progress: PathProgress
-) -> tuple[Array, list[Result]]:
+def follow(fitter: Fitter, Cs: Vector, progress: PathProgress) -> tuple[Array, list[Result]]:
     """Weights of shape (len(Cs), columns + 1, width), and the runs, which go by rising C."""
-    data = problem.data
+    data = fitter.sums
     weights = np.empty((len(Cs), data.columns + 1, data.width))
     results: dict[int, Result] = {}
     recent: list[int] = []
-    spread = np.append(problem.statistics.spread, 0)[:, None]
+    spread = np.append(fitter.statistics.spread, 0)[:, None]
     for index in np.argsort(Cs, kind="stable").tolist():
         if recent and Cs[index] == Cs[recent[-1]]:
             weights[index], results[index] = weights[recent[-1]], results[recent[-1]]
             progress.add(results[index])
             continue
         start = _extrapolate(Cs[recent], weights[recent], Cs[index], spread) if recent else None
-        if start is not None and problem.settings.l1_ratio:
+        if start is not None and fitter.settings.l1_ratio:
             start[:-1] *= np.sign(start[:-1]) == np.sign(weights[recent[-1], :-1])
-        weights[index], results[index] = problem.solve(float(Cs[index]), start)
+        weights[index], results[index] = fitter.solve(float(Cs[index]), start)
         progress.add(results[index])
         recent = [*recent, index][-REMEMBERED:]
     return weights, [results[index] for index in range(len(Cs))]

@@ -9,13 +9,15 @@ import numpy as np
 from fastcvx._core.caching import cached_property
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import squared_norm
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.inputs import Targets, check_matrix, check_targets
-from fastcvx.linear.data.rows import Indices, Rows
-from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
-from fastcvx.linear.engine.class_shift import pin_class_shift
-from fastcvx.linear.engine.hessian import check_side, loss_hessian
+from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.objective import LinearObjective
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.engine.problem import Problem, check_side
+from fastcvx.linear.losses.base import Loss
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
 
 
@@ -54,21 +56,20 @@ class ScaledRows:
 
 @dataclass
 class _WithShifts:
-    """A multinomial preconditioner that also undoes a shift common to all classes.
+    """A preconditioner that also undoes the shifts that the loss ignores.
 
     A fit never has such a shift, but a user's x0 may. Its curvature is the penalty's alone.
     """
 
-    inverse: LinearMap
+    inverse: Any
+    loss: Loss
     columns: int
-    width: int
     l2: float
 
     def __call__(self, vector: Vector) -> Vector:
-        shift = vector.reshape(-1, self.width).mean(axis=1)
-        shift[self.columns :] = 0
-        shift = shift.repeat(self.width)
-        return self.inverse(vector - shift) + shift / self.l2
+        centred = vector.copy()
+        self.loss.centre(centred.reshape(-1, self.loss.width)[: self.columns])
+        return np.asarray(self.inverse(centred) + (vector - centred) / self.l2)
 
 
 class Logistic(LinearObjective, Ready):
@@ -76,52 +77,47 @@ class Logistic(LinearObjective, Ready):
 
     offers = LinearObjective.offers | Offer.PARTIALS
     compiled = proves = True
-    data: Likelihood
 
-    def __init__(self, data: Likelihood, statistics: ColumnStatistics, l2: float) -> None:
-        scaling = Scaling.identity(data.columns, statistics.intercept)
-        super().__init__(data, statistics, 0.0, l2, scaling=scaling)
-        self.size, self.n_samples = self.dimension, data.rows
+    def __init__(self, data: LocalSums, statistics: ColumnStatistics, l2: float) -> None:
+        self.data, self.scaling = data, Scaling.identity(data.columns, statistics.intercept)
+        super().__init__(Problem.of(data, statistics, 0.0, l2, self.scaling))
+        self.size, self.n_samples, self.l2 = self.problem.dimension, data.rows, l2
         self._shifting: _WithShifts | None = None
 
     def for_run(self) -> "Logistic":
-        return Logistic(self.data, self.statistics, self.l2)
+        return Logistic(self.data, self.problem.statistics, self.l2)
 
     def hessian(self, point: Point) -> Any:
         check_side(self.size, "method='newton'", "use method='auto'")
-        hessian = loss_hessian(self.data, point.cache.state, self.scaling)
-        hessian.reshape(-1)[:: len(hessian) + 1] += self.ridge
-        pin_class_shift(hessian, self.data.width, self.data.columns if self.l2 else 0)
-        return hessian
+        return self.problem.hessian(point, self.data.columns if self.l2 else 0)
 
-    def preconditioner(self, point: Point) -> LinearMap:
+    def preconditioner(self, point: Point) -> LinearMap | None:
         inverse = super().preconditioner(point)
-        if self.data.width == 1 or not self.l2:
+        if not self.l2:
             return inverse
         if self._shifting is None or self._shifting.inverse is not inverse:
-            self._shifting = _WithShifts(inverse, self.data.columns, self.data.width, self.l2)
+            self._shifting = _WithShifts(inverse, self.data.loss, self.data.columns, self.l2)
         return self._shifting
 
     def sample_gradient(self, x: Vector, rows: Indices) -> Vector:
         sums = self.data.take(rows).evaluate(self.scaling.to_weights(x))[0]
         of_rows = self.scaling.pull_back(sums, self.data.width)
-        return of_rows * (self.n_samples / len(rows)) + self.ridge * x
+        return of_rows * (self.n_samples / len(rows)) + self.problem.ridge * x
 
     @cached_property
-    def _rooted(self) -> ScaledRows:
-        weights = np.ones(self.n_samples) if self.data.weights is None else self.data.weights
-        return ScaledRows(
-            self.data.design, np.sqrt(self.data.strength * weights), self.scaling.intercept
-        )
+    def _curvature(self) -> float:
+        """The loss's smoothness times the squared norm of the rows, weighted by their costs."""
+        roots = np.sqrt(np.full(self.n_samples, self.data.terms.costs))
+        rooted = ScaledRows(self.data.design, roots, self.scaling.intercept)
+        return squared_norm(rooted) * self.data.loss.smoothness
 
     def smoothness(self) -> float:
-        # A row's curvature is at most 1/4 for two classes, and 1/2 for more.
-        return squared_norm(self._rooted) * min(self.data.width, 2) / 4 + self.l2
+        return self._curvature + self.l2
 
     def strong_convexity(self) -> float:
         return 0.0 if self.scaling.intercept else self.l2
 
     def lipschitz(self, radius: float) -> float:
-        # Each residual is at most 1 long for two classes, and √2 for more.
-        of_loss = math.sqrt(squared_norm(self._rooted) * self.data.mass * min(self.data.width, 2))
+        # The square of a row's slopes is at most four times the smoothness: 1, or 2 if multinomial.
+        of_loss = 2 * math.sqrt(self._curvature * self.data.mass)
         return of_loss + (self.l2 * radius if self.l2 else 0.0)

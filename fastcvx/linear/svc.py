@@ -18,11 +18,13 @@ from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LinearClassifier, scores
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Array, Rows
-from fastcvx.linear.data.scaling import ColumnStatistics, Scaling
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.hinge.dual import HingeAscent
 from fastcvx.linear.engine.hinge.newton import HingeNewton, first_cg_work, gram_matrix, matrix_work
 from fastcvx.linear.engine.hinge.objective import Hinge
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.losses.base import Squares
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
@@ -175,7 +177,7 @@ class _OneAgainstRest:
         self.classes = targets.classes
         if _is_wide(design) and not design.row_major:
             design = Rows(np.ascontiguousarray(design.matrix))
-        self._data = Likelihood.of(design, targets, C)
+        self._data = LocalSums.of(design, targets, Squares(), C)
         self._rest: Vector | None = None
         if not 1e-100 < self._data.mass < 1e100:
             raise ValueError(
@@ -187,28 +189,31 @@ class _OneAgainstRest:
             assert plain is not None and targets.weights is not None
             self._rest = plain[targets.weights > 0]
 
-    def of_class(self, positive: int) -> Likelihood:
+    def of_class(self, positive: int) -> LocalSums:
         data = self._data
         if len(self.classes) == 2:
             return data
-        own, weights = data.labels == positive, data.weights
+        own, weights = data.terms.labels == positive, data.terms.weights
         if weights is not None and self._rest is not None:
             weights = np.where(own, weights, self._rest)
-        return Likelihood(data.design, own.astype(np.int32), 2, data.strength, weights)
+        return LocalSums(
+            data.design,
+            data.loss,
+            data.terms._replace(labels=own.astype(np.int32), weights=weights),
+        )
 
     @cached_property
     def squares(self) -> Vector:
         """The squared length of each row."""
         return self._data.row_squares(Scaling.identity(self._data.columns))
 
-    def gram(self, data: Likelihood) -> Array | None:
+    def gram(self, data: LocalSums) -> Array | None:
         """Newton's first matrix, if it is affordable and `data` has the weights that all share."""
-        return self._gram if data.weights is self._data.weights else None
+        return self._gram if data.terms.weights is self._data.terms.weights else None
 
     @cached_property
     def _gram(self) -> Array | None:
         data = self._data
-        data = Likelihood(data.design, data.labels.clip(0, 1), 2, data.strength, data.weights)
         if matrix_work(data, data.rows // 4) > first_cg_work(data):
             return None
         gram = gram_matrix(data, Scaling.identity(data.columns, True))

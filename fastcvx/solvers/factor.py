@@ -5,9 +5,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, qr, solve_triangular
 
 from fastcvx.solvers.objective import LinearMap, Vector
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+# The share of its diagonal that makes a singular matrix definite: a little above its rounding.
+DAMPING = 1e-14
+# Below this a diagonal entry has underflowed, and its coordinate takes a plain gradient step.
+NO_CURVATURE = 1e-290
+# A column that the others explain but for this share of its square may depend on them.
+SUSPECT_PIVOT = 1e-9
+# A direction is flat if its margins are this share of the terms that they are summed from. That
+# is the rounding of numbers that were once written with 15 digits.
+FLAT = 1e-13
+# Each suspect direction costs a product with the data.
+MAX_REFINED = 300
+
+
+def factor_work(side: int) -> float:
+    """The cost of a factorisation, in the units of `threads.split`."""
+    return side * side * (side / 40 + 20)
 
 
 class Cholesky:
@@ -17,14 +37,16 @@ class Cholesky:
     ----------
     pivot : float
         The smallest pivot of A scaled to a unit diagonal: near δ when A is singular.
+    damping : ndarray or float
+        δ·diag A.
     """
+
+    damping: Vector | float = 0.0
 
     def __init__(self, matrix: NDArray[Any]) -> None:
         matrix = np.asarray(matrix, dtype=np.float64)
-        diagonal = matrix.diagonal()
-        # A coordinate without curvature takes a plain gradient step.
-        diagonal = np.where(diagonal > 1e-290, diagonal, 1)
-        damping = 1e-14
+        diagonal = np.where(matrix.diagonal() > NO_CURVATURE, matrix.diagonal(), 1)
+        damping = DAMPING
         while True:
             damped = matrix.copy()
             damped.reshape(-1)[:: len(matrix) + 1] = diagonal * (1 + damping)
@@ -37,10 +59,71 @@ class Cholesky:
             if damping > 1e30:
                 raise ValueError("the Hessian holds NaN or infinity")
         self.pivot = float((self._factor.diagonal() ** 2 / diagonal).min())
+        self.damping = damping * diagonal
+
+    @classmethod
+    def of_root(cls, root: Array) -> "Cholesky":
+        """The factor of ``rootᵀ·root``, which is never formed, so its small pivots stay exact."""
+        self = cls.__new__(cls)
+        self._factor = np.asfortranarray(qr(root, mode="r")[0][: root.shape[1]].T)
+        self.pivot = float((self._factor.diagonal() ** 2 / (root * root).sum(axis=0)).min())
+        return self
 
     def __call__(self, vector: Vector) -> Vector:
         half = blas.dtrsv(self._factor, vector, lower=True)
         return np.asarray(blas.dtrsv(self._factor, half, lower=True, trans=1, overwrite_x=True))
+
+
+def dependencies(matrix: Array, least_pivot: float) -> tuple[Indices, Indices, Array, Array]:
+    """Independent columns, the others, the former's Cholesky factor and a basis of the null space.
+
+    The basis is the identity on the dependent columns, so it is as sparse as the relations are.
+    """
+    factor, order, rank, _ = lapack.dpstrf(matrix, tol=least_pivot, lower=True)
+    rank *= bool(matrix.diagonal().max() > least_pivot)  # LAPACK never tests the first pivot.
+    basic, free = order[:rank].astype(np.intp) - 1, order[rank:].astype(np.intp) - 1
+    basis = np.zeros((len(matrix), len(free)))
+    basis[free, np.arange(len(free))] = 1
+    head = np.asfortranarray(np.tril(factor[:rank, :rank]))
+    if rank and len(free):
+        basis[basic] = -solve_triangular(head, factor[rank:, :rank].T, trans=1, lower=True)
+    return basic, free, head, basis
+
+
+def refined_root(matrix: Array, product: LinearMap, sizes: Vector, ridge: Vector) -> Array | None:
+    """R with RᵀR = `matrix`, right even along directions that the matrix has lost to rounding.
+
+    A Gram matrix squares the condition number, so it cannot tell columns apart that agree to
+    eight digits. `product` multiplies by it through the data, which resolves thirteen. `sizes`
+    are the lengths that the rounding of each column is relative to, and `ridge` is the part of
+    the diagonal that is not from the data. None means that every such direction is flat.
+    """
+    scale = np.where(matrix.diagonal() > NO_CURVATURE, matrix.diagonal(), 1) ** -0.5
+    basic, free, head, basis = dependencies(matrix * scale * scale[:, None], SUSPECT_PIVOT)
+    if not len(basic) or not 0 < len(free) <= MAX_REFINED:
+        return None
+
+    def measure(vectors: Array) -> tuple[Array, Vector, Array, NDArray[np.bool_]]:
+        """`vectors` refined, their curvatures along principal axes, those, and which are flat."""
+        images = np.column_stack([scale * product(scale * vector) for vector in vectors.T])
+        errors = lapack.dpotrs(head, images[basic], lower=True)[0]
+        curvatures, axes = np.linalg.eigh(vectors.T @ images - errors.T @ images[basic])
+        vectors[basic] -= errors
+        directions = np.abs(vectors @ axes) * scale[:, None]
+        least = (FLAT * sizes @ directions) ** 2 + 2 * ridge @ directions**2
+        return vectors, curvatures, axes, curvatures <= least + DAMPING * curvatures[-1]
+
+    if len(free) > 2:
+        mix = np.random.default_rng(0).normal(size=(len(free), 1))
+        if measure(basis @ mix)[-1].all():
+            return None
+    basis, curvatures, axes, flat = measure(basis)
+    if flat.all():
+        return None
+    root, rank = np.zeros_like(matrix), len(basic)
+    root[:rank, basic], root[:rank, free] = head.T, -head.T @ basis[basic]
+    root[rank:, free] = (axes * np.maximum(curvatures, DAMPING * flat) ** 0.5).T
+    return np.asarray(root / scale)
 
 
 def inverse_of(matrix: Any) -> LinearMap:
@@ -50,7 +133,7 @@ def inverse_of(matrix: Any) -> LinearMap:
     from scipy.sparse.linalg import splu
 
     diagonal = matrix.diagonal()
-    damping = np.where(diagonal > 1e-290, 1e-14 * diagonal, 1 - diagonal)
+    damping = np.where(diagonal > NO_CURVATURE, DAMPING * diagonal, 1 - diagonal)
     damped = sparse.csc_array(matrix + sparse.diags_array(damping))
     options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
     return splu(damped, diag_pivot_thresh=0, **options).solve

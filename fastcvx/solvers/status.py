@@ -14,6 +14,11 @@ class Status(enum.Enum):
     KINK = "stalled: the function has a kink, which needs 'subgradient' or 'smoothing'{}"
     DIVERGED = "diverged: {}"
     UNBOUNDED = "unbounded{}"
+    SEPARATED = "there is no finite optimum, because of {} separation"
+    IMPRECISE = (
+        "float64 cannot hold the optimum, because the terms of {} all but cancel: centre these "
+        "columns, before taking any powers or products, or drop one that nearly repeats another"
+    )
     WRONG_GRADIENT = "wrong gradient: {}"
     WRONG_CONSTANT = "wrong constant: {}"
 

@@ -17,9 +17,9 @@ from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
-from fastcvx.linear.data.chunked import likelihood as chunked
 from fastcvx.linear.data.chunked import matrix as chunked_matrix
 from fastcvx.linear.engine import working_set
+from fastcvx.linear.sums import chunked
 from tests.linear.reference import model_objective, optimum, random_problem
 
 UNEVEN = (1, 0, 149, 50, 0, 200)

@@ -1,24 +1,21 @@
-"""The design matrix: the only Python code that knows dense from sparse storage."""
+"""The rows of X: the only Python code that knows dense from sparse storage."""
 
+import copy
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._checks import bad_entry
 from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split, sum_blocks
+from fastcvx.linear.data.arrays import Array, Indices, aligned
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
-
-if TYPE_CHECKING:
-    from fastcvx.linear.data.scaling import Scaling
-
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
 
 # A stored entry of a sparse row costs about this many entries of a dense one.
 SPARSE_WORK = 4
@@ -26,15 +23,38 @@ SPARSE_WORK = 4
 CACHED_COLUMNS = 500_000
 # Up to one row in this many of a column-major matrix may be copied.
 COPIED_ROWS = 16
+# Past this size a matrix is not in cache, and scattered rows of a column-major one cost a pass.
+CACHED_WORK = 4_000_000
+# BLAS multiplies so many times as fast in cache as a pass reads memory; twice that in float32.
+BLAS_SPEED = 24
+# Up to this side the rows of a Gram matrix are too short for float32 to be faster.
+SHORT_SIDE = 16
+# With this many Gram matrices, threads share them out, which spares each thread a copy of all.
+MANY_GRAMS = 8
+# Columns are centred in runs of this many, which stay in cache for their product.
+CENTRED_COLUMNS = 1024
+
+_ONE_PAIR, _UNTHINNED = np.zeros((1, 2), np.intp), np.zeros(1)
 
 
-def aligned(values: Any) -> Any:
-    """`values` as kernels need them: an unpickled array may lie at any address."""
-    return (
-        values
-        if values is None or (values.flags.aligned and values.flags.c_contiguous)
-        else values.copy()
-    )
+@dataclass
+class Meter:
+    """The passes over a matrix of so many `cells`, to which its samples and copies add too."""
+
+    cells: int
+    passes: float = 0.0
+
+
+class Pairs(NamedTuple):
+    """Weights for several Gram matrices: ``left[k]·right[l]`` for each (k, l) of `pairs`.
+
+    Rows whose weight is below the pair's quantum are sampled. No `right` means ones.
+    """
+
+    left: Array
+    right: Array | None = None
+    pairs: Indices = _ONE_PAIR
+    quanta: Vector = _UNTHINNED
 
 
 class Rows:
@@ -47,9 +67,14 @@ class Rows:
         Stored values per row.
     work : float
         The cost of one product with a vector, in the units of `threads.split`.
+    meter : Meter
+        A product with the rows and one with their transpose make a pass, as does a sum over their
+        values. Gram matrices are bound by arithmetic, and do not count.
     """
 
-    def __init__(self, matrix: Any, chosen: Indices | None = None) -> None:
+    def __init__(
+        self, matrix: Any, chosen: Indices | None = None, meter: Meter | None = None
+    ) -> None:
         self.matrix, self.chosen = matrix, chosen
         self.dense = isinstance(matrix, np.ndarray)
         self.columns: int = matrix.shape[1]
@@ -64,6 +89,23 @@ class Rows:
         self.rows: int = self.kernel.rows
         entry_work = 1 if self.dense else SPARSE_WORK * (1 + (self.columns > CACHED_COLUMNS))
         self.work = self.rows * (self.entries * entry_work + 4)
+        self.meter = meter or Meter(self.rows * self.columns)
+
+    def counted(self) -> "Rows":
+        """The same rows with a meter of their own."""
+        other = copy.copy(self)
+        other.meter = Meter(self.rows * self.columns)
+        return other
+
+    def count(self, passes: float = 1.0) -> None:
+        """Note `passes` over these rows."""
+        self.meter.passes += passes * self.rows * self.columns / (self.meter.cells or 1)
+
+    @property
+    def spare_rows(self) -> float:
+        """The most rows that a sample can have and still be cheap."""
+        scattered = not self.row_major and self.work > CACHED_WORK
+        return self.rows / (COPIED_ROWS + 1) if scattered else np.inf
 
     @property
     def row_major(self) -> bool:
@@ -89,22 +131,23 @@ class Rows:
         """These rows, as a view. A few rows of a column-major matrix are copied together."""
         rows = rows if self.chosen is None else self.chosen[rows]
         if not self.row_major and COPIED_ROWS * len(rows) <= self.matrix.shape[0]:
-            copy = np.empty((self.columns, len(rows)), self.matrix.dtype)
+            part = np.empty((self.columns, len(rows)), self.matrix.dtype)
 
             def gather(block: tuple[int, int]) -> None:
                 for column in range(*block):
-                    copy[column] = self.matrix[:, column][rows]
+                    part[column] = self.matrix[:, column][rows]
 
-            map_blocks(gather, split(self.columns, 10.0 * copy.size))
-            return Rows(copy.T)
-        return Rows(self.matrix, rows)
+            map_blocks(gather, split(self.columns, 10.0 * part.size))
+            return Rows(part.T, None, self.meter)
+        return Rows(self.matrix, rows, self.meter)
 
     def minus(self, shift: Vector) -> "Rows":
         """A float64 copy with `shift` taken from each row."""
         matrix = self.matrix if self.chosen is None else self.matrix[self.chosen]
         if self.dense:
-            return Rows(np.subtract(matrix, shift, order="F"))
-        return Rows(matrix - sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None]))
+            return Rows(np.subtract(matrix, shift, order="F"), None, self.meter)
+        shifts = sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None])
+        return Rows(matrix - shifts, None, self.meter)
 
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
@@ -118,8 +161,11 @@ class Rows:
                     row = np.searchsorted(self.matrix.indptr, row, "right") - 1
                 raise bad_entry("X", (row, column), value)
 
-    def sum_rows(self, add: Callable[[int, int, Array], None], shape: Any, work: float) -> Array:
+    def sum_rows(
+        self, add: Callable[[int, int, Array], None], shape: Any, work: float, passes: float = 1
+    ) -> Array:
         """The array that ``add(start, stop, out)`` builds up from zeros, over all rows."""
+        self.count(passes)
 
         def part(block: tuple[int, int]) -> Array:
             out = np.zeros(shape)
@@ -139,6 +185,7 @@ class Rows:
         out, weights = np.empty((self.rows, weights.shape[1])), aligned(weights)
         blocks = split(self.rows, self.product_work(weights.shape[1]))
         map_blocks(lambda block: self.kernel.times(*block, weights, out), blocks)
+        self.count(0.5)
         return out
 
     def transposed_times(self, factors: Array) -> Array:
@@ -148,9 +195,86 @@ class Rows:
             lambda start, stop, out: self.kernel.transposed_times(start, stop, factors, out),
             (self.columns + 1, width),
             self.product_work(width),
+            0.5,
         )
 
-    def moments(self, scaling: "Scaling", weights: Vector | None) -> Array:
+    def exact_times(self, weights: Array, offset: Any = 0.0) -> Array:
+        """``times(weights) + offset``, as if summed in twice the precision."""
+        return self.exact_terms(weights, offset)[0]
+
+    def exact_terms(self, weights: Array, offset: Any = 0.0) -> tuple[Array, Array]:
+        """`exact_times`, and the magnitude of its terms from cells that are not whole numbers."""
+        out, rounded = np.zeros((2, self.rows, weights.shape[1]))
+        out += offset
+        frame, weights = Scaling.identity(self.columns, True).frame, aligned(weights)
+        add = functools.partial(_core.linear.add_exact_product, self.kernel, frame)
+        blocks = split(self.rows, 20 * self.work * weights.shape[1])
+        map_blocks(lambda block: add(*block, weights, out, rounded), blocks)
+        self.count()
+        return out, rounded
+
+    def gram_product(self, weights: Vector, direction: Array) -> Vector:
+        """``Σ weightsᵢ·tᵢ·[xᵢ, 1]`` and then ``Σ weightsᵢ·tᵢ²``, for t = ``times(direction)``."""
+        add, direction = self.kernel.gram_product, aligned(direction)
+        return self.sum_rows(
+            lambda start, stop, out: add(start, stop, direction, weights, out),
+            self.columns + 2,
+            self.work,
+        )
+
+    def gram_work(self, size: int, single: bool = False) -> tuple[float, bool]:
+        """The cost of one row of a Gram matrix, and whether it is taken entry by entry."""
+        read = self.work / max(self.rows, 1) + (10 if self.columns < 12 else 40)
+        by_blas = 2 * size + size * size / (BLAS_SPEED * (1 + single))
+        stored = self.entries * min(1, 2 * size / self.columns) + 2
+        by_entry = 1.5 * stored * stored
+        if self.dense or by_blas < by_entry:
+            return read + by_blas, False
+        return read + by_entry, True
+
+    def gram(self, scaling: Scaling, weights: Vector) -> Array:
+        """``Σ weightsᵢ·xᵢxᵢᵀ`` in standard coordinates."""
+        return np.asarray(self.grams(scaling, Pairs(weights[None]))[0])
+
+    def grams(
+        self,
+        scaling: Scaling,
+        terms: Pairs,
+        emphasis: Vector | None = None,
+        typical: float | None = None,
+    ) -> Array:
+        """A `gram` for each pair. Sampling keeps a row `emphasis` times as often.
+
+        Given the `typical` weight, which keeps the sums in range, they may be taken in float32.
+        """
+        size, frame, count = scaling.size, scaling.frame, len(terms.pairs)
+        row_work, by_entry = self.gram_work(size, typical is not None)
+        single = typical is not None and not by_entry and size > SHORT_SIDE
+        dtype, shape = np.float32 if single else np.float64, (count, size, size)
+        # Thinning leaves each row in a few of the matrices.
+        work = self.rows * row_work * (min(count, 4) if terms.quanta[0] else count)
+
+        def add(block: tuple[int, int], out: Any, group: slice = slice(None)) -> Any:
+            _core.linear.add_grams(
+                *(self.kernel, frame, *block, terms.left, terms.right, terms.pairs[group]),
+                *(terms.quanta[group], emphasis, typical or 1.0, by_entry, out[group]),
+            )
+            return out
+
+        if count < MANY_GRAMS:
+            blocks = split(self.rows, work, count * size * size)
+            halves = sum_blocks(lambda block: add(block, np.zeros(shape, dtype)), blocks)
+        else:
+            halves = np.zeros(shape, dtype)
+            groups = [slice(*group) for group in split(count, work)]
+            for block in split(self.rows, work / len(groups), np.inf):
+                map_blocks(functools.partial(add, block, halves), groups)
+        grams = np.add(halves, halves.transpose(0, 2, 1), dtype=np.float64)
+        if typical:
+            grams *= typical
+        return np.asarray(grams)
+
+    def moments(self, scaling: Scaling, weights: Vector | None) -> Array:
         """Σ w·x, Σ w·x² and Σ w·|x| of each standard column x, as three rows."""
         add, frame = _core.linear.add_moments, scaling.frame
         return self.sum_rows(
@@ -159,7 +283,7 @@ class Rows:
             3 * self.work + 20 * self.rows,
         )
 
-    def squares(self, scaling: "Scaling", weights: Array) -> Array:
+    def squares(self, scaling: Scaling, weights: Array) -> Array:
         """Σᵢ weights[k, i]·xᵢₚ² for each standard column p, with shape (size, K)."""
         add, frame = _core.linear.add_squares, scaling.frame
         return self.sum_rows(
@@ -168,13 +292,14 @@ class Rows:
             2 * self.product_work(len(weights)),
         )
 
-    def row_squares(self, scaling: "Scaling") -> Vector:
+    def row_squares(self, scaling: Scaling) -> Vector:
         """The squared length of each standard row."""
         out, frame = np.empty(self.rows), scaling.frame
         map_blocks(
             lambda block: _core.linear.row_squares(self.kernel, frame, *block, out),
             split(self.rows, 2 * self.work),
         )
+        self.count()
         return out
 
     def row_products(self, center: Vector) -> Array:
@@ -183,13 +308,13 @@ class Rows:
 
         def part(block: tuple[int, int]) -> Array:
             total = np.zeros((self.rows, self.rows))
-            for start in range(*block, 1024):
-                columns = slice(start, min(start + 1024, block[1]))
+            for start in range(*block, CENTRED_COLUMNS):
+                columns = slice(start, min(start + CENTRED_COLUMNS, block[1]))
                 centred = self.matrix[rows, columns] - center[columns]
                 total += centred @ centred.T
             return total
 
-        blocks = split(self.columns, self.work * self.rows / 24, 50 * self.rows**2)
+        blocks = split(self.columns, self.work * self.rows / BLAS_SPEED, 50 * self.rows**2)
         return np.asarray(sum_blocks(part, blocks))
 
     @cached_property
@@ -199,7 +324,7 @@ class Rows:
         matrix = (self.matrix if self.chosen is None else self.matrix[self.chosen]).tocsc()
         return matrix.astype(np.float64, copy=False)
 
-    def standard_columns(self, scaling: "Scaling") -> "Columns":
+    def standard_columns(self, scaling: Scaling) -> "Columns":
         """The columns of `scaling` in column-major order. A sparse matrix is converted once."""
         assert scaling.columns is not None
         full = np.flatnonzero(np.logical_or(self.dense, scaling.center))

@@ -1,22 +1,13 @@
 """Standard coordinates: the solvers see centred, scaled columns while X stays as it is."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fastcvx import _core
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.rows import Array, Indices, aligned
+from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.solvers.objective import Vector
-
-if TYPE_CHECKING:
-    from fastcvx.linear.row_sums import RowSums
-
-# Sums of squares are safe for magnitudes between this and its inverse.
-SAFE_MAGNITUDE = 1e100
-# A sample's moments stand for a column's once this many rows, in effect, carry them.
-ENOUGH_ROWS = 100
 
 
 class Scaling:
@@ -65,7 +56,11 @@ class Scaling:
         """Weights in the user's units, of shape (columns + 1, width)."""
         weights = np.empty((self.count + 1, len(x) // self.size))
         self.frame.to_weights(aligned(x), weights)
-        return weights
+        if self.columns is None:
+            return weights
+        whole = np.zeros((self.all_columns + 1, weights.shape[1]))
+        whole[np.append(self.columns, -1)] = weights
+        return whole
 
     def from_weights(self, weights: Array) -> Vector:
         """The standard coordinates of `weights`."""
@@ -76,58 +71,9 @@ class Scaling:
 
     def pull_back(self, sums: Vector, width: int) -> Vector:
         """A gradient in the weights as one in standard coordinates. `sums` may be overwritten."""
+        if self.columns is not None:
+            by_column = sums[: (self.all_columns + 1) * width].reshape(-1, width)
+            sums = by_column[np.append(self.columns, -1)].ravel()
         sums = aligned(sums)
         self.frame.pull_back(sums, width)
         return sums[: self.size * width]
-
-
-@dataclass(frozen=True)
-class ColumnStatistics:
-    """Each column's centre, and its root mean square about that centre.
-
-    Only columns whose mean exceeds their deviation are centred. The others gain little, and in
-    sparse data they are the ones that centring would fill in.
-    """
-
-    center: Vector
-    spread: Vector
-    even: bool
-    """Whether no column rests on a few rows, so that a uniform sample of rows sees them all."""
-    intercept: bool
-
-    @classmethod
-    def measure(cls, data: "RowSums", intercept: bool) -> "ColumnStatistics":
-        with np.errstate(all="ignore"):
-            center, spread, even = _measure(data, Scaling.identity(data.columns), intercept, 5)
-        return cls(center, spread, even, intercept)
-
-    def scaling(self, ridge: float) -> Scaling:
-        """Units in which the larger of a column's mean square and `ridge` is 1."""
-        size = np.maximum(self.spread, max(ridge**0.5, 1e-300))
-        return Scaling(self.center, np.where(self.spread > 0, 1 / size, 0.0), self.intercept)
-
-
-def _measure(
-    data: "RowSums", scaling: Scaling, intercept: bool, retries: int
-) -> tuple[Vector, Vector, bool]:
-    """Centres, spreads and evenness. Columns whose squares overflowed, underflowed or cancelled
-    are measured again, rescaled and shifted by what the first try found."""
-    mean, square, size = data.moments(scaling)
-    magnitudes = size / scaling.unit
-    if not magnitudes.max() < 1e300 / max(data.mass, data.rows):
-        data.require_finite()
-        column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
-        raise ValueError(f"column {column} of X is so large that its sum overflows: rescale it")
-    unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
-    shift = np.where((2 * mean * mean > square) & ~unsafe & intercept, mean, 0.0)
-    variance = square - shift * shift
-    center, spread = scaling.center + shift / scaling.unit, np.sqrt(abs(variance)) / scaling.unit
-    again = unsafe | (variance < 1e-6 * square)
-    even = bool((again | (size * size * (data.rows / ENOUGH_ROWS) > square)).all())
-    if retries and again.any():
-        unit = scaling.unit / np.where(unsafe, np.maximum(size, 1e-300), 1)
-        columns = np.flatnonzero(again) if scaling.columns is None else scaling.columns[again]
-        rescaled = Scaling(center[again], unit[again], False, columns, data.columns)
-        center[again], spread[again], rest_even = _measure(data, rescaled, intercept, retries - 1)
-        even &= rest_even
-    return center, spread, even

@@ -11,10 +11,19 @@ from fastcvx.linear.data.rows import Array, Columns, Indices
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.revisits import revisits
 
 # After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
 # cost, are swept again up to this often.
 REVISITS = ((0.06, 5), (0.002, 200))
+# One coordinate costs as much as this many of its entries.
+COORDINATE_WORK = 15
+# A rare column's few rows may have no curvature yet. This share of its violation, as damping, lets
+# one coordinate move a margin by a few units at most, and fades as it nears its optimum.
+RARE_DAMPING = 0.15
+# A solve need only show the way between sweeps: it stops at this share of its squared residual, or
+# after so many products. Its damping bounds the step where collinear columns leave no solution.
+SOLVE_ACCURACY, MAX_PRODUCTS, SOLVE_DAMPING = 1e-2, 40, 1e-3
 # The interpreter's share of a product.
 CALL_WORK = 150_000
 
@@ -58,18 +67,16 @@ class ColumnModel(CoordinateModel):
             columns.units,
             lengths,
         )
-        self._costs = 2.0 * columns.lengths + 15
+        self._costs = 2.0 * columns.lengths + COORDINATE_WORK
         sources = *columns.arrays, columns.places, self._diagonal, largest
         map_blocks(
             lambda part: self._kernel.fill(part.start, part.stop, *sources),
             self._shares(np.arange(len(x))),
         )
-        self._costs = lengths + 15
+        self._costs = lengths + COORDINATE_WORK
         self.work, self._visit_work = 0.0, 4 * float(self._costs.sum()) + CALL_WORK
-        # A rare column's few rows may have no curvature yet. This damping lets one coordinate
-        # move a margin by a few units at most, and fades with the coordinate's own violation.
         violation = np.abs(gradient + lasso * np.sign(x)) - lasso * (x == 0)
-        self._ridge = ridge + 0.15 * np.maximum(violation, 0) * largest
+        self._ridge = ridge + RARE_DAMPING * np.maximum(violation, 0) * largest
         self._linear = gradient - self._ridge * x
         self._diagonal += self._ridge
         self._rng = np.random.default_rng(0)
@@ -83,10 +90,8 @@ class ColumnModel(CoordinateModel):
         moved = float(self._moved.sum())
         self.work += 2 * self._visit_work
         # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
-        chosen, whole = np.flatnonzero(self._moved), self._costs.sum()
-        for share, repeats in REVISITS:
-            chosen = chosen[np.argsort(-self._moved[chosen] / self._costs[chosen])]
-            chosen = chosen[: np.searchsorted(self._costs[chosen].cumsum(), share * whole)]
+        stages = revisits(REVISITS, self._moved, np.flatnonzero(self._moved), self._costs)
+        for chosen, repeats in stages:
             self._sweep(self._rng.permutation(chosen), repeats)
         return moved
 
@@ -119,15 +124,14 @@ class ColumnModel(CoordinateModel):
 
     def solve(self, chosen: Indices, target: Vector) -> Vector:
         diagonal = np.maximum(self._diagonal[chosen], 1e-300)
-        # The damping bounds the step where columns are collinear and no solution exists.
         steps = conjugate_gradients(
-            lambda vector: self.product(chosen, vector) + 1e-3 * diagonal * vector,
+            lambda vector: self.product(chosen, vector) + SOLVE_DAMPING * diagonal * vector,
             target,
             lambda vector: vector / diagonal,
         )
         solution = np.zeros_like(target)
-        for solution, _, left in itertools.islice(steps, 40):  # noqa: B007
-            if left < 1e-2:
+        for solution, _, left in itertools.islice(steps, MAX_PRODUCTS):  # noqa: B007
+            if left < SOLVE_ACCURACY:
                 break
         return solution
 

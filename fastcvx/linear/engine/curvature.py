@@ -2,212 +2,245 @@
 
 Passes give exact gradients, so a rough Hessian only slows the last steps and never biases the
 answer. The first one costs about as much as a pass or two. It is rebuilt when the fit has moved
-enough to change the curvature, and at a larger budget when the passes made on it have cost more
+enough to change the curvature, and at a larger budget when the steps made on it have cost more
 than a better one would.
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
 from fastcvx._core.threads import map_blocks, split
-from fastcvx.linear.data.rows import Array
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.class_shift import pin_class_shift
-from fastcvx.linear.engine.hessian import PAIRS_PER_ROW, class_hessians, loss_hessian
-from fastcvx.linear.likelihood import Sketch
-from fastcvx.solvers.factor import Cholesky
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
+from fastcvx.linear.sums.local import Sketch, State
+from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work, refined_root
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
-if TYPE_CHECKING:
-    from fastcvx.linear.engine.objective import LinearObjective
-
-# Costs are in the units of `threads.split`. This is the interpreter's share of an iteration.
-STEP_WORK = 120_000
+# Costs are in the units of `threads.split`. These are the interpreter's share of an iteration,
+# without L1 and with the many calls of its inner loop, and the vector work for each weight.
+STEP_WORK, L1_STEP_WORK, WEIGHT_WORK = 120_000, 720_000, 20
 # Below this an exact float64 Hessian is built, so that small fits do not depend on a sample.
 SMALL_WORK = 1_000_000
-# A factorisation of this side takes a few seconds, and Ctrl-C waits for it.
-MAX_FACTOR_SIDE = 6_000
-# Within these bounds, a sketch has as many rows as FIRST_BUDGET passes pay for.
+# Such a Hessian counts as this many steps, and a diagonal as at least so many.
+SMALL_COST, DIAGONAL_COST = 2.0, 6.0
+# Up to the first side a factor is always worth having. One of the second takes a few seconds,
+# and Ctrl-C waits for it.
+SMALL_SIDE, MAX_FACTOR_SIDE = 64, 6_000
+# Within these bounds, a sketch has as many rows as FIRST_BUDGET passes pay for. The proof for L1
+# needs twice the digits, which repays twice that.
 ROWS_PER_WEIGHT, MAX_ROWS_PER_WEIGHT = 6, 1_500
 FIRST_BUDGET = 0.7
 # A diagonal needs so many more passes that a factor is worth up to this many.
 MAX_FIRST_COST = 40
-# Once the passes on an estimate have cost as much as it did, a drop in the objective by this share
+# Once the steps on an estimate have cost as much as it did, a drop in the objective by this share
 # of the loss calls for a new one. With more classes, half of it does.
 STALE = 0.04
+# A good estimate ends a fit within this many steps. After them the next gets GROWTH times the rows,
+# and after two such rises it is summed in float64.
+SLOW_STEPS, GROWTH = 8, 3
+# Pivots below these are at the level of the rounding of float32, and of float64.
+SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, 30 * DAMPING
 
 
-class Curvature:
-    """The latest Hessian estimate of one objective.
+class Curvature(NamedTuple):
+    """An approximation M of the Hessian, and the rows that it was built from.
+
+    `solve` applies M⁻¹, and `factored` says whether M is more than a diagonal. `damping`, added
+    to the Hessian's diagonal, keeps it solvable where columns are collinear.
+    """
+
+    sketch: Sketch
+    solve: LinearMap | None = None
+    factored: bool = False
+    damping: Vector | float = 0.0
+
+
+class CurvatureBudget:
+    """Builds the estimates of one run, and says when the latest is due to be replaced.
 
     Attributes
     ----------
-    sketch : Sketch
-        The rows that it was built from.
-    factored : bool
-        Whether the preconditioner is more than a diagonal.
+    latest : Curvature
+    steps : int
+        The gradients and products that the method has taken, which its objective counts here.
     """
 
-    def __init__(self, objective: "LinearObjective", seed: int) -> None:
-        self._objective, self._data, self._seed = objective, objective.data, seed
-        self.sketch = Sketch(self._data)
-        self.factored = False
-        step_work = STEP_WORK * (6 if objective.l1 else 1)  # Its inner loop has many calls.
-        self._pass_work = self._data.work + step_work + 20 * objective.dimension
-        # The proof for L1 needs twice the digits, which repays a better Hessian.
-        self._first_budget = FIRST_BUDGET * (2 if objective.l1 else 1) * self._pass_work
-        self._effort = 1.0
-        self._single = True
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self._problem, self._sums, self._seed = problem, problem.sums, seed
+        self.latest, self.steps = Curvature(Sketch(problem.sums)), 0
+        step_work = L1_STEP_WORK if problem.l1 else STEP_WORK
+        self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
+        self._first_budget = FIRST_BUDGET * (2 if problem.l1 else 1) * self._pass_work
+        self._effort, self._single, self._exact = 1, True, False
         self._lengths: Vector | None = None
-        self._map: LinearMap | None = None
-        self._built_value, self._built_passes, self._built_cost = math.inf, 0.0, 0.0
-        self._exact = False
+        self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
+
+    @property
+    def struggling(self) -> bool:
+        return self._effort > 1
 
     def due(self, point: Point) -> bool:
         """Whether to rebuild at `point`. Slow progress also raises the budget."""
-        passes = self._objective.passes - self._built_passes
         if self._built_value == math.inf:
+            return True
+        steps = self.steps - self._built_steps
+        if steps >= SLOW_STEPS + GROWTH * max(self._built_cost, self._effort) * (not self._exact):
+            self._effort *= GROWTH
             return True
         # The drop in the objective measures the curvature-weighted change of the margins.
         drop = (self._built_value - point.value) / max(point.cache.loss, 1e-300)
-        if passes >= 8 + 3 * max(self._built_cost, self._effort) * (not self._exact):
-            self._effort *= 3
-            return True
-        rent = passes / max(self._built_cost, 2)
-        return rent >= 0.5 and drop * rent**3 > STALE / min(self._data.width, 2)
+        rent = steps / max(self._built_cost, SMALL_COST)
+        return rent >= 0.5 and drop * rent**3 > STALE / min(self._sums.loss.pairs, 2)
 
     def _row_work(self, size: int) -> float:
-        pairs = self._data.width * (self._data.width - 1) // 2
-        gram = self._data.gram_work(size, self._single)[0]
-        return gram * max(1, min(pairs, PAIRS_PER_ROW)) + 2 * pairs
-
-    def _least_work(self, size: int, side: int) -> float:
-        """The cost of the roughest useful estimate, in factors of `side`."""
-        if side > MAX_FACTOR_SIDE or self._objective.dimension * side > 4 * MAX_FACTOR_SIDE**2:
-            return math.inf
-        rows = min(self._data.rows, ROWS_PER_WEIGHT * size * self._data.width)
-        factors = size * self._data.width * side * (side / 40 + 20)
-        return rows * self._row_work(size) + factors
-
-    def _draw(self, point: Point, size: int, side: int) -> Array:
-        """Choose the rows for an estimate at `point`, and give their state."""
-        data, row_work = self._data, self._row_work(size)
-        pairs = max(1, data.width * (data.width - 1) // 2)
-        self._exact = data.rows * pairs * data.gram_work(size, False)[0] <= SMALL_WORK
-        affordable = min(
-            self._first_budget / row_work, data.spare_rows, MAX_ROWS_PER_WEIGHT * size * data.width
-        )
-        rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * (data.width + 0.5))
-        self._exact |= rows > data.rows * pairs and self._effort > 1
-        uneven = self._effort > 1 or not self._objective.statistics.even
-        if self._exact or (2 * rows > data.rows and not (uneven and pairs > 1)):
-            self.sketch = Sketch(data)
-        else:
-            if uneven and self._lengths is None:
-                # Long standard rows hold the rare columns and the outliers.
-                self._lengths = data.row_squares(self._objective.scaling)
-                self._objective.passes += 1
-            self._seed += 1
-            count = int(rows) if 2 * rows <= data.rows else 10 * data.rows
-            self.sketch = data.sketch(point.cache.state, count, self._seed, self._lengths)
-        rows = self.sketch.data.rows
-        work = rows * row_work + size * data.width * side * (side / 40 + 20)
-        self._built(point, 2.0 if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work)
-        return self.sketch.state(point.cache.state)
-
-    def _built(self, point: Point, cost: float) -> None:
-        self._built_value, self._built_cost = point.value, cost
-        self._built_passes = self._objective.passes
-
-    def hessian(self, point: Point, scaling: Scaling) -> Array:
-        """A new estimate of the loss's Hessian on the columns of `scaling`."""
-        state = self._draw(point, scaling.size, scaling.size * self._data.width)
-        rough = not self._exact
-        single = rough and self._single and self._effort < 9
-        return loss_hessian(self.sketch.data, state, scaling, thinned=rough, single=single)
-
-    def preconditioner(self, point: Point) -> LinearMap:
-        if self._map is None or self.due(point):
-            self._map = self._new_preconditioner(point)
-            if self.factored and self._data.width == 1:
-                self._map = _stretched(self._map, point)
-        return self._map
+        pairs = self._sums.loss.pairs
+        return self._sums.gram_work(size, self._single) * min(pairs, PAIRS_PER_ROW) + 2 * pairs
 
     def affords_factor(self, side: int | None = None) -> bool:
-        """Whether factors of `side`, by default one for each class, are within the budget."""
-        size, passes = self._objective.scaling.size, self._objective.passes
-        side, budget = side or size, max(MAX_FIRST_COST * self._effort, 2 * passes)
+        """Whether factors of `side`, by default one for each margin, are within the budget."""
+        size, dimension = self._problem.scaling.size, self._problem.dimension
+        side, budget = side or size, max(MAX_FIRST_COST * self._effort, 2 * self.steps)
+        if side > MAX_FACTOR_SIDE or dimension * side > 4 * MAX_FACTOR_SIDE**2:
+            return False
         if side > size and self.affords_factor():
-            budget /= 4  # A factor for each class is a far better fallback than a diagonal.
-        return side <= 64 or self._least_work(size, side) <= budget * self._pass_work
+            budget //= 4  # A factor for each margin is a far better fallback than a diagonal.
+        least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
+        least += dimension / side * factor_work(side)
+        return side <= SMALL_SIDE or least <= budget * self._pass_work
 
-    def _new_preconditioner(self, point: Point) -> LinearMap:
-        objective = self._objective
-        self.factored = True
-        if self.affords_factor(objective.dimension):
-            return self._whole(point)
-        if self.affords_factor():
-            return self._by_class(point)
-        self.factored = self._exact = False
-        self.sketch = Sketch(self._data)
-        objective.passes += 1
-        diagonal = self._data.diagonal(point.cache.state, objective.scaling)
-        # On wide data most directions feel only the penalty, and a full diagonal misjudges them.
-        diagonal *= min(1, self._data.rows / self._data.columns)
-        diagonal += objective.ridge
-        self._built(point, max(6.0, 2 * objective.passes))
-        # Without a penalty a rare column's curvature can vanish while its gradient does not.
-        floor = 0.0 if objective.penalised else np.abs(point.gradient).max()
-        inverse = 1 / np.maximum(diagonal, floor + 1e-100 * self._data.mass)
-        return self._without_class_shift(lambda vector: inverse * vector)
+    def _draw(self, point: Point, size: int, side: int) -> State:
+        """Choose the rows for factors of `side` on `size` positions, and give their state."""
+        sums, row_work, pairs = self._sums, self._row_work(size), self._sums.loss.pairs
+        affordable = min(
+            self._first_budget / row_work, sums.spare_rows, MAX_ROWS_PER_WEIGHT * size * sums.width
+        )
+        rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * (sums.width + 0.5))
+        self._exact = sums.rows * pairs * sums.gram_work(size, False) <= SMALL_WORK
+        self._exact |= rows > sums.rows * pairs and self.struggling
+        uneven, most = self.struggling or not self._problem.statistics.even, 2 * rows > sums.rows
+        # Thinning samples the rows of each pair, so it needs their lengths even if all are kept.
+        sketch = Sketch(sums)
+        if not self._exact and (not most or (uneven and sums.loss.thins)):
+            if uneven and self._lengths is None:
+                # Long standard rows hold the rare columns and the outliers.
+                self._lengths = sums.row_squares(self._problem.scaling)
+            self._seed += 1
+            count = 10 * sums.rows if most else int(rows)
+            sketch = sums.sketch(point.cache.state, count, self._seed, self._lengths)
+        work = sketch.sums.rows * row_work + size * sums.width / side * factor_work(side)
+        cost = SMALL_COST if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work
+        self._built(point, sketch, cost)
+        return sketch.state(point.cache.state)
 
-    def _whole(self, point: Point) -> LinearMap:
-        hessian = self.hessian(point, self._objective.scaling)
-        hessian.reshape(-1)[:: len(hessian) + 1] += self._objective.ridge
-        pin_class_shift(hessian, self._data.width)
-        factor = Cholesky(hessian)
-        # Pivots this small are at the level of float32's rounding.
-        if self._single and not self._exact and factor.pivot < 1e-5:
+    def _built(self, point: Point, sketch: Sketch, cost: float) -> None:
+        self.latest = Curvature(sketch)
+        self._built_value, self._built_cost, self._built_steps = point.value, cost, self.steps
+
+    def hessian(self, point: Point, scaling: Scaling, coordinates: Indices | slice) -> Array:
+        """A new estimate of the Hessian on the positions of `scaling`, which has `coordinates`."""
+        problem = self._problem
+        state = self._draw(point, scaling.size, scaling.size * self._sums.width)
+        single = not self._exact and self._single and self._effort < GROWTH**2
+        hessian: Array = self.latest.sketch.sums.hessian(state, scaling, not self._exact, single)
+        hessian.reshape(-1)[:: len(hessian) + 1] += problem.ridge[coordinates]
+        self._sums.loss.pin(hessian, scaling.count if problem.l1 else 0)
+        return hessian
+
+    def root(self, point: Point, scaling: Scaling, coordinates: Indices | slice) -> Array | None:
+        """A root of that Hessian that tells nearly dependent columns apart, if there are any."""
+        problem, sketch, width = self._problem, self.latest.sketch, self._sums.width
+        state, ridge = sketch.state(point.cache.state), problem.ridge[coordinates]
+        hessian = sketch.sums.hessian(state, scaling)
+        sizes = np.sqrt(hessian.diagonal()).reshape(-1, width)
+        sizes[: scaling.count] += np.abs(scaling.center * scaling.unit)[:, None] * sizes[-1]
+        hessian.reshape(-1)[:: len(hessian) + 1] += ridge
+        pinned = hessian.copy()
+        self._sums.loss.pin(pinned, scaling.count if problem.l1 else 0)
+        # A pin is the same throughout the block of its position.
+        pins = (pinned - hessian).diagonal()[::width].repeat(width)
+
+        def product(vector: Vector) -> Vector:
+            totals = sketch.sums.product(state, scaling.to_weights(vector))
+            image = scaling.pull_back(totals, width) + ridge * vector
+            return np.asarray(image + pins * vector.reshape(-1, width).sum(axis=1).repeat(width))
+
+        return refined_root(pinned, product, sizes.ravel(), ridge)
+
+    def at(self, point: Point) -> Curvature:
+        """The latest estimate of the whole Hessian, rebuilt if that is due."""
+        if self.latest.solve is None or self.due(point):
+            damping: Vector | float = DAMPING * point.cache.loss
+            if factored := self.affords_factor(self._problem.dimension):
+                factor = self._whole(point)
+                solve, damping = self._stretched(factor, point), factor.damping
+            elif factored := self.affords_factor():
+                solve = self._by_margin(point)
+            else:
+                solve = self._diagonal(point)
+            self.latest = Curvature(self.latest.sketch, solve, factored, damping)
+        return self.latest
+
+    def _whole(self, point: Point) -> Cholesky:
+        terms = point, self._problem.scaling, slice(None)
+        factor = Cholesky(self.hessian(*terms))
+        if self._single and not self._exact and factor.pivot < SINGLE_PIVOT:
             self._single = False
             return self._whole(point)
+        if factor.pivot < DOUBLE_PIVOT and (root := self.root(*terms)) is not None:
+            return Cholesky.of_root(root)
         return factor
 
-    def _by_class(self, point: Point) -> LinearMap:
-        scaling, width = self._objective.scaling, self._data.width
+    def _stretched(self, solve: LinearMap, point: Point) -> LinearMap:
+        """Lengthen steps by the loss's undershoot where they promise a large share of the loss."""
+        if not (undershoot := self._sums.loss.undershoot):
+            return solve
+        promised = float(point.gradient @ solve(point.gradient)) / 2
+        stretch = 1 + min(2 * promised / max(point.cache.loss, 1e-300), undershoot)
+        return lambda vector: stretch * solve(vector)
+
+    def _by_margin(self, point: Point) -> LinearMap:
+        scaling, width = self._problem.scaling, self._sums.width
         state = self._draw(point, scaling.size, scaling.size)
         self._exact = False
-        blocks = class_hessians(self.sketch.data, state, scaling, self._effort < 9)
-        blocks.reshape(width, -1)[:, :: scaling.size + 1] += self._objective.ridge[::width]
-        groups = split(width, blocks.size * scaling.size / 40)
+        blocks = self.latest.sketch.sums.class_hessians(state, scaling, self._effort < GROWTH**2)
+        blocks.reshape(width, -1)[:, :: scaling.size + 1] += self._problem.ridge[::width]
+        groups = split(width, width * factor_work(scaling.size))
         parts = map_blocks(lambda group: list(map(Cholesky, blocks[slice(*group)])), groups)
-        factors = [factor for part in parts for factor in part]
+        return self._centred(by_margin([factor for part in parts for factor in part]))
 
-        def solve(vector: Vector) -> Vector:
-            by_class = vector.reshape(-1, width).T
-            return np.column_stack([f(v) for f, v in zip(factors, by_class, strict=True)]).ravel()
+    def _diagonal(self, point: Point) -> LinearMap:
+        problem, sums, self._exact = self._problem, self._sums, False
+        diagonal = sums.diagonal(point.cache.state, problem.scaling)
+        # On wide data most directions feel only the penalty, and a full diagonal misjudges them.
+        diagonal *= min(1, sums.rows / sums.columns)
+        diagonal += problem.ridge
+        self._built(point, Sketch(sums), max(DIAGONAL_COST, 2 * self.steps))
+        # Without a penalty a rare column's curvature can vanish while its gradient does not.
+        floor = 0.0 if problem.penalised else np.abs(point.gradient).max()
+        inverse = 1 / np.maximum(diagonal, floor + 1e-100 * sums.mass)
+        return self._centred(lambda vector: inverse * vector)
 
-        return self._without_class_shift(solve)
-
-    def _without_class_shift(self, solve: LinearMap) -> LinearMap:
-        """Keep steps summing to zero over the classes, as the optimum does."""
-        width = self._data.width
-        if width == 1:
-            return solve
-        averaging = np.full(width, 1 / width)
+    def _centred(self, solve: LinearMap) -> LinearMap:
+        """Keep steps free of the shifts that the loss ignores, as the optimum is."""
+        loss = self._sums.loss
 
         def centred(vector: Vector) -> Vector:
-            solution = solve(vector).reshape(-1, width)
-            solution -= (solution @ averaging)[:, None]
-            return solution.ravel()
+            solution = solve(vector)
+            loss.centre(solution.reshape(-1, loss.width))
+            return solution
 
         return centred
 
 
-def _stretched(solve: LinearMap, point: Point) -> LinearMap:
-    """Lengthen steps that promise a large share of the loss: curvature fades as margins grow, so
-    far from the optimum Newton's step falls short by up to a half."""
-    promised = float(point.gradient @ solve(point.gradient)) / 2
-    stretch = 1 + min(2 * promised / max(point.cache.loss, 1e-300), 1)
-    return lambda vector: stretch * solve(vector)
+def by_margin(maps: list[Cholesky]) -> LinearMap:
+    """The map that applies each of `maps` to the coordinates of one margin."""
+
+    def solve(vector: Vector) -> Vector:
+        parts = zip(maps, vector.reshape(-1, len(maps)).T, strict=True)
+        return np.column_stack([each(part) for each, part in parts]).ravel()
+
+    return solve

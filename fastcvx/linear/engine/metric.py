@@ -1,67 +1,56 @@
 """A fixed metric that bounds the Hessian everywhere, for "gd" and "sgd".
 
-A row's curvature is greatest at equal probabilities: ¼ for two classes, and at most ½ along any
-direction for more (Böhning's bound).
+It is the Gram matrix of the columns times the loss's smoothness, plus the ridge.
 """
-
-import itertools
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastcvx.linear.data.rows import Array
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.engine.curvature import by_margin
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.losses.base import Squares
+from fastcvx.linear.sums import Sums
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 
-if TYPE_CHECKING:
-    from fastcvx.linear.engine.objective import LinearObjective
-
+# Past this side, applying the matrix costs more than the steps that it saves.
 MAX_FULL_SIZE = 1_500
+# Power iteration approaches the largest eigenvalue from below, but any step under twice the
+# inverse curvature still descends. So it stops early, and adds a margin.
+MAX_POWER_STEPS, POWER_ACCURACY, POWER_MARGIN = 100, 1e-3, 1.05
+# Columns that the ridge dwarfs have next to no curvature, and the metric must stay definite.
+LEAST_EIGENVALUE = 1e-3
 
 
-def is_full(objective: "LinearObjective") -> bool:
+def is_full(problem: Problem) -> bool:
     """Whether the metric is a matrix. A proximal step needs a diagonal, as does wide data."""
-    return objective.prox is None and objective.scaling.size <= MAX_FULL_SIZE
+    return problem.lasso is None and problem.scaling.size <= MAX_FULL_SIZE
 
 
-def bound_matrix(objective: "LinearObjective", data: RowSums) -> Array:
-    """The bound for one class, from `data`: all the rows or a sample."""
-    pair, classes = np.zeros((1, 2), np.intp), data.classes
-    gram = data.grams(data.even_state(), objective.scaling, pair, np.zeros(1), False)[0]
-    objective.passes += data.rows / objective.data.rows
-    if data.width > 1:
-        gram *= classes * classes / (classes - 1) / 2
-    gram.reshape(-1)[:: len(gram) + 1] += objective.ridge[:: data.width]
-    return np.asarray(gram)
+def bound_matrix(problem: Problem, sums: Sums) -> Array:
+    """The bound for one margin, from `sums`: all the rows or a sample."""
+    gram: Array = sums.loss.smoothness * sums.with_loss(Squares()).hessian(None, problem.scaling)
+    gram.reshape(-1)[:: len(gram) + 1] += problem.ridge[:: sums.width]
+    return gram
 
 
-def bound_diagonal(objective: "LinearObjective", data: RowSums, accuracy: float) -> Vector:
-    """The bound's diagonal, stretched by its largest eigenvalue relative to that diagonal.
-
-    Power iteration approaches the eigenvalue from below, but any step under twice the inverse
-    curvature still descends. Standard columns share one diagonal, up to the penalty.
-    """
-    state, width = data.even_state(), data.width
-    factor = 1 if width == 1 else data.classes / 2
-    vector = np.random.default_rng(objective.seed).random(objective.dimension)
-    vector = (vector.reshape(-1, width) * np.linspace(1, -1, width)).ravel()
-    largest = 0.0
-    for _ in itertools.repeat(None, 100):
+def bound_diagonal(
+    problem: Problem, sums: Sums, seed: int, accuracy: float = POWER_ACCURACY
+) -> Vector:
+    """The bound's largest eigenvalue, plus the ridge. Standard columns share one diagonal."""
+    squares, largest = sums.with_loss(Squares()), 0.0
+    vector = np.random.default_rng(seed).random(problem.scaling.size)
+    for _ in range(MAX_POWER_STEPS):
         vector /= np.linalg.norm(vector) or 1
-        vector = factor * objective.loss_product(data, state, vector)[0] / data.mass
+        vector = sums.loss.smoothness * problem.loss_product(squares, None, vector) / sums.mass
         previous, largest = largest, float(np.linalg.norm(vector))
         if largest <= (1 + accuracy) * previous or not largest:
             break
-    return np.asarray(1.05 * max(largest, 1e-3) * data.mass + objective.ridge)
+    return np.asarray(POWER_MARGIN * max(largest, LEAST_EIGENVALUE) * sums.mass + problem.ridge)
 
 
-def bound_metric(objective: "LinearObjective") -> LinearMap | Vector:
+def bound_metric(problem: Problem, seed: int) -> LinearMap | Vector:
     """The inverse of the metric."""
-    width = objective.data.width
-    if not is_full(objective):
-        return 1 / bound_diagonal(objective, objective.data, 1e-3)
-    factor = Cholesky(bound_matrix(objective, objective.data))
-    if width == 1:
-        return factor
-    return lambda vector: np.column_stack(list(map(factor, vector.reshape(-1, width).T))).ravel()
+    if not is_full(problem):
+        return 1 / bound_diagonal(problem, problem.sums, seed)
+    return by_margin([Cholesky(bound_matrix(problem, problem.sums))] * problem.sums.width)

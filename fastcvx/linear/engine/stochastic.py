@@ -1,7 +1,6 @@
 """Epochs of stochastic gradient steps on a linear objective."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import pinvh
@@ -9,11 +8,18 @@ from scipy.linalg import pinvh
 from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.engine.metric import bound_diagonal, bound_matrix, is_full
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.solvers.factor import FLAT
 from fastcvx.solvers.objective import Point, Schedule, Vector
 
-if TYPE_CHECKING:
-    from fastcvx.linear.engine.objective import LinearObjective
+# The metric of even columns comes from this many rows for each, and at least so many in all. The
+# step size is halved when it is too long, so the metric's eigenvalue need only be rough.
+ROWS_PER_COLUMN, LEAST_ROWS, ROUGH = 50, 20_000, 0.2
+# A batch of fewer rows cannot fill the vector units.
+LEAST_BATCH = 16
+# A batch is at least this many runs of adjacent rows, in case they are sorted. These are the
+# longest runs, for rows that are stored whole and for columns.
+LEAST_RUNS, ROW_RUN, COLUMN_RUN = 4, 32, 256
 
 
 class StochasticEpochs:
@@ -23,24 +29,25 @@ class StochasticEpochs:
     pay for the update of all the weights, so sparse data needs no lazy bookkeeping.
     """
 
-    def __init__(self, objective: "LinearObjective") -> None:
-        self._objective = objective
-        data, size = objective.data, objective.scaling.size
-        assert isinstance(data, Likelihood)
-        self._data = data
-        sample = max(50 * size, 20_000)
-        part = data.sample(sample, objective.seed) if data.rows > 4 * sample else data
-        if not objective.statistics.even:
-            part = data
-        if is_full(objective):
-            self._inverse = np.ascontiguousarray(pinvh(bound_matrix(objective, part), rtol=1e-13))
+    def __init__(self, problem: Problem, seed: int) -> None:
+        data, size = problem.sums.local, problem.scaling.size
+        if data is None or data.kernel is None:
+            raise ValueError("solver='sgd' needs rows in memory, and a loss that has a kernel")
+        self._problem, self._data = problem, data
+        sample = max(ROWS_PER_COLUMN * size, LEAST_ROWS)
+        sampled = data.rows > 4 * sample and problem.statistics.even
+        part = data.sample(sample, seed) if sampled else data
+        if is_full(problem):
+            self._inverse = np.ascontiguousarray(pinvh(bound_matrix(problem, part), rtol=FLAT))
             update_work, trace = size * size + 8.0 * size, float(size)
         else:
-            self._inverse = 1 / bound_diagonal(objective, part, 0.2)[None]
+            self._inverse = 1 / bound_diagonal(problem, part, seed, ROUGH)[None]
             update_work = 3.0 * size
             trace = float(self._inverse.sum()) * data.mass / data.width / 4
-        batch = min(max(16, math.ceil(2 * update_work * data.rows / data.design.work)), data.rows)
-        self._run_length = max(1, min(batch // 4, 32 if data.design.row_major else 256))
+        batch = math.ceil(2 * update_work * data.rows / data.design.work)
+        batch = min(max(LEAST_BATCH, batch), data.rows)
+        longest = ROW_RUN if data.design.row_major else COLUMN_RUN
+        self._run_length = max(1, min(batch // LEAST_RUNS, longest))
         self._batch_runs = max(1, batch // self._run_length)
         # In the metric the smoothness is 1, and a batch adds trace/batch of variance to it.
         self.schedule = Schedule(1 / (1 + trace / batch))
@@ -48,17 +55,17 @@ class StochasticEpochs:
     def epoch(
         self, x: Vector, step: float, anchor: Point, rng: np.random.Generator
     ) -> tuple[Vector, Vector]:
-        objective, data = self._objective, self._data
-        objective.passes += 1
+        problem, data = self._problem, self._data
+        data.design.count()
         runs = rng.permutation(np.arange(0, data.rows, self._run_length))
         batches = -(-len(runs) // self._batch_runs)
-        anchor_gradient = anchor.gradient - objective.ridge * anchor.x
+        anchor_gradient = anchor.gradient - problem.ridge * anchor.x
         x, total = x.copy(), np.zeros_like(x)
         for first, last in split(batches, 2 * data.work, math.inf):
             _core.linear.stochastic_steps(
-                *(data.kernel, objective.scaling.frame),
+                *(data.kernel, problem.scaling.frame),
                 runs[first * self._batch_runs : last * self._batch_runs],
                 *(self._run_length, self._batch_runs, step, anchor.cache.state, anchor_gradient),
-                *(objective.ridge, objective.lasso, self._inverse, x, total),
+                *(problem.ridge, problem.lasso, self._inverse, x, total),
             )
         return x, total / batches

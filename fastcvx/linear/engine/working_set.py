@@ -1,66 +1,93 @@
-"""Quadratic models of a linear objective on a few coordinates, for proximal Newton."""
+"""Quadratic models of a problem on a few coordinates, for proximal Newton."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.data.rows import Array, Columns, Indices
-from fastcvx.linear.engine.class_shift import ShiftingModel, pin_class_shift
+from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.rows import Columns
 from fastcvx.linear.engine.column_model import ColumnModel
+from fastcvx.linear.engine.curvature import Curvature, CurvatureBudget
+from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
-from fastcvx.linear.likelihood import Likelihood
-from fastcvx.solvers.methods.prox_newton import CoordinateModel, MatrixModel
-from fastcvx.solvers.objective import Point
+from fastcvx.linear.losses.base import Loss
+from fastcvx.linear.sums.local import Sketch
+from fastcvx.solvers.factor import DAMPING, factor_work
+from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
+from fastcvx.solvers.objective import LinearMap, Point, Vector
 
-if TYPE_CHECKING:
-    from fastcvx.linear.engine.objective import LinearObjective
-
-# A column whose gradient has reached this share of its L1 threshold may soon be needed.
-NEARLY_ACTIVE = 0.8
+# A column whose gradient has reached this share of its L1 threshold may soon be needed. Such
+# columns are covered too, if the set grows by no more than the factor that follows.
+NEARLY_ACTIVE, MAX_PADDING = 0.8, 1.3
+# Past this side, the factorisations of a model take seconds.
 MAX_MATRIX_SIDE = 2_500
+# A model on a matrix takes about this many sweeps.
+MATRIX_SWEEPS = 80
+# Columns in use are the frequent ones: about this many times as full as the mean column.
+FULLNESS = 4
+# A step whose curvature is off by more than this factor says that the matrix is beyond mending.
+MAX_SURPRISE = 10
+
+
+class ShiftingModel(MatrixModel):
+    """A model that sets the shifts that its loss ignores exactly, however weakly L1 pulls."""
+
+    def __init__(self, *model: Any, ridge: Vector, groups: Indices, loss: Loss) -> None:
+        super().__init__(*model)
+        self._groups, self._ridge, self._loss = groups[self.lasso[groups[:, 0]] > 0], ridge, loss
+
+    def minimise(self) -> None:
+        super().minimise()
+        weights, first = self.x[self._groups], self._groups[:, 0]
+        self._loss.shorten(weights, self.lasso[first] / self._ridge[first])
+        self.x[self._groups] = weights
 
 
 class WorkingSet:
     """Builds the models, and keeps a Hessian or a copy of columns while it covers the set."""
 
-    def __init__(self, objective: "LinearObjective") -> None:
-        self._objective = objective
-        self._lasso = np.zeros(objective.dimension) if objective.lasso is None else objective.lasso
+    def __init__(self, problem: Problem, budget: CurvatureBudget) -> None:
+        self._problem, self._sums, self._budget = problem, problem.sums, budget
         self._positions: Indices = np.zeros(0, np.intp)
         self._hessian: Array | None = None
+        self._root: Array | None = None
         self._columns: Columns | None = None
         self._room = np.empty((2, 0), np.int32)
         self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
 
+    def _lasso(self, coordinates: Indices | slice) -> Vector:
+        lasso = self._problem.lasso
+        return (np.zeros(self._problem.dimension) if lasso is None else lasso)[coordinates]
+
     def model(self, point: Point, coordinates: Indices) -> CoordinateModel:
-        objective, width = self._objective, self._objective.data.width
-        needed = np.zeros(objective.scaling.size, bool)
+        problem, width, local = self._problem, self._sums.width, self._sums.local
+        needed = np.zeros(problem.scaling.size, bool)
         needed[coordinates // width] = True
         covered = np.count_nonzero(needed[self._positions]) == np.count_nonzero(needed)
         if self._hessian is None:
             outdated = self._suits_matrix(int(np.count_nonzero(needed)))
         else:
-            outdated = objective.curvature.due(point)
+            outdated = self._budget.due(point)
         if outdated or not covered:
             self._cover(point, needed)
-        elif self._hessian is not None:
+        elif self._hessian is not None and self._root is None:
             self._update(self._hessian, point)
         self._previous = point
-        ridge = objective.ridge[coordinates]
+        ridge = problem.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
-        start = point.x[coordinates], point.gradient[coordinates], self._lasso[coordinates]
+        start = point.x[coordinates], point.gradient[coordinates], self._lasso(coordinates)
         if self._hessian is not None:
-            inside = slots * width + coordinates % width
-            matrix = self._hessian[inside].take(inside, axis=1)
-            if width == 1:
-                return MatrixModel(*start, matrix)
-            return ShiftingModel(*start, matrix, ridge=ridge, coordinates=coordinates, width=width)
-        if not isinstance(objective.data, Likelihood):
-            return ProductModel(objective, point, coordinates, start[2])
+            inside, loss = slots * width + coordinates % width, self._sums.loss
+            root = None if self._root is None else self._root[:, inside]
+            model = *start, self._hessian[inside].take(inside, axis=1), root
+            if len(groups := loss.shift_groups(coordinates)):
+                return ShiftingModel(*model, ridge=ridge, groups=groups, loss=loss)
+            return MatrixModel(*model)
+        if local is None:
+            return ProductModel(problem, point, coordinates, start[2])
         assert self._columns is not None
-        roots = objective.data.hessian_roots(point.cache.state)
-        columns = self._columns.take(slots)
+        roots, columns = local.hessian_roots(point.cache.state), self._columns.take(slots)
         if (entries := columns.lengths.sum()) >= self._room.shape[1]:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
         self._by_columns = ColumnModel(
@@ -68,43 +95,62 @@ class WorkingSet:
         )
         return self._by_columns
 
+    def curvature(self, point: Point) -> Curvature:
+        """The curvature on the coordinates that are in use at `point`."""
+        problem = self._problem
+        free = np.flatnonzero((point.x != 0) | (self._lasso(slice(None)) == 0))
+        model = self.model(point, free) if self._hessian is not None and len(free) else None
+        damping = np.full(problem.dimension, DAMPING * point.cache.loss)
+        if isinstance(model, MatrixModel):
+            factor, sketch = model.inverse(np.arange(len(free))), self._budget.latest.sketch
+            inverse: LinearMap = factor
+            damping[free] = factor.damping
+        else:
+            diagonal = self._sums.diagonal(point.cache.state, problem.scaling) + problem.ridge
+            inverse, sketch = (1 / diagonal[free].clip(1e-300)).__mul__, Sketch(self._sums)
+
+        def solve(vector: Vector) -> Vector:
+            solution = np.zeros_like(vector)
+            solution[free] = inverse(vector[free])
+            return solution
+
+        return Curvature(sketch, solve, self._hessian is not None, damping)
+
     def _suits_matrix(self, size: int) -> bool:
         """Whether a matrix on `size` columns is the cheaper model."""
-        data = self._objective.data
-        side = size * data.width
+        sums, side = self._sums, size * self._sums.width
         if side > MAX_MATRIX_SIDE:
             return False
-        if not isinstance(data, Likelihood):
-            return side * side <= 4 * data.work
+        if sums.local is None:
+            return side * side <= FULLNESS * sums.work
         # Nearly collinear columns make sweeps crawl, until a few factorisations would cost less.
-        if self._by_columns is not None and self._by_columns.work > side**3 / 40 + 100 * side**2:
+        if self._by_columns and self._by_columns.work > factor_work(side) + MATRIX_SWEEPS * side**2:
             return True
         # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
-        stored = data.design.work * min(1, 4 * size / data.columns) * data.width
-        return side <= 200 or side * side <= stored
+        stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
+        return side <= SMALL_SIZE or side * side <= stored
 
     def _coordinates(self) -> Indices:
-        width = self._objective.data.width
+        width = self._sums.width
         return np.asarray((self._positions[:, None] * width + np.arange(width)).ravel())
 
     def _cover(self, point: Point, needed: Any) -> None:
-        objective, data = self._objective, self._objective.data
+        whole, local = self._problem.scaling, self._sums.local
         suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)))
-        near = np.abs(point.gradient) > NEARLY_ACTIVE * self._lasso
-        padded = needed | near.reshape(-1, data.width).any(axis=1)
-        if np.count_nonzero(padded) <= 1.3 * np.count_nonzero(needed):
+        near = np.abs(point.gradient) > NEARLY_ACTIVE * self._lasso(slice(None))
+        padded = needed | near.reshape(len(needed), -1).any(axis=1)
+        if np.count_nonzero(padded) <= MAX_PADDING * np.count_nonzero(needed):
             needed = padded
         self._positions = np.flatnonzero(needed)
-        scaling = objective.scaling.take(self._positions[: -objective.scaling.intercept or None])
-        self._hessian = self._columns = None
-        side = scaling.size * data.width
-        if not suits_matrix:
-            if isinstance(data, Likelihood):
-                self._columns = data.design.standard_columns(scaling)
-            return
-        self._hessian = objective.curvature.hessian(point, scaling)
-        self._hessian.reshape(-1)[:: side + 1] += objective.ridge[self._coordinates()]
-        pin_class_shift(self._hessian, data.width, scaling.count if objective.l1 else 0)
+        scaling = whole.take(self._positions[: -whole.intercept or None])
+        self._hessian = self._root = self._columns = None
+        if suits_matrix:
+            terms = point, scaling, self._coordinates()
+            self._hessian = self._budget.hessian(*terms)
+            if self._budget.struggling and (root := self._budget.root(*terms)) is not None:
+                self._hessian, self._root = root.T @ root, root
+        elif local is not None:
+            self._columns = local.design.standard_columns(scaling)
 
     def _update(self, hessian: Array, point: Point) -> None:
         """The BFGS correction by the last step, which mends what sampling and age got wrong."""
@@ -114,6 +160,6 @@ class WorkingSet:
         change = point.gradient[inside] - self._previous.gradient[inside]
         image = hessian @ step
         measured, modelled = step @ change, step @ image
-        if 0 < modelled / 10 < measured < 10 * modelled:
+        if 0 < modelled / MAX_SURPRISE < measured < MAX_SURPRISE * modelled:
             vectors = np.array([change, image])
             hessian += vectors.T @ (vectors / [[measured], [-modelled]])

@@ -1,11 +1,13 @@
 """Of the optima that collinear columns allow, the one with the shortest weights in user units."""
 
+import functools
+
 import numpy as np
 from scipy import linalg
 
-from fastcvx.linear.data.rows import Array, Indices
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.statistics.null_space import (
     CURVED,
     Gram,
@@ -17,37 +19,40 @@ from fastcvx.linear.statistics.null_space import (
     null_space,
     sample_size,
 )
-from fastcvx.solvers.objective import Vector
+from fastcvx.linear.statistics.resolution import NEGLIGIBLE
+from fastcvx.linear.sums import Sums
+from fastcvx.solvers.objective import Point, Vector
+
+# Sums of equal columns tie to this share, whatever the order in which they were added.
+TIE = 1e-11
 
 
-def find_relations(objective: LinearObjective) -> NullSpace | None:
+def find_relations(data: Sums, scaling: Scaling, seed: int = 0) -> NullSpace | None:
     """The linear relations among the columns; None if a quick test shows that there are none."""
-    data, scaling = objective.data, objective.scaling
     if affords_matrix(data, scaling.size) and scaling.unit.all():
         rows = sample_size(data, scaling.size)
-        part = data if rows is None else data.sample(rows, objective.seed)
+        part = data if rows is None else data.sample(rows, seed)
         if Gram(part, scaling).exceeds(CURVED * data.mass):
             return None
     return null_space(Gram(data, scaling))
 
 
 def without_relations(
-    objective: LinearObjective, flat: NullSpace | None, x: Vector
-) -> tuple[LinearObjective, Vector]:
-    """The objective with its dependent columns held at zero, and there the margins of `x`.
+    problem: Problem, flat: NullSpace | None, x: Vector
+) -> tuple[Problem, Vector]:
+    """The problem with its dependent columns held at zero, and there the margins of `x`.
 
     It has the same optimal value and a definite Hessian. On a singular one, methods and proofs
     chase the rounding in the gradient along the flat directions.
     """
-    scaling = objective.scaling
+    scaling = problem.scaling
     if not isinstance(flat, NullBasis) or not scaling.unit[flat.free].any():
-        return objective, x
+        return problem, x
     by_class, unit = x.reshape(scaling.size, -1), scaling.unit.copy()
     by_class = by_class - flat.basis / flat.basis[flat.free].diagonal() @ by_class[flat.free]
     unit[flat.free] = by_class[flat.free] = 0
     held = Scaling(scaling.center, unit, scaling.intercept)
-    reduced = LinearObjective(objective.data, objective.statistics, 0.0, 0.0, objective.seed, held)
-    return reduced, by_class.ravel()
+    return Problem.of(problem.sums, problem.statistics, scaling=held), by_class.ravel()
 
 
 def shortest(flat: NullSpace, x: Vector) -> Vector:
@@ -92,7 +97,7 @@ def _shortest_by_products(flat: NullProjection, x: Array) -> Array:
     """Refit the margins of the collinear columns alone, by conjugate gradients in user units."""
     gram, scaling = flat.gram, flat.gram.scaling
     probe = flat.project(np.random.default_rng(0).normal(size=gram.side) / gram.lengths)
-    involved = np.flatnonzero(np.abs(probe * gram.lengths)[: scaling.count] > 1e-7)
+    involved = np.flatnonzero(np.abs(probe * gram.lengths)[: scaling.count] > NEGLIGIBLE)
     involved = involved[scaling.unit[involved] > 0]
     if not len(involved):
         return x
@@ -120,29 +125,30 @@ def _shortest_by_products(flat: NullProjection, x: Array) -> Array:
 def _groups(keys: Vector) -> tuple[Indices, Indices]:
     """The places of the positive keys that tie with another up to rounding, and their groups."""
     order = np.argsort(keys, kind="stable")
-    groups = np.cumsum(np.diff(keys[order], prepend=0) > 1e-11 * keys[order], dtype=np.intp)
+    groups = np.cumsum(np.diff(keys[order], prepend=0) > TIE * keys[order], dtype=np.intp)
     tied = (np.bincount(groups)[groups] > 1) & (groups > 0)
     return order[tied], groups[tied]
 
 
-def share_among_copies(objective: LinearObjective, x: Vector) -> Vector:
-    """`x` with its weight spread evenly over columns that are equal, or equal and opposite.
+def share_among_copies(problem: Problem, point: Point) -> Vector:
+    """The weights of `point`, spread evenly over columns that are equal, or equal and opposite.
 
     A pure L1 penalty is indifferent to that split. Such columns have tied gradients, so only a
-    fit with ties pays for the pass that tells them from other columns.
+    fit with ties pays for the pass that tells them from other columns. Columns that one huge
+    row dominates tie too, so the caller must check the objective.
     """
-    scaling, width = objective.scaling, objective.data.width
-    gradient = objective.evaluate(x).gradient[: scaling.count * width]
-    slopes = np.abs(gradient) if width == 1 else np.abs(gradient).reshape(-1, width).max(axis=1)
-    near = np.flatnonzero(slopes > 0.5 * objective.l1 * scaling.unit)
+    scaling, width, x = problem.scaling, problem.sums.width, point.x
+    slopes = functools.reduce(
+        np.maximum, np.abs(point.gradient).reshape(-1, width)[: scaling.count].T
+    )
+    near = np.flatnonzero(slopes > 0.5 * problem.l1 * scaling.unit)
     columns = near[_groups(slopes[near])[0]]
     by_column = x.reshape(-1, width).copy()
     if not by_column[columns].any():
         return x
     probe = np.zeros(scaling.size)
     probe[columns] = np.random.default_rng(0).normal(size=len(columns))
-    marks = Gram(objective.data, scaling).product(probe)[0][columns]
-    objective.passes += 1
+    marks = Gram(problem.sums, scaling).product(probe)[0][columns]
     # In user units, because L1 does prefer the larger of two columns that differ by a factor.
     places, groups = _groups(np.abs(marks) / scaling.unit[columns])
     columns, signs = columns[places], np.sign(marks[places])[:, None]

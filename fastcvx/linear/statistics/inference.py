@@ -2,43 +2,47 @@
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
-from sklearn.utils.validation import check_is_fitted
 
-from fastcvx._checks import check_choice, check_number, check_reals
-from fastcvx.linear.data.rows import Array, Indices
+from fastcvx._checks import check_choice, check_number
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.fit import LogisticProblem, Settings
-from fastcvx.linear.engine.hessian import check_side
 from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.problem import Problem, check_side
+from fastcvx.linear.engine.publish import imprecise
 from fastcvx.linear.engine.start import best_start
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.losses.logistic import LogisticLoss
 from fastcvx.linear.statistics.collinearity import find_relations, shortest, without_relations
 from fastcvx.linear.statistics.null_space import Gram, NullBasis
-from fastcvx.linear.statistics.separation import NEGLIGIBLE
+from fastcvx.linear.statistics.resolution import NEGLIGIBLE, doubtful_directions, hidden_gain
 from fastcvx.linear.statistics.summary import Summary
 from fastcvx.linear.statistics.unpenalised import Examination
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.local import State
 from fastcvx.solvers.line_search import wolfe
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Point, Vector
-
-if TYPE_CHECKING:
-    from fastcvx.linear.logistic import LogisticRegression
 
 # With this share of the loss left to gain, the margins are within about 1e-9 of the optimum's.
 POLISHED = 1e-19
 # A variance inflated by more than this has lost all but a few digits to the Hessian's rounding.
 MAX_INFLATION = 1e12
-MAX_NEWTON_STEPS = 50
+# A fit's weights are a few steps of either kind from the optimum, so these many mean trouble.
+MAX_CHEAP_STEPS, MAX_NEWTON_STEPS = 30, 50
+# Below this share of the loss, a step that does not halve what remains has met rounding.
+NOISY = 1e-14
+# The tolerance at which separation is looked for, and that at which a loss is the fit's own.
+EXAMINED, SAME_FIT = 1e-8, 1e-5
+# A weight takes part in a direction from this share of the terms that it is summed from.
+INVOLVED = 1e-9
 
 
-def check_request(model: "LogisticRegression", cov_type: Any, level: Any) -> None:
+def check_request(model: Any, cov_type: Any, level: Any) -> None:
     """Refuse, before any data is read, a summary whose p-values would not hold."""
-    check_is_fitted(model, "coef_")
     check_choice("cov_type", cov_type, ("classical", "sandwich"))
     check_number("level", level, 0, 1)
     if math.inf != model.C:
@@ -56,51 +60,66 @@ def check_request(model: "LogisticRegression", cov_type: Any, level: Any) -> Non
 
 
 def summarise(
-    model: "LogisticRegression",
-    data: RowSums,
+    problem: Problem,
+    weights: Array,
+    fun: float,
     classes: NDArray[Any],
+    names: Any,
     cov_type: str,
     level: float,
 ) -> Summary:
-    """The summary of a `model` that passed `check_request`, on the data of its fit."""
+    """The summary of an unpenalised fit that ended at `weights` with the objective `fun`."""
+    data, scaling = problem.sums, problem.scaling
     with np.errstate(all="ignore"):
-        objective, point = _resume(model, data, classes)
-        scaling, collinear = objective.scaling, find_relations(objective)
+        point = LinearObjective(problem).evaluate(scaling.from_weights(weights))
+        if not math.isclose(point.value, fun, rel_tol=SAME_FIT):
+            raise ValueError(
+                f"the model's loss on this data is {point.value:.8g}, but its fit ended at "
+                f"{fun:.8g}: pass the X, y, sample_weight and offset of the fit, and fit again "
+                "after changing settings"
+            )
+        collinear = find_relations(data, scaling)
         if collinear is not None and not isinstance(collinear, NullBasis):
             collinear = NullBasis(collinear.gram)
-        reduced, x = without_relations(objective, collinear, point.x)
-        examination = Examination(reduced)
-        x = examination.run(lbfgs(reduced, x), 1e-8).x
+        held, x = without_relations(problem, collinear, point.x)
+        examination = Examination(reduced := LinearObjective(held, EXAMINED))
+        point = examination.run("lbfgs", x).point
+        x = point.x
         separation = examination.separation
         relations = np.zeros((scaling.size, 0)) if collinear is None else collinear.basis
-        width = data.classes - 1
+        width = data.loss.classes - 1
         is_collinear = np.repeat(_involved(relations, scaling), width)
         if separation is None:
-            unknown, limit = is_collinear, objective
+            if (directions := doubtful_directions(collinear)) is not None:
+                gain, columns = hidden_gain(problem, point, directions, EXAMINED * fun)
+                if gain:
+                    raise ValueError(imprecise(columns, names).message)
+            unknown, limit = is_collinear, problem
             free = np.zeros(0, np.intp) if collinear is None else collinear.free
             free = (free[:, None] * width + np.arange(width)).ravel()
             x = _settle(reduced, x).x
         else:
             flat = NullBasis(Gram(data, scaling, separation.separated.others_state()))
             unknown, free = _involved(flat.basis, scaling) | is_collinear, flat.free
-            limit = LinearObjective(separation.separated.others(), objective.statistics, 0.0, 0.0)
+            limit = Problem.of(separation.separated.others(), problem.statistics)
         known = np.setdiff1d(np.arange(scaling.size * width), free)
-        point, covariance = _maximise(limit, x, known)
+        point, covariance = _maximise(LinearObjective(limit), x, known)
         if cov_type == "sandwich":
-            meat = _score_covariance(limit.data, point.cache.state, scaling)[np.ix_(known, known)]
+            meat = limit.sums.total_at(_score_covariance, point.cache.state, scaling)
+            meat = meat[np.ix_(known, known)]
             covariance = covariance @ meat @ covariance
         x = point.x if collinear is None else shortest(collinear, point.x)
         weights = scaling.to_weights(x)[: scaling.size]
-        coef = (weights if width == 1 else weights[:, 1:] - weights[:, :1]).ravel()
+        coef = cast(LogisticLoss, data.loss).contrasts(weights).ravel()
         errors, covariance = _user_covariance(covariance, known, scaling, width)
         errors[unknown] = covariance[unknown] = covariance[:, unknown] = np.nan
         if separation is not None:
             direction = separation.sparse_direction(collinear).reshape(-1, 1)
             signs = np.sign(_user_units(direction, scaling))[:, 0]
             coef[unknown] = (signs * _involved(direction, scaling, NEGLIGIBLE) * np.inf)[unknown]
-        null_loss = _null_loss(objective)
+        null_loss = _null_loss(problem)
 
-    names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(data.columns)])
+    names = [f"x{j}" for j in range(data.columns)] if names is None else names
     terms = [*map(str, names), *["intercept"] * scaling.intercept]
     order = np.arange(len(coef)).reshape(-1, width).T
     order = order[0] if width == 1 else order
@@ -122,32 +141,9 @@ def summarise(
     )
 
 
-def _resume(
-    model: "LogisticRegression", data: RowSums, classes: NDArray[Any]
-) -> tuple[LinearObjective, Point]:
-    """The objective and the point where the fit ended, if this is the data of that fit."""
-    if not np.array_equal(classes, model.classes_):
-        raise ValueError(
-            f"y has the classes {classes.tolist()}, but the fit had "
-            f"{np.asarray(model.classes_).tolist()}: summary needs the data of the fit"
-        )
-    weights = model._weights(data.columns)
-    check_reals("coef_ and intercept_", weights, weights.shape)
-    settings = Settings(intercept=bool(model.fit_intercept))
-    objective = LogisticProblem(data, settings).objective(math.inf)
-    point = objective.evaluate(objective.scaling.from_weights(weights))
-    if not math.isclose(point.value, model.result_.fun, rel_tol=1e-5):
-        raise ValueError(
-            f"the model's loss on this data is {point.value:.8g}, but its fit ended at "
-            f"{model.result_.fun:.8g}: pass the X, y, sample_weight and offset of the fit, and "
-            "fit again after changing settings"
-        )
-    return objective, point
-
-
 def _settle(objective: LinearObjective, x: Vector) -> Point:
     """Cheap steps towards the optimum, so that one exact Hessian is usually enough."""
-    for point in itertools.islice(lbfgs(objective, x), 30):
+    for point in itertools.islice(lbfgs(objective, x), MAX_CHEAP_STEPS):
         if point.remaining <= POLISHED / 10 * point.value:
             break
     return point
@@ -155,18 +151,18 @@ def _settle(objective: LinearObjective, x: Vector) -> Point:
 
 def _maximise(objective: LinearObjective, x: Vector, known: Indices) -> tuple[Point, Array]:
     """Exact Newton steps in the `known` coordinates of a `Gram`; the optimum and its H⁻¹."""
-    data, point, previous = objective.data, objective.evaluate(x), math.inf
+    data, point, previous = objective.problem.sums, objective.evaluate(x), math.inf
     if not len(known):
         return point, np.zeros((0, 0))
     for _ in range(MAX_NEWTON_STEPS):
-        gram = Gram(data, objective.scaling, point.cache.state)
+        gram = Gram(data, objective.problem.scaling, point.cache.state)
         inverse = _inverse(gram.matrix()[np.ix_(known, known)])
         step = np.zeros(gram.side)
         step[known] = -inverse @ gram.own(point.gradient)[known]
         step = gram.embed(step)
         remaining = -float(point.gradient @ step) / 2 / point.value
         # Close to the optimum each step squares what remains, unless that is all rounding.
-        if remaining <= POLISHED or previous / 2 < remaining < 1e-14:
+        if remaining <= POLISHED or previous / 2 < remaining < NOISY:
             return objective.evaluate(point.x + step), inverse
         point, previous = wolfe(objective, point, step) or point, remaining
     raise ValueError(
@@ -187,16 +183,16 @@ def _inverse(hessian: Array) -> Array:
     )
 
 
-def _score_covariance(data: RowSums, state: Array, scaling: Scaling) -> Array:
-    """Σ wᵢ·sᵢsᵢᵀ over the rows' gradients s, in the coordinates of a `Gram`."""
-    width = data.classes - 1
-    units = np.eye(data.width)[-width:]
+def _score_covariance(data: LocalSums, state: State, scaling: Scaling) -> Array:
+    """Σ cᵢ·sᵢsᵢᵀ over the rows' gradients s and costs c, in the coordinates of a `Gram`."""
+    width = data.loss.classes - 1
+    slopes = data.slopes(state)[-width:] / np.sqrt(data.terms.costs)
     blocks = np.empty((scaling.size, width, scaling.size, width))
     for k in range(width):
-        blocks[:, k, :, k] = data.score_gram(state, scaling, units[k])
+        blocks[:, k, :, k] = data.design.gram(scaling, slopes[k] ** 2)
         for j in range(k):
             # 2·rⱼrₖ = (rⱼ + rₖ)² − rⱼ² − rₖ², and only squares make a Gram matrix.
-            both = data.score_gram(state, scaling, units[j] + units[k])
+            both = data.design.gram(scaling, (slopes[j] + slopes[k]) ** 2)
             cross = (both - blocks[:, j, :, j] - blocks[:, k, :, k]) / 2
             blocks[:, j, :, k] = blocks[:, k, :, j] = cross
     return blocks.reshape(scaling.size * width, -1)
@@ -215,7 +211,7 @@ def _user_units(vectors: Array, scaling: Scaling) -> Array:
     return _uncentred(vectors, scaling, scaling.center * scaling.unit)
 
 
-def _involved(vectors: Array, scaling: Scaling, noise: float = 1e-9) -> NDArray[np.bool_]:
+def _involved(vectors: Array, scaling: Scaling, noise: float = INVOLVED) -> NDArray[np.bool_]:
     """Which user weights the columns of `vectors` move."""
     terms = _uncentred(np.abs(vectors), scaling, -np.abs(scaling.center * scaling.unit))
     moved = np.abs(_user_units(vectors, scaling)) > noise * terms
@@ -236,12 +232,11 @@ def _user_covariance(
     return np.sqrt(whole.diagonal()) * unit, whole * unit * unit[:, None]
 
 
-def _null_loss(objective: LinearObjective) -> float:
+def _null_loss(problem: Problem) -> float:
     """The least loss without the columns: of the intercept, if there is one, and the offset."""
-    data, intercept = objective.data, objective.scaling.intercept
+    data, intercept = problem.sums, problem.scaling.intercept
     if data.mean_offset() is None:
-        shares = data.class_mass / data.mass if intercept else 1 / data.classes
-        return -float(np.sum(data.class_mass * np.log(shares)))
+        return cast(LogisticLoss, data.loss).null_model(data.class_mass, intercept)[1]
     nothing = Scaling(np.zeros(data.columns), np.zeros(data.columns), intercept)
-    null = LinearObjective(data, objective.statistics, 0.0, 0.0, scaling=nothing)
+    null = LinearObjective(Problem.of(data, problem.statistics, scaling=nothing))
     return _settle(null, best_start(null, None)).value

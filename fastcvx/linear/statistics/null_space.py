@@ -12,34 +12,41 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.rows import Array, Indices
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.hessian import loss_hessian
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.losses.base import Squares
+from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums.local import State
+from fastcvx.solvers.factor import FLAT, SUSPECT_PIVOT, dependencies, factor_work
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import LinearMap, Vector
 
-# A column that the others explain but for this share of its square may depend on them.
-SUSPECT_PIVOT = 1e-9
-# A direction is flat if its margins are this share of the terms that they are summed from.
-FLAT = 1e-13
 # Conjugate gradients cannot tell a flat direction from one within this share.
 ROUGHLY_FLAT = 1e-9
 # The least curvature, per unit of weight, that rounding cannot account for.
 CURVED = 1e-9
-MAX_PRODUCTS = 5_000
-# A factorisation is used up to the first side always, and up to the second where passes are dear.
-ALWAYS_DENSE, MAX_DENSE = 1_500, 6_000
+# Conjugate gradients stop after this many products, or at the first share of the squared residual.
+# From the second on it may be all rounding, which shows as a rise by the factor that follows.
+MAX_PRODUCTS, SOLVED, NEARLY_SOLVED, DRIFT = 5_000, 1e-26, 1e-20, 1e4
+# A factorisation is used up to the first side always, and up to the second if it costs less than
+# the passes that conjugate gradients usually take.
+ALWAYS_DENSE, MAX_DENSE, USUAL_PRODUCTS = 1_500, 6_000, 500
+# A sample with this many rows for each weight, and so many more, usually has a definite matrix.
+ROWS_PER_WEIGHT, SPARE_ROWS = 5, 500
+# Entries of a basis within this multiple of its measured error are zero, up to this size.
+NOISE_MARGIN, MAX_NOISE = 30, 1e-6
 
 
-def affords_matrix(data: RowSums, side: int) -> bool:
+def affords_matrix(data: Sums, side: int) -> bool:
     """Whether to factorise a matrix of `side` rather than iterate with products."""
-    return side <= ALWAYS_DENSE or (side <= MAX_DENSE and side**3 / 40 < 500 * data.work)
+    return side <= ALWAYS_DENSE or (
+        side <= MAX_DENSE and factor_work(side) < USUAL_PRODUCTS * data.work
+    )
 
 
-def sample_size(data: RowSums, side: int) -> int | None:
+def sample_size(data: Sums, side: int) -> int | None:
     """How many rows will usually show that a matrix of `side` is definite, if that is a few."""
-    rows = 5 * side + 500
+    rows = ROWS_PER_WEIGHT * side + SPARE_ROWS
     return rows if 4 * rows < data.rows else None
 
 
@@ -49,11 +56,11 @@ class Gram:
     Without a state it is the Gram matrix of the columns. Vectors hold `width` values a position.
     """
 
-    def __init__(self, data: RowSums, scaling: Scaling, state: Array | None = None) -> None:
-        self.data, self.scaling = data, scaling
-        self.state = data.even_state() if state is None else state
-        self.width = 1 if state is None else data.classes - 1
+    def __init__(self, data: Sums, scaling: Scaling, state: State = None) -> None:
+        self.data = data.with_loss(Squares()) if state is None else data
+        self.scaling, self.state, self.width = scaling, state, self.data.loss.classes - 1
         self.side = scaling.size * self.width
+        self.live = np.repeat(np.append(scaling.unit, [1.0] * scaling.intercept) > 0, self.width)
 
     def own(self, values: NDArray[Any]) -> NDArray[Any]:
         """The inverse of `embed`."""
@@ -68,17 +75,12 @@ class Gram:
     def product(self, vector: Vector) -> tuple[Vector, float]:
         """G·v, and vᵀG·v as a sum of squares, which stays exact where it is tiny."""
         sums = self.data.product(self.state, self.scaling.to_weights(self.embed(vector)))
-        return self.own(self.scaling.pull_back(sums, self.data.width)), float(sums[-2])
+        square = float(sums[-1])
+        return self.own(self.scaling.pull_back(sums, self.data.width)), square
 
     def matrix(self, thinned: bool = False) -> Array:
-        """`thinned` samples the pairs of classes in each row, as `loss_hessian` does."""
-        if self.width == 1:
-            pair = np.zeros((1, 2), np.intp)
-            return np.asarray(
-                self.data.grams(self.state, self.scaling, pair, np.zeros(1), False)[0]
-            )
         own = self.own(np.arange(self.scaling.size * self.data.width))
-        return loss_hessian(self.data, self.state, self.scaling, thinned=thinned)[np.ix_(own, own)]
+        return np.asarray(self.data.hessian(self.state, self.scaling, thinned)[own].take(own, 1))
 
     @cached_property
     def lengths(self) -> Vector:
@@ -96,33 +98,16 @@ class Gram:
 
     def exceeds(self, least: float) -> bool:
         """Whether every direction in the columns with a unit has more curvature than `least`."""
-        unit = np.append(self.scaling.unit, [1.0] * self.scaling.intercept)
         matrix = self.matrix(thinned=True)
-        matrix[np.diag_indices(self.side)] -= np.repeat(np.where(unit > 0, least, -1), self.width)
+        matrix[np.diag_indices(self.side)] -= np.where(self.live, least, -1)
         return not linalg.lapack.dpotrf(matrix, lower=True, clean=False)[1]
 
     def is_flat(self, vector: Vector, share: float) -> bool:
         return bool(self.product(vector)[1] ** 0.5 <= share * (self.magnitudes @ np.abs(vector)))
 
 
-def _dependencies(matrix: Array, least_pivot: float) -> tuple[Indices, Indices, Array, Array]:
-    """Independent columns, the others, the former's Cholesky factor and a basis of the null space.
-
-    The basis is the identity on the dependent columns, so it is as sparse as the relations are.
-    """
-    factor, order, rank, _ = linalg.lapack.dpstrf(matrix, tol=least_pivot, lower=True)
-    rank *= bool(matrix.diagonal().max() > least_pivot)  # LAPACK never tests the first pivot.
-    basic, free = order[:rank].astype(np.intp) - 1, order[rank:].astype(np.intp) - 1
-    basis = np.zeros((len(matrix), len(free)))
-    basis[free, np.arange(len(free))] = 1
-    head = np.asfortranarray(factor[:rank, :rank])
-    if rank and len(free):
-        basis[basic] = -linalg.solve_triangular(head, factor[rank:, :rank].T, trans=1, lower=True)
-    return basic, free, head, basis
-
-
 class NullBasis:
-    """The flat directions of a `Gram` as a matrix.
+    """The flat directions of a `Gram` as a matrix: those within `share` of their terms.
 
     Attributes
     ----------
@@ -130,28 +115,36 @@ class NullBasis:
         Exactly zero at the coordinates that take no part.
     free : ndarray of shape (nullity,)
         The coordinates on which `basis` is diagonal. The others are independent.
+    has_near_misses : bool
+        Whether other directions are nearly flat.
     """
 
-    def __init__(self, gram: Gram) -> None:
-        self.gram, self._scale = gram, 1 / gram.lengths
+    def __init__(self, gram: Gram, share: float = FLAT) -> None:
+        self.gram, self._share, self._scale = gram, share, 1 / gram.lengths
+        self.has_near_misses = False
         if gram.scaling.intercept:
             self._scale[-gram.width :] *= 2  # The largest diagonal is pivoted first.
         matrix = gram.matrix() * self._scale * self._scale[:, None]
-        self._basic, self.free, self._factor, basis = _dependencies(matrix, SUSPECT_PIVOT)
+        self._basic, self.free, self._factor, basis = dependencies(matrix, SUSPECT_PIVOT)
         self.basis = basis * self._scale[:, None]
         if not len(self.free):
             return
         noise, flat = self._probe()
         if not flat:
+            self.has_near_misses = True
             self._keep_flat()
             noise = self._probe()[0]
-        self.basis[np.abs(self.basis) < min(30 * noise + FLAT, 1e-6) * self._scale[:, None]] = 0
+        self.basis[
+            np.abs(self.basis) < min(NOISE_MARGIN * noise + FLAT, MAX_NOISE) * self._scale[:, None]
+        ] = 0
 
     def _probe(self) -> tuple[float, bool]:
         """The error in a random mix of the basis, and whether that mix is flat once refined."""
         rough = self.basis @ np.random.default_rng(0).normal(size=len(self.free))
         probe = self._refined(rough)
-        return float(np.abs((probe - rough) / self._scale).max()), self.gram.is_flat(probe, FLAT)
+        return float(np.abs((probe - rough) / self._scale).max()), self.gram.is_flat(
+            probe, self._share
+        )
 
     def _refined(self, vector: Vector) -> Vector:
         vector, scale = vector.copy(), self._scale[self._basic]
@@ -166,10 +159,10 @@ class NullBasis:
         sizes = self.gram.magnitudes @ np.abs(basis)
         images = np.column_stack([self.gram.product(vector)[0] for vector in basis.T])
         matrix = basis.T @ images / sizes / sizes[:, None]
-        least = max(FLAT**2, 1e-15 * matrix.diagonal().max() ** 0.5 * SUSPECT_PIVOT**0.5)
-        _, free, _, mixes = _dependencies(matrix, least)
+        least = max(self._share**2, 1e-15 * matrix.diagonal().max() ** 0.5 * SUSPECT_PIVOT**0.5)
+        _, free, _, mixes = dependencies(matrix, least)
         basis = basis @ (mixes * sizes[free] / sizes[:, None])
-        flat = np.array([self.gram.is_flat(vector, FLAT) for vector in basis.T], dtype=bool)
+        flat = np.array([self.gram.is_flat(vector, self._share) for vector in basis.T], dtype=bool)
         self.basis, self.free = basis[:, flat], self.free[free[flat]]
 
     def project(self, vector: Vector) -> Vector:
@@ -188,7 +181,7 @@ def approach(product: LinearMap, target: Vector, inverse_metric: Vector) -> Vect
     for solution, _, left in itertools.islice(steps, MAX_PRODUCTS):
         if left < least:
             best, least = solution.copy(), left
-        if least < 1e-26 or (least < 1e-20 and left > 1e4 * least):
+        if least < SOLVED or (least < NEARLY_SOLVED and left > DRIFT * least):
             break
     return best
 

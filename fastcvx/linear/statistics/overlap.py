@@ -5,16 +5,16 @@ the row's own margin minus that in the other class's. A direction separates if n
 and some are positive. The pairs that no such direction lifts are the overlap.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 
-from fastcvx.linear.data.rows import Array
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.losses.logistic import LogisticLoss
 from fastcvx.linear.statistics.null_space import Gram, NullBasis
+from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.solvers.objective import Vector
 
 # In a settled fit a separated pair has a tiny probability, or a tiny share of the loss.
@@ -33,13 +33,12 @@ class Suspects:
     pairs : bool ndarray of shape (width, rows)
     """
 
-    def __init__(self, data: Likelihood, scaling: Scaling, state: Array, loss: float) -> None:
+    def __init__(self, data: LocalSums, scaling: Scaling, state: Array, loss: float) -> None:
         self._data, self._scaling = data, scaling
-        costs = data.strength * (1 if data.weights is None else data.weights)
+        self._loss, self._labels = cast(LogisticLoss, data.loss), data.terms.labels
         least = max(SUSPECT_SHARE * loss, SUSPECT_PROBABILITY * data.mass / data.rows)
-        self.pairs = (state < SUSPECT_PROBABILITY) | (costs * state < least)
-        if data.width > 1:
-            self.pairs[data.labels, np.arange(data.rows)] = False
+        self.pairs = (state < SUSPECT_PROBABILITY) | (data.terms.costs * state < least)
+        self.pairs &= self._loss.rivals(self._labels)
         self._lengths = np.sqrt(data.row_squares(scaling)) if self.count else np.empty(0)
 
     @property
@@ -48,31 +47,23 @@ class Suspects:
 
     @property
     def complete(self) -> bool:
-        return self.count == self._data.rows * (self._data.classes - 1)
+        return self.count == self._data.rows * (self._data.loss.classes - 1)
 
     def others_state(self) -> Array:
         """A state with even curvature on the other pairs, and none on the suspects."""
-        others = ~self.pairs
-        return np.asarray(others / (2 if self._data.width == 1 else others.sum(axis=0)))
+        return self._loss.even_state(~self.pairs)
 
-    def others(self) -> RowSums:
-        """The likelihood in the limit where every suspect has probability 0."""
-        data = self._data
-        push = self.pairs.T * (2 * data.labels[:, None] - 1 if data.width == 1 else -1) * 1e100
-        offset = np.ascontiguousarray(push if data.offset is None else push + data.offset)
-        return Likelihood(
-            data.design, data.labels, data.classes, data.strength, data.weights, offset
-        )
+    def others(self) -> Sums:
+        """The sums in the limit where every suspect has probability 0."""
+        data, push = self._data, -1e100 * (self.pairs * self._loss.gains(self._labels)).T
+        offset = push if data.terms.offset is None else push + data.terms.offset
+        return data.on(data.design, np.ascontiguousarray(offset))
 
     def leads(self, direction: Vector) -> Vector:
         """Each suspect's lead, as a share of the terms it is summed from; 0 if that is noise."""
         data, scaling = self._data, self._scaling
         margins = data.design.times(scaling.to_weights(direction))
-        classes, rows = np.nonzero(self.pairs)
-        if data.width == 1:
-            leads = margins[rows, 0] * (2 * data.labels[rows] - 1)
-        else:
-            leads = margins[rows, data.labels[rows]] - margins[rows, classes]
+        leads, rows = self._loss.leads(margins, self._labels)[self.pairs], self.pairs.nonzero()[1]
         sizes = np.abs(direction).reshape(-1, data.width).max(axis=1)
         shift = np.abs(scaling.center * scaling.unit) @ sizes[: scaling.count]
         terms = self._lengths[rows] * np.linalg.norm(sizes) + 1e-300

@@ -4,16 +4,16 @@ On separated data a fit runs off along a separating direction. So its own weight
 that moves the rows still in doubt, are nearly always the proof; a linear program settles the rest.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastcvx.linear.data.chunked.overlap import suspects_of
-from fastcvx.linear.data.rows import Array, Indices
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.row_sums import RowSums
+from fastcvx.linear.engine.publish import name_columns
+from fastcvx.linear.losses.logistic import LogisticLoss
+from fastcvx.linear.statistics.chunked_overlap import suspects_of
 from fastcvx.linear.statistics.null_space import (
     Gram,
     NullBasis,
@@ -22,13 +22,15 @@ from fastcvx.linear.statistics.null_space import (
     null_space,
 )
 from fastcvx.linear.statistics.overlap import Suspects
+from fastcvx.linear.statistics.resolution import NEGLIGIBLE
+from fastcvx.linear.sums import Sums
 from fastcvx.solvers.objective import Point
 from fastcvx.solvers.result import Result
 
+# Each round clears the suspects that the last direction did not lift, and a few usually settle it.
 MAX_ROUNDS = 30
-MAX_NAMED = 10
-# Parts of a direction under this share of its largest are the error of finding it.
-NEGLIGIBLE = 1e-7
+# This nudge leaves no lead at zero by chance, as on a column that the fit never moved.
+NUDGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,11 @@ class Separation:
         return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
 
 
-def find_separation(data: RowSums, scaling: Scaling, point: Point) -> Separation | None:
+def find_separation(data: Sums, scaling: Scaling, point: Point) -> Separation | None:
     """The separation that the fit at `point` is running into, if there is one."""
     suspects = suspects_of(data, scaling, point.cache.state, point.cache.loss)
-    by_class = point.x.reshape(-1, data.width)
-    guess = (by_class if data.width == 1 else by_class[:, 1:] - by_class[:, :1]).ravel()
-    # The nudge leaves no lead at zero by chance, as on a column that the fit never moved.
-    guess = guess + 1e-6 * np.random.default_rng(0).normal(size=len(guess))
+    guess = cast(LogisticLoss, data.loss).contrasts(point.x.reshape(-1, data.width)).ravel()
+    guess = guess + NUDGE * np.random.default_rng(0).normal(size=len(guess))
     live = np.append(scaling.unit > 0, [True] * scaling.intercept)[:, None]
     programmed = False
     for _ in range(MAX_ROUNDS):
@@ -88,20 +88,12 @@ def find_separation(data: RowSums, scaling: Scaling, point: Point) -> Separation
     return None
 
 
-def list_names(names: Sequence[str]) -> str:
-    return ", ".join(names[:MAX_NAMED]) + (" and others" if len(names) > MAX_NAMED else "")
-
-
 def separation_advice(result: Result, feature_names: Any = None) -> str:
     """What to tell the user of a fit that ended on separated data; otherwise nothing."""
     columns = result.get("separating_columns")
     if columns is None:
         return ""
-    names = [
-        f"X[:, {column}]" if feature_names is None else repr(str(feature_names[column]))
-        for column in columns[: MAX_NAMED + 1]
-    ]
     return (
-        f"The likelihood rises for ever along {list_names(names)}, so coef_ is only where the fit "
-        "stopped. Use a finite C, such as C=1.0."
+        f"The likelihood rises for ever along {name_columns(columns, feature_names)}, so coef_ is "
+        "only where the fit stopped. Use a finite C, such as C=1.0."
     )

@@ -94,13 +94,21 @@ class CoordinateModel:
 
 
 class MatrixModel(CoordinateModel):
-    """A model whose Hessian is a matrix."""
+    """A model whose Hessian is a matrix. A `root` R, with RᵀR = H, keeps twice the digits."""
 
     accuracy = 1e-6
     direct = True
 
-    def __init__(self, x: Vector, gradient: Vector, lasso: Vector, hessian: NDArray[Any]) -> None:
+    def __init__(
+        self,
+        x: Vector,
+        gradient: Vector,
+        lasso: Vector,
+        hessian: NDArray[Any],
+        root: NDArray[Any] | None = None,
+    ) -> None:
         super().__init__(x, lasso)
+        self._root = root
         self._gradient, self._hessian = gradient, np.ascontiguousarray(hessian)
         self.sweeps_per_solve = 8 + len(x) // 20
 
@@ -113,13 +121,20 @@ class MatrixModel(CoordinateModel):
     def _times(self, chosen: Indices, vector: Vector) -> Vector:
         whole = np.zeros(len(self.x))
         whole[chosen] = vector
-        return np.asarray(self._hessian @ whole)
+        return np.asarray(
+            self._hessian @ whole if self._root is None else self._root @ whole @ self._root
+        )
 
     def product(self, chosen: Indices, vector: Vector) -> Vector:
         return self._times(chosen, vector)[chosen]
 
+    def inverse(self, chosen: Indices) -> Cholesky:
+        if self._root is not None:
+            return Cholesky.of_root(self._root[:, chosen])
+        return Cholesky(self._hessian[chosen].take(chosen, axis=1))
+
     def solve(self, chosen: Indices, target: Vector) -> Vector:
-        return Cholesky(self._hessian[chosen].take(chosen, axis=1))(target)
+        return self.inverse(chosen)(target)
 
     def move(self, chosen: Indices, step: Vector) -> None:
         self.x[chosen] += step

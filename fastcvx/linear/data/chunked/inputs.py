@@ -1,7 +1,5 @@
-"""From labels, weights and offsets in chunks to a `ChunkedLikelihood`, checked as in memory."""
+"""From labels, weights and offsets in chunks to `LabelledChunks`, checked as in memory."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx._checks import check_reals, check_sample_weight
-from fastcvx.linear.data.chunked.chunks import only, renumbered
-from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood
+from fastcvx.linear.data.chunked.chunks import Chunks, only, renumbered
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
 from fastcvx.linear.data.inputs import (
     MAX_COUNT,
@@ -20,8 +17,7 @@ from fastcvx.linear.data.inputs import (
     encode_labels,
     margin_count,
 )
-from fastcvx.linear.data.rows import Array, Indices, aligned
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.data.rows import Array, Indices, Rows, aligned
 from fastcvx.solvers.objective import Vector
 
 
@@ -36,20 +32,19 @@ class Census(NamedTuple):
     """That of one row's offset."""
 
 
-@contextmanager
-def chunked_likelihood(
-    X: ChunkedMatrix, y: Any, sample_weight: Any, class_weight: Any, offset: Any
-) -> Iterator[tuple[ChunkedLikelihood, NDArray[Any]]]:
-    """The likelihood and its classes. Label codes, weights and offsets are held until the end."""
-    try:
-        yield _read(X, y, sample_weight, class_weight, offset)
-    finally:
-        X.chunks.release()
+class LabelledChunks(NamedTuple):
+    """Chunks of (Rows, Targets), with their rows of positive weight and their class totals."""
+
+    chunks: Chunks
+    counts: Vector
+    totals: Array
+    classes: NDArray[Any]
 
 
-def _read(
+def labelled_chunks(
     X: ChunkedMatrix, y: Any, sample_weight: Any, class_weight: Any, offset: Any
-) -> tuple[ChunkedLikelihood, NDArray[Any]]:
+) -> LabelledChunks:
+    """Label codes, weights and offsets are held until ``X.chunks.release()``."""
     sizes = X.measure()
     rows = sum(sizes)
     given = X.aligned("y", y).beside(
@@ -78,13 +73,10 @@ def _read(
     if counts.sum() < rows:
         X.require_finite()  # No pass will read the rows of weight 0.
 
-    steps = [partial(_likelihood, own, factors, kept) for own in places]
+    steps = [partial(_labelled, own, factors, kept) for own in places]
     chunks = X.designs().beside(targets).then(steps).select(np.flatnonzero(counts))
     counts, totals = counts[counts > 0], totals[counts > 0][:, kept]
-    data = ChunkedLikelihood(
-        chunks, counts, totals, X.columns, X.entries, X.require_finite, offset is not None
-    )
-    return data, classes[kept]
+    return LabelledChunks(chunks, counts, totals, classes[kept])
 
 
 def _all_classes(censuses: list[Census], sizes: list[int]) -> tuple[NDArray[Any], list[Any]]:
@@ -144,9 +136,9 @@ def _census(targets: Targets) -> Census:
     return Census(classes, first_rows, counts, totals, None if offset is None else offset.shape[1:])
 
 
-def _likelihood(
+def _labelled(
     places: NDArray[np.int32], factors: Vector | None, kept: NDArray[np.bool_], chunk: list[Any]
-) -> Likelihood:
+) -> tuple[Rows, Targets]:
     design, (_, own, weights, offset) = chunk
     codes = (np.cumsum(kept, dtype=np.int32) - 1).clip(0)[places]
     labels = own.astype(np.int32) if (codes == np.arange(len(codes))).all() else codes.take(own)
@@ -154,8 +146,7 @@ def _likelihood(
         weights = factors[places].take(own) * (1 if weights is None else weights)
     if offset is not None:
         offset = _kept_offset(offset.reshape(len(own), -1), kept)
-    part = Likelihood(design, labels, int(kept.sum()), 1.0, aligned(weights), aligned(offset))
-    return part if weights is None or weights.all() else part.take(np.flatnonzero(weights))
+    return design, Targets(np.flatnonzero(kept), labels, aligned(weights), aligned(offset))
 
 
 def _kept_offset(offset: Array, kept: NDArray[np.bool_]) -> Array:

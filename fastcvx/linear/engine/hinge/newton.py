@@ -14,21 +14,18 @@ from numpy.typing import NDArray
 from fastcvx import _core
 from fastcvx.linear.data.rows import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.certificate import ROUNDING
 from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE
-from fastcvx.linear.engine.hessian import loss_hessian
 from fastcvx.linear.engine.hinge.objective import Hinge
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.line_search import MAX_TRIALS
 from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.status import stalled
 
 Mask = NDArray[np.bool_]
 
-# A likelihood's curvature at equal probabilities is a quarter of each row's cost.
-EVEN = 4.0
 # The cost of a step of conjugate gradients beyond its product, in the units of `threads.split`.
 CG_STEP_WORK = 200_000
 # They stop at this share of the squared residual.
@@ -44,22 +41,22 @@ MAX_MENDED = 300
 PATIENCE = 100
 
 
-def matrix_work(data: Likelihood, rows: int) -> float:
+def matrix_work(data: LocalSums, rows: int) -> float:
     """The cost of adding `rows` to a Gram matrix and of factorising it."""
     side = data.columns + 1
     if side > MAX_FACTOR_SIDE:
         return math.inf
-    return rows * data.gram_work(side, False)[0] + side * side * (side / 30 + 20)
+    return rows * data.gram_work(side, False) + side * side * (side / 30 + 20)
 
 
-def first_cg_work(data: Likelihood) -> float:
+def first_cg_work(data: LocalSums) -> float:
     """What conjugate gradients are taken to cost until they have been tried."""
     return 10 * (data.work + CG_STEP_WORK)
 
 
-def gram_matrix(data: Likelihood, scaling: Scaling) -> Array:
+def gram_matrix(data: LocalSums, scaling: Scaling) -> Array:
     """Σ cᵢ·xᵢxᵢᵀ in the coordinates of `scaling`."""
-    return EVEN * loss_hessian(data, data.even_state(), scaling)
+    return data.hessian(None, scaling)
 
 
 class NewtonSystem:
@@ -109,7 +106,7 @@ class NewtonSystem:
         gram[:, -1] *= self._last
         return gram
 
-    def _part(self, rows: Indices) -> Likelihood:
+    def _part(self, rows: Indices) -> LocalSums:
         return self._data if len(rows) == self._data.rows else self._data.take(rows)
 
     def _updated_gram(self, curved: Mask, rows: Indices) -> Array:
@@ -128,14 +125,13 @@ class NewtonSystem:
 
     def _by_products(self, rows: Indices, bend: float, target: Vector) -> Vector:
         objective, ridge, part = self._objective, self.unit**2, self._part(rows)
-        state = part.even_state()
 
         def product(vector: Vector) -> Vector:
-            sums = part.product(state, objective.to_weights(self.unit * vector))[:-2]
+            sums = part.product(None, objective.to_weights(self.unit * vector))[:-1]
             sums[-1] *= objective.constant
-            return EVEN * bend * self.unit * sums + ridge * vector
+            return bend * self.unit * sums + ridge * vector
 
-        diagonal = EVEN * bend * part.diagonal(state, self._scaling)
+        diagonal = bend * part.diagonal(None, self._scaling)
         diagonal[-1] *= self._last**2
         # Few rows leave most eigenvalues at exactly 1, a cluster that scaling every column would
         # spread. So only as many columns as there are rows are scaled, down to the next one.

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx.linear.data.rows import Array
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.objective import Objective, Point, Vector
 
 
@@ -23,7 +23,7 @@ class Hinge(Objective):
 
     Attributes
     ----------
-    data : Likelihood
+    data : LocalSums
         The rows and their costs. Its sums at equal probabilities are those of a squared loss.
     constant : float
         The value of the intercept's column, or 0.
@@ -35,12 +35,12 @@ class Hinge(Objective):
         The lowest point so far, with the highest bound. Neither method is monotone in both.
     """
 
-    def __init__(self, data: Likelihood, constant: float, squared: bool, tol: float) -> None:
+    def __init__(self, data: LocalSums, constant: float, squared: bool, tol: float) -> None:
         self.data, self.constant, self.squared, self.tol = data, constant, squared, tol
-        self.signs = 2.0 * data.labels - 1
+        self.signs = 2.0 * data.terms.labels - 1
         self.costs = np.full(data.rows, data.strength)
-        if data.weights is not None:
-            self.costs *= data.weights
+        if data.terms.weights is not None:
+            self.costs *= data.terms.weights
         self._signed_costs = self.signs * self.costs
         self.passes = self.travel = 0.0
         self.latest: Vector | None = None

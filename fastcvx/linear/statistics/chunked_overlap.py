@@ -9,18 +9,16 @@ from scipy import sparse
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.chunked.chunks import Step
-from fastcvx.linear.data.chunked.likelihood import ChunkedLikelihood, State
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.likelihood import Likelihood
-from fastcvx.linear.row_sums import PerRow, RowSums
 from fastcvx.linear.statistics.overlap import MAX_PROGRAM, Suspects
+from fastcvx.linear.sums import LocalSums, Sums
+from fastcvx.linear.sums.chunked import ChunkedSums, State
 from fastcvx.solvers.objective import Vector
 
 
-def suspects_of(data: RowSums, scaling: Scaling, state: PerRow, loss: float) -> Suspects:
-    if isinstance(data, ChunkedLikelihood):
+def suspects_of(data: Sums, scaling: Scaling, state: Any, loss: float) -> Suspects:
+    if isinstance(data, ChunkedSums):
         return ChunkedSuspects(data, scaling, state, loss)
-    assert isinstance(data, Likelihood)
     return Suspects(data, scaling, state, loss)
 
 
@@ -39,7 +37,7 @@ class _Search:
     loss: float
     lifted_by: tuple[tuple[Vector, bool], ...] = ()
 
-    def ask(self, name: str, arguments: tuple[Any, ...], complete: bool, part: Likelihood) -> Any:
+    def ask(self, name: str, arguments: tuple[Any, ...], complete: bool, part: LocalSums) -> Any:
         share = _Share(part, self.scaling, self.state_of(part), self.loss)
         for direction, share.complete in self.lifted_by:
             share.keep_lifted(direction)
@@ -55,9 +53,7 @@ def _extremes(leads: Vector) -> list[float]:
 class ChunkedSuspects(Suspects):
     """`Suspects` whose pairs stay in their chunks. `leads` gives only each chunk's extremes."""
 
-    def __init__(
-        self, data: ChunkedLikelihood, scaling: Scaling, state: State, loss: float
-    ) -> None:
+    def __init__(self, data: ChunkedSums, scaling: Scaling, state: State, loss: float) -> None:
         self._data, self._scaling = data, scaling  # type: ignore[assignment]
         self._chunked, self._search = data, _Search(scaling, state.of, loss)
 
@@ -68,10 +64,10 @@ class ChunkedSuspects(Suspects):
     def count(self) -> int:
         return int(self._chunked.parts.then(partial(self._search.ask, "count", (), False)).total())
 
-    def others_state(self) -> PerRow:
+    def others_state(self) -> Any:
         return State(self._step("others_state"))
 
-    def others(self) -> RowSums:
+    def others(self) -> Sums:
         return self._chunked.changed(self._step("others"))
 
     def leads(self, direction: Vector) -> Vector:

@@ -8,8 +8,9 @@ from scipy.special import logsumexp, softmax
 
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.hessian import loss_hessian
-from fastcvx.linear.likelihood import Likelihood
+from fastcvx.linear.losses.logistic import logistic_loss
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.passes import Terms
 
 from .reference import random_problem
 
@@ -25,7 +26,9 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
     X, y = random_problem(0, 1301, columns, classes, density=0.1 if columns > 20 else 0.7)
     X, width = X.astype(dtype), 1 if classes == 2 else classes
     costs, offset = rng.random(len(y)), rng.normal(size=(len(y), width))
-    data = Likelihood(Rows(storage(X)), y.astype(np.int32), classes, 2.0, costs, offset)
+    data = LocalSums(
+        Rows(storage(X)), logistic_loss(classes), Terms(y.astype(np.int32), 2.0, costs, offset)
+    )
     if some_rows:
         rows = np.flatnonzero(rng.random(len(y)) < 0.4)
         data, X, y, costs, offset = data.take(rows), X[rows], y[rows], costs[rows], offset[rows]
@@ -46,8 +49,8 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
     np.testing.assert_allclose(scaling.pull_back(sums, width), gradient.ravel(), atol=1e-10)
     product = scaling.pull_back(data.product(state, scaling.to_weights(direction)), width)
     np.testing.assert_allclose(product, hessian @ direction, atol=1e-10)
-    np.testing.assert_allclose(loss_hessian(data, state, scaling), hessian, atol=1e-10)
-    np.testing.assert_allclose(loss_hessian(data, state, scaling, single=True), hessian, atol=1e-3)
+    np.testing.assert_allclose(data.hessian(state, scaling), hessian, atol=1e-10)
+    np.testing.assert_allclose(data.hessian(state, scaling, single=True), hessian, atol=1e-3)
     np.testing.assert_allclose(data.diagonal(state, scaling), hessian.diagonal(), atol=1e-10)
     np.testing.assert_allclose(data.intercept_hessian(state), second.sum(axis=0), atol=1e-10)
     np.testing.assert_allclose(data.row_squares(scaling), (Z**2).sum(axis=1))
@@ -55,7 +58,7 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_loss_keeps_its_digits_at_any_margin(classes):
-    data = Likelihood(Rows(np.ones((1, 1))), np.zeros(1, np.int32), classes)
+    data = LocalSums(Rows(np.ones((1, 1))), logistic_loss(classes), Terms(np.zeros(1, np.int32)))
     for margin in [*-np.geomspace(1e-9, 700, 60), 0, *np.geomspace(1e-9, 1e4, 60)]:
         weights = np.zeros((2, data.width))
         weights[0, 1 - data.width :] = margin
@@ -67,9 +70,9 @@ def test_the_loss_keeps_its_digits_at_any_margin(classes):
 
 def test_a_sketch_estimates_the_hessian_of_periodic_rows():
     X = np.tile(np.eye(20), (2000, 1))
-    data = Likelihood(Rows(X), (np.arange(len(X)) % 3).astype(np.int32), 3)
-    scaling, state = Scaling.identity(20), data.even_state()
+    data = LocalSums(Rows(X), logistic_loss(3), Terms((np.arange(len(X)) % 3).astype(np.int32)))
+    scaling, state = Scaling.identity(20), np.full((3, len(X)), 1 / 3)
     sketch = data.sketch(state, 8000, 0, None)
-    estimate = loss_hessian(sketch.data, sketch.state(state), scaling, thinned=True)
-    assert sketch.data.rows == pytest.approx(8000, rel=0.01)
+    estimate = sketch.sums.hessian(sketch.state(state), scaling, thinned=True)
+    assert sketch.sums.rows == pytest.approx(8000, rel=0.01)
     np.testing.assert_allclose(estimate.diagonal(), 2000 * 2 / 9, rtol=0.2)

@@ -1,27 +1,33 @@
-"""The logistic loss of rows in chunks: the in-memory kernels run on each, and the sums are added.
+"""The sums of a loss over rows in chunks: those of each chunk are taken in memory, and added.
 
-A chunk keeps nothing between rounds. What `Likelihood` holds for each row, such as its
-probability, is here the function that computes it. So any chunk can be dropped, spilled or lost
-with its worker, and made again.
+A chunk keeps nothing between rounds. What `LocalSums` holds for each row, such as its probability,
+is here the function that computes it. So any chunk can be dropped, spilled or lost with its
+worker, and made again.
 """
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import NDArray
 
 from fastcvx._core.caching import cached_property
+from fastcvx.linear.data.arrays import Array, aligned
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
-from fastcvx.linear.data.inputs import check_matrix
-from fastcvx.linear.data.rows import Array, Indices, Rows, aligned
+from fastcvx.linear.data.chunked.inputs import labelled_chunks
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix
+from fastcvx.linear.data.inputs import Targets, check_matrix
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.likelihood import Likelihood, Sketch
-from fastcvx.linear.row_sums import Out, PerRow, RowSums
+from fastcvx.linear.losses.base import Loss
+from fastcvx.linear.sums.local import LocalSums, Out, Sketch
+from fastcvx.linear.sums.passes import Terms, pass_work
 from fastcvx.solvers.objective import Vector
 
 # A sample is kept to this size unless the model needs more rows. Up to the second size it is
@@ -45,13 +51,13 @@ class State:
         The `intercept_hessian` of each set of rows, where it came with another sum.
     """
 
-    of: Callable[[Likelihood], Array]
+    of: Callable[[LocalSums], Array]
     losses: Vector | None = None
     intercepts: dict[object, Array] = field(default_factory=dict)
 
 
 class Copied(NamedTuple):
-    """A sample's own copy of its rows, which unlike a `Likelihood` can be sent and stored."""
+    """A sample's own copy of its rows, which unlike `LocalSums` can be sent and stored."""
 
     matrix: Any
     labels: Any
@@ -61,12 +67,18 @@ class Copied(NamedTuple):
     emphasis: Vector | None
 
 
-class ChunkedLikelihood(RowSums):
-    """`RowSums` of chunks that each make a `Likelihood`. Each sum is one round.
+def _summed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method of `LocalSums` at a state, added over the chunks."""
+    return lambda self, state, *arguments: self.total_at(method, state, *arguments)
+
+
+class ChunkedSums:
+    """What `LocalSums` gives, for chunks that each make one. Each sum is one round.
 
     Parameters
     ----------
     chunks : Chunks
+    loss : Loss
     sizes : ndarray of shape (chunks,)
         The rows of positive weight. Those of a sample are expected values, as are its `totals`.
     totals : ndarray of shape (chunks, classes)
@@ -78,9 +90,17 @@ class ChunkedLikelihood(RowSums):
         Raises the error that names the first NaN or infinity in all of X.
     """
 
+    local = None
+    magnitudes = _summed(LocalSums.magnitudes)
+    curved_moments = _summed(LocalSums.curved_moments)
+    diagonal = _summed(LocalSums.diagonal)
+    hessian = _summed(LocalSums.hessian)
+    class_hessians = _summed(LocalSums.class_hessians)
+
     def __init__(
         self,
         chunks: Chunks,
+        loss: Loss,
         sizes: Vector,
         totals: Array,
         columns: int,
@@ -89,34 +109,45 @@ class ChunkedLikelihood(RowSums):
         has_offset: bool,
     ) -> None:
         self._totals, self._require_finite, self._has_offset = totals, require_finite, has_offset
-        self.columns, self.classes, self.strength = columns, totals.shape[1], 1.0
-        self._row = _typical_row(columns, entries, self.classes)
-        self.width = self._row.width
+        self.columns, self.loss, self.width, self.strength = columns, loss, loss.width, 1.0
+        self._row = _typical_row(columns, entries)
         self._row_bytes = 32 + (8 * columns if entries is None else 12 * entries)
         self.spare_rows = SAMPLE_BYTES / self._row_bytes
         self._set_chunks(chunks, sizes)
 
     def _set_chunks(self, chunks: Chunks, sizes: Vector) -> None:
         self.chunks, self._sizes, self.rows = chunks, sizes, round(sizes.sum())
-        self.work = self.rows * self._row.work + ROUND_WORK
+        self.work = self.rows * pass_work(self._row, self.width) + ROUND_WORK
         self._identity = object()
-        self._sample: ChunkedLikelihood | None = None
+        self._sample: ChunkedSums | None = None
 
     def with_strength(self, strength: float) -> Self:
         other = copy.copy(self)
         other.strength, other._identity = strength, object()
         return other
 
+    def with_loss(self, loss: Loss) -> Self:
+        other = copy.copy(self)
+        other.loss, other.width, other._identity = loss, loss.width, object()
+        return other
+
+    def counted(self) -> Self:
+        return self
+
     def changed(self, change: Step) -> Self:
-        """The likelihood in which ``change(likelihood)`` stands for that of each chunk."""
+        """The sums in which ``change(sums)`` stands for those of each chunk."""
         other = copy.copy(self)
         other._set_chunks(self.parts.then(change), self._sizes)
         return other
 
     @property
     def parts(self) -> Chunks:
-        """The chunks, as likelihoods of this strength."""
-        return self.chunks.then(partial(_at_strength, self.strength))
+        """The chunks, as sums of this loss at this strength."""
+        return self.chunks.then(partial(_rebound, self.loss, self.strength))
+
+    @property
+    def passes(self) -> float:
+        return float(self.chunks.ledger.reads)
 
     @property
     def class_mass(self) -> Vector:
@@ -139,70 +170,63 @@ class ChunkedLikelihood(RowSums):
             raise
         return out
 
-    def _sum(self, method: Callable[..., Any], state: State, *arguments: Any) -> Any:
-        return self.parts.then(partial(_at_state, method, state.of, arguments)).total()
+    def total(self, function: Callable[..., Out], *arguments: Any) -> Out:
+        out: Out = self.parts.then(partial(_call, function, arguments)).total()
+        return out
+
+    def total_at(self, function: Callable[..., Out], state: State | None, *arguments: Any) -> Out:
+        return self.total(_at_state, function, state and state.of, arguments)
 
     def mean_offset(self) -> Vector | None:
         return self._mean_offset if self._has_offset else None
 
     @cached_property
     def _mean_offset(self) -> Vector:
-        return self._mean(Likelihood.mean_offset)
+        return self._mean(LocalSums.mean_offset)
 
     def moments(self, scaling: Scaling) -> Array:
-        return self._mean(_moments, scaling)
+        return self._mean(LocalSums.moments, scaling)
 
     def _mean(self, method: Callable[..., Any], *arguments: Any) -> Array:
-        step = partial(_share_of_mean, method, arguments, self._totals.sum())
-        return np.asarray(self.with_strength(1.0).parts.then(step).total())
+        whole = self._totals.sum()
+        return np.asarray(self.with_strength(1.0).total(_share_of_mean, method, arguments, whole))
 
     def evaluate(self, weights: Array) -> tuple[Vector, State]:
-        sums, losses, *intercepts = self.parts.then(partial(_evaluate, weights)).total()
-        known = {self._identity: intercepts[0]} if intercepts else {}
-        return sums, State(partial(_state_at, weights), np.array(losses), known)
+        sums, losses = self.total(_evaluate, weights)
+        return sums, State(partial(_state_at, weights), np.array(losses))
 
-    def even_state(self) -> State:
-        return State(Likelihood.even_state)
+    def exact_loss(self, weights: Array) -> float:
+        return self.total(LocalSums.exact_loss, weights)
 
-    def row_squares(self, scaling: Scaling) -> PerRow:
+    def row_squares(self, scaling: Scaling) -> Any:
         return scaling
 
-    def product(self, state: State, direction: Array) -> Vector:
-        # A proof asks for the intercepts' Hessian between its products: this saves it a round.
-        sums, intercepts = self._sum(_product_and_intercepts, state, direction)
-        state.intercepts[self._identity] = intercepts
+    def product(self, state: State | None, direction: Array) -> Vector:
+        # A proof asks for the intercepts' Hessian after its products: this saves it a round.
+        sums, intercepts = self.total_at(_product_and_intercepts, state, direction)
+        if state is not None:
+            state.intercepts[self._identity] = intercepts
         return np.asarray(sums)
+
+    def correction(self, state: State, direction: Array) -> Vector:
+        return self.total_at(LocalSums.correction, state, direction)
 
     def intercept_hessian(self, state: State) -> Array:
         if self._identity not in state.intercepts:
-            state.intercepts[self._identity] = self._sum(Likelihood.intercept_hessian, state)
+            state.intercepts[self._identity] = self.total_at(LocalSums.intercept_hessian, state)
         return state.intercepts[self._identity].copy()
 
-    def diagonal(self, state: State, scaling: Scaling) -> Vector:
-        return np.asarray(self._sum(Likelihood.diagonal, state, scaling))
+    def gram_work(self, size: int, single: bool) -> float:
+        return self._row.gram_work(size, single)[0]
 
-    def magnitudes(self, state: State, scaling: Scaling) -> Vector:
-        return np.asarray(self._sum(Likelihood.magnitudes, state, scaling))
-
-    def gram_work(self, size: int, single: bool) -> tuple[float, bool]:
-        return self._row.gram_work(size, single)
-
-    def grams(
-        self, state: State, scaling: Scaling, pairs: Indices, quanta: Vector, single: bool
-    ) -> Array:
-        return np.asarray(self._sum(Likelihood.grams, state, scaling, pairs, quanta, single))
-
-    def score_gram(self, state: State, scaling: Scaling, mix: Vector) -> Array:
-        return np.asarray(self._sum(Likelihood.score_gram, state, scaling, mix))
-
-    def sample(self, count: int, seed: int) -> "ChunkedLikelihood":
+    def sample(self, count: int, seed: int) -> "ChunkedSums":
         """The sample is brought together on one worker, where `run` can fit it in one task."""
         scores = self._totals @ self._totals.sum(axis=0) ** -0.5
-        sample = self._drawn(Likelihood.sample, scores / scores.sum(), count, seed, math.inf)
+        sample = self._drawn(LocalSums.sample, scores / scores.sum(), count, seed, math.inf)
         self._sample = self._sample or sample
         return sample
 
-    def sketch(self, state: State, count: int, seed: int, lengths: PerRow) -> Sketch:
+    def sketch(self, state: State, count: int, seed: int, lengths: Any) -> Sketch:
         """The first sample serves, if it can: a draw by curvature has to read all of X."""
         if (
             self._sample is not None
@@ -217,13 +241,13 @@ class ChunkedLikelihood(RowSums):
         if state.losses is not None and len(state.losses) == len(shares) and state.losses.any():
             shares = (shares + 3 * state.losses / state.losses.sum()) / 4
         # Rows stay where they are, unless they are smaller than the Hessian that they would send.
-        least = self.columns * self.width * (self.width - 1 or 2) / 2
+        least = self.columns * self.loss.pairs
         draw = partial(_sketch, state.of, lengths)
         return Sketch(self._drawn(draw, shares, count, seed, least))
 
     def _drawn(
-        self, draw: Callable[..., RowSums], shares: Vector, count: int, seed: int, least: float
-    ) -> "ChunkedLikelihood":
+        self, draw: Callable[..., LocalSums], shares: Vector, count: int, seed: int, least: float
+    ) -> "ChunkedSums":
         """Each chunk's share of `count` rows, in new chunks of about `least` rows or more."""
         counts = np.ceil(count * shares).clip(2).astype(int)
         seeds = np.random.default_rng(seed).integers(2**62, size=len(counts))
@@ -232,7 +256,7 @@ class ChunkedLikelihood(RowSums):
         drawn = copy.copy(self)
         if sizes.sum() * self._row_bytes <= HELD_BYTES:
             group = math.ceil(min(least / sizes.mean(), len(sizes)))
-            chunks = chunks.then(_copied).hold(group, _merged).then(partial(_opened, self.classes))
+            chunks = chunks.then(_copied).hold(group, _merged).then(partial(_opened, self.loss))
             firsts = np.arange(0, len(sizes), group)
             sizes = np.add.reduceat(sizes, firsts)
             drawn._totals = np.add.reduceat(self._totals, firsts)
@@ -240,73 +264,92 @@ class ChunkedLikelihood(RowSums):
         return drawn
 
 
-def _typical_row(columns: int, entries: float | None, classes: int) -> Likelihood:
+@contextmanager
+def chunked_sums(
+    X: ChunkedMatrix,
+    loss_of: Callable[[int], Loss],
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    offset: Any,
+) -> Iterator[tuple[ChunkedSums, NDArray[Any]]]:
+    """The sums and their classes. All that is held for them is let go at the end."""
+    try:
+        chunks, counts, totals, classes = labelled_chunks(X, y, sample_weight, class_weight, offset)
+        loss, of_x = loss_of(len(classes)), (X.columns, X.entries, X.require_finite)
+        chunks = chunks.then(partial(_bound, loss))
+        yield ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None), classes
+    finally:
+        X.chunks.release()
+
+
+def _typical_row(columns: int, entries: float | None) -> Rows:
     """One row, to ask what rows like it cost."""
     if entries is None:
         matrix = np.zeros((1, columns))
     else:
         stored = min(math.ceil(entries), columns)
         matrix = sp.csr_array((np.ones(stored), np.arange(stored), [0, stored]), (1, columns))
-    return Likelihood(Rows(check_matrix(matrix)), np.zeros(1, np.int32), classes)
+    return Rows(check_matrix(matrix))
 
 
 # The rest runs where the chunks are.
 
 
-def _call(function: Callable[..., Any], arguments: Sequence[Any], part: Likelihood) -> Any:
+def _call(function: Callable[..., Any], arguments: Sequence[Any], part: LocalSums) -> Any:
     return function(part, *arguments)
 
 
-def _at_strength(strength: float, part: Likelihood) -> Likelihood:
-    return part if part.strength == strength else part.with_strength(strength)
+def _bound(loss: Loss, chunk: tuple[Rows, Targets]) -> LocalSums:
+    design, (_, labels, weights, offset) = chunk
+    return LocalSums(design, loss, Terms(labels, 1.0, weights, offset)).weighted()
+
+
+def _rebound(loss: Loss, strength: float, part: LocalSums) -> LocalSums:
+    return part.with_loss(loss).with_strength(strength)
 
 
 def _at_state(
-    method: Callable[..., Any], state_of: Step, arguments: Sequence[Any], part: Likelihood
+    part: LocalSums, method: Callable[..., Any], state_of: Step | None, arguments: Sequence[Any]
 ) -> Any:
-    return method(part, state_of(part), *arguments)
+    return method(part, state_of and state_of(part), *arguments)
 
 
-def _state_at(weights: Array, part: Likelihood) -> Array:
+def _state_at(weights: Array, part: LocalSums) -> Any:
     return part.evaluate(weights)[1]
 
 
-def _evaluate(weights: Array, part: Likelihood) -> tuple[Any, ...]:
-    """The sums, the loss and, for the Hessian of several classes, that of the intercepts."""
-    sums, state = part.evaluate(weights)
-    intercepts = [part.intercept_hessian(state)] if part.width > 1 else []
-    return sums, [float(sums[-1])], *intercepts
+def _evaluate(part: LocalSums, weights: Array) -> tuple[Vector, list[float]]:
+    sums = part.evaluate(weights)[0]
+    return sums, [float(sums[-1])]
 
 
-def _product_and_intercepts(part: Likelihood, state: Array, direction: Array) -> Any:
+def _product_and_intercepts(part: LocalSums, state: Array, direction: Array) -> Any:
     return part.product(state, direction), part.intercept_hessian(state)
 
 
-def _moments(part: Likelihood, scaling: Scaling) -> Array:
-    return part.moments(scaling)
-
-
 def _share_of_mean(
-    method: Callable[..., Any], arguments: Sequence[Any], whole: float, part: Likelihood
+    part: LocalSums, method: Callable[..., Any], arguments: Sequence[Any], whole: float
 ) -> Any:
     return method(part, *arguments) * (part.mass / whole)
 
 
 def _sketch(
-    state_of: Step, scaling: Scaling | None, part: Likelihood, count: int, seed: int
-) -> RowSums:
+    state_of: Step, scaling: Scaling | None, part: LocalSums, count: int, seed: int
+) -> LocalSums:
     lengths = None if scaling is None else part.row_squares(scaling)
-    drawn = part.sketch(state_of(part), count, seed, lengths).data
-    if drawn.rows:
-        return drawn
+    drawn: LocalSums = part.sketch(state_of(part), count, seed, lengths).sums
     # A chunk that is fitted perfectly has no curvature to draw by.
-    return part.sketch(part.even_state(), count, seed, lengths).data
+    return drawn if drawn.rows else part.sample(count, seed)
 
 
-def _copied(part: Likelihood) -> Copied:
+def _copied(part: LocalSums) -> Copied:
     matrix, chosen = part.design.matrix, part.design.chosen
     matrix = matrix if chosen is None else matrix[chosen]
-    return Copied(matrix, part.labels, part.weights, part.offset, part.boost, part.emphasis)
+    labels, _, weights, offset = part.terms
+    # Only a sketch has an emphasis, and a chunk may have given a plain sample in its place.
+    emphasis = np.ones(part.rows) if part.emphasis is None else part.emphasis
+    return Copied(matrix, labels, weights, offset, part.boost, emphasis)
 
 
 def _merged(copies: list[Copied]) -> Copied:
@@ -321,8 +364,8 @@ def _merged(copies: list[Copied]) -> Copied:
     return Copied(matrix, *joined)
 
 
-def _opened(classes: int, rows: Copied) -> Likelihood:
+def _opened(loss: Loss, rows: Copied) -> LocalSums:
     labels, weights, offset, boost, emphasis = map(aligned, rows[1:])
-    part = Likelihood(Rows(check_matrix(rows.matrix)), labels, classes, 1.0, weights, offset)
+    part = LocalSums(Rows(check_matrix(rows.matrix)), loss, Terms(labels, 1.0, weights, offset))
     part.boost, part.emphasis = boost, emphasis
     return part

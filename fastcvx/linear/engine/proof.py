@@ -1,0 +1,178 @@
+"""The proof of the gap: a feasible dual point near the slopes of the model's own losses.
+
+Those slopes r are a dual point but for two flaws. With an intercept, each class's slopes must sum
+to zero; and any gradient left in a column is charged against its penalty alone, which is harsh
+where units are large and fatal without a penalty. Both are mended by moving to ``r + D·X·d`` for a
+Newton-like step d. That move need only touch the rows of the Hessian's sketch, so on large data
+the proof costs a fraction of a pass.
+
+Each entry of Xᵀr is known only to a few ulps of the terms that it sums, and may be moved by that
+much. To first order this costs the bound that amount times the weight, which is its `error`. It
+costs more only if a far better point lies along a nearly dependent mix of `loose_columns`.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import dasum
+
+from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.engine.curvature import Curvature
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.solvers.factor import Cholesky
+from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.loop import ROUNDING
+from fastcvx.solvers.objective import Point, Vector
+
+# A margin is off by about this share of the terms that it is summed from.
+MARGIN_ROUNDING = math.ulp(1.0)
+# An error within this share of the wanted gap is not worth a pass to measure.
+NEGLIGIBLE = 0.01
+# The step's error may take this share of the wanted gap, which leaves the rest to the point's own.
+STEP_SHARE = 1 / 6
+# A preconditioner that needs more products than this is too stale to prove anything.
+MAX_PRODUCTS = 30
+
+
+class Proof(NamedTuple):
+    """The optimum is at least ``bound − error``. `gap` is value − bound, free of cancellation."""
+
+    bound: float
+    error: float
+    gap: float
+
+
+def slope_mass(problem: Problem, loss: float) -> float:
+    """A bound on Σ|r|·|x| for a column with a mean square of 1, as ℓ′² ≤ 2·smoothness·ℓ."""
+    smoothness, mass = problem.sums.loss.smoothness, problem.sums.mass
+    if smoothness == math.inf:
+        return mass + loss
+    return math.sqrt(2 * smoothness * loss) * math.sqrt(mass)
+
+
+def rough_blur(problem: Problem, point: Point) -> float:
+    """A bound, from sizes alone, on what the rounding of the margins does to the loss."""
+    reach = problem.largest_reach
+    return MARGIN_ROUNDING * slope_mass(problem, point.cache.loss) * reach * float(dasum(point.x))
+
+
+def rounding_error(problem: Problem, point: Point, wanted: float) -> float:
+    """What rounding may have added to a bound that was proven at `point`."""
+    blur = rough_blur(problem, point)
+    if blur > NEGLIGIBLE * wanted:
+        sizes = problem.sums.magnitudes(point.cache.state, problem.scaling)
+        largest = np.abs(point.x).reshape(len(sizes), -1).max(axis=1)
+        blur = MARGIN_ROUNDING * float(sizes @ largest)
+    return ROUNDING * point.value + blur
+
+
+def _is_held(problem: Problem, point: Point, size: Vector | float, wanted: float) -> Any:
+    """Whether the penalty alone limits what rounding hides in the gradient of columns of `size`."""
+    noise = ROUNDING * slope_mass(problem, point.cache.loss) * size
+    by_l2 = noise <= math.sqrt(NEGLIGIBLE * wanted * problem.l2)
+    return by_l2 | (noise * point.value <= NEGLIGIBLE**0.5 * wanted * problem.l1)
+
+
+def loose_columns(problem: Problem, point: Point, wanted: float) -> Indices:
+    """The columns whose penalty is too weak, for their units, to absorb their rounding."""
+    if _is_held(problem, point, problem.statistics.largest, wanted):
+        return np.zeros(0, np.intp)
+    return np.flatnonzero(~_is_held(problem, point, problem.statistics.sizes, wanted))
+
+
+def plain_gap(problem: Problem, point: Point) -> float:
+    """The gap that the slopes would prove as they are, if the classes were balanced."""
+    return problem.penalty.gap(point.x[: problem.weighted], point.gradient, point.cache.loss)
+
+
+def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
+    """A lower bound on the optimum from any `point`, or None if its dual point is not feasible.
+
+    The correction is solved with `curvature` until a gap of `wanted` is in reach. A curvature
+    without `solve` only balances the classes.
+    """
+    if not 0 < point.cache.loss < math.inf:
+        return None
+    gap_of = _gaps(problem, point, curvature)
+    step, left = None, point.gradient
+    for step, left in itertools.islice(_steps(problem, point, curvature), MAX_PRODUCTS):  # noqa: B007
+        # Half of the slack is kept for the rounding of the correction itself.
+        if gap_of(left, 0.0, STEP_SHARE * wanted, 0.5) <= STEP_SHARE * wanted:
+            break
+    gradient, distance = _corrected(problem, point, curvature, step, left)
+    if not distance < math.inf:
+        return None
+    gap = gap_of(gradient, distance, wanted, 1.0)
+    error = rounding_error(problem, point, wanted) if gap < point.value else 0.0
+    return Proof(point.value - gap, error, gap)
+
+
+def _gaps(problem: Problem, point: Point, curvature: Curvature) -> Callable[..., float]:
+    """The gap of a dual point by its gradient and distance, with slack where that decides."""
+    gap = functools.partial(problem.penalty.gap, point.x[: problem.weighted])
+    loss, width, sketch = point.cache.loss, problem.sums.width, curvature.sketch
+
+    @functools.cache
+    def slack() -> Vector:
+        # A huge value in a row that is fitted perfectly adds no error, and excuses nothing.
+        sizes = sketch.sums.magnitudes(sketch.state(point.cache.state), problem.scaling)
+        return np.repeat(2 * ROUNDING * sizes, width)
+
+    def gap_of(gradient: Vector, distance: float, wanted: float, share: float) -> float:
+        plain = gap(gradient, loss, distance)
+        if plain <= wanted or _is_held(problem, point, problem.statistics.largest, wanted):
+            return plain
+        most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach
+        if gap(gradient, loss, distance, np.full(len(gradient), most)) > wanted:
+            return plain
+        return gap(gradient, loss, distance, share * slack())
+
+    return gap_of
+
+
+def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tuple[Vector, Vector]]:
+    """Ever better Newton steps on the sketch, each with the gradient that it should leave.
+
+    Under L1 they keep the signs, and do not move the coordinates that are zero.
+    """
+    if curvature.solve is None:
+        return
+    sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
+    free, pull, ridge = 1.0, np.zeros(1), problem.ridge + curvature.damping
+    if problem.lasso is not None:
+        free, pull = (point.x != 0) | (problem.lasso == 0), problem.lasso * np.sign(point.x)
+    steps = conjugate_gradients(
+        lambda vector: free * (problem.loss_product(sums, state, vector) + ridge * vector),
+        free * -(point.gradient + pull),
+        curvature.solve,
+    )
+    for step, residual, _ in steps:
+        yield step, np.where(free, -residual - pull - ridge * step, 0.0)
+
+
+def _corrected(
+    problem: Problem, point: Point, curvature: Curvature, step: Vector | None, left: Vector
+) -> tuple[Vector, float]:
+    """The gradient and the distance after the correction by `step`, which should leave the
+    gradient `left`, and by the change of intercepts that balances the classes."""
+    first, tolerance = problem.weighted, ROUNDING * point.cache.loss
+    unbalanced = problem.scaling.intercept and np.abs(left[first:]).max() > tolerance / 2
+    if step is None and not unbalanced:
+        return left, 0.0
+    sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
+    step = np.zeros_like(left) if step is None else step
+    if unbalanced:
+        hessian = sums.intercept_hessian(state)
+        sums.loss.pin(hessian)
+        step[first:] -= Cholesky(hessian)(left[first:])
+    totals = sums.correction(state, problem.scaling.to_weights(step))
+    distance = float(totals[-1])
+    gradient = problem.scaling.pull_back(totals, sums.width)
+    gradient += point.gradient
+    imbalance = gradient[first:].reshape(-1, sums.width)
+    sums.loss.centre(imbalance)  # The classes' slopes sum to zero, so their mean is rounding.
+    return gradient, distance if (np.abs(imbalance) <= tolerance).all() else math.inf

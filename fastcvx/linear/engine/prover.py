@@ -1,0 +1,83 @@
+"""When a proof is worth trying, and what the latest one says of the direction of the weights."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from fastcvx.linear.engine.curvature import Curvature, CurvatureBudget
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.proof import Proof, plain_gap, prove
+from fastcvx.solvers.loop import ROUNDING
+from fastcvx.solvers.objective import Point
+
+# A Newton proof on a sketch pays for its boosts, so the point must be within this share of the
+# wanted gap, times the sketch's share of the rows.
+SKETCH_HEADROOM = 0.6
+# On all the rows its products cost as much as further steps, which also improve the answer, so
+# those go first: to this share with a factor, and to the second with a diagonal.
+FACTOR_HEADROOM, DIAGONAL_HEADROOM = 1e-4, 1e-12
+# Under L1 the plain proof goes first, until steps gain under this share of the value and no
+# longer halve its gap. Rounded margins then leave more gradient than the threshold allows.
+L1_SETTLED = 1e-14
+# After a proof in vain, the error has to fall to this share before the next.
+RETRY = 0.01
+
+
+class Prover:
+    """Schedules the proofs of one run. `curvature` gives the estimate to correct a point with."""
+
+    def __init__(
+        self, problem: Problem, budget: CurvatureBudget, curvature: Callable[[Point], Curvature]
+    ) -> None:
+        self._problem, self._budget, self._curvature = problem, budget, curvature
+        self._retry_below = self._last_gap = math.inf
+        self._proven: tuple[Point | None, float] = None, math.inf
+
+    def lower_bound(self, point: Point, wanted: float) -> float:
+        """A proven bound, or -inf if `wanted` looks out of reach. inf asks for the best one."""
+        if point.remaining > wanted:
+            return -math.inf
+        problem, last = self._problem, wanted == math.inf
+        if last:
+            wanted = min(max(point.remaining / RETRY, ROUNDING * point.value), point.value / 2)
+        gap = plain_gap(problem, point) if problem.penalised else math.inf
+        proofs: list[Proof | None] = []
+        if gap <= wanted or (last and problem.penalised):
+            proofs.append(prove(problem, point, Curvature(self._budget.latest.sketch), wanted))
+        stuck, self._last_gap = gap > self._last_gap / 2, gap
+        short = not any(proof and proof.gap <= wanted for proof in proofs)
+        ready = point.remaining <= min(self._headroom(point, wanted, stuck), self._retry_below)
+        if short and (ready or (last and point.remaining < point.value)):
+            self._retry_below = RETRY * point.remaining
+            proofs.append(prove(problem, point, self._curvature(point), wanted))
+        best = max(filter(None, proofs), key=lambda each: each.bound - each.error, default=None)
+        if best is None:
+            return -math.inf
+        self._proven = point, best.gap
+        return best.bound - best.error
+
+    def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
+        """The error below which a Newton proof is worth its products."""
+        if self._problem.lasso is not None:
+            return L1_SETTLED * point.value if stuck else -1.0
+        latest = self._budget.latest
+        share = latest.sketch.sums.rows / self._problem.sums.rows
+        if share < 1:
+            return wanted * SKETCH_HEADROOM * share
+        return wanted * (FACTOR_HEADROOM if latest.factored else DIAGONAL_HEADROOM)
+
+    def error_share(self, point: Point) -> float:
+        """The error at `point` over what its weights gain, which is about loss·‖x‖²/4 in standard
+        coordinates while that is small. Without weights it is 0 if none wants to move."""
+        problem, loss = self._problem, point.cache.loss
+        weights, gradient = point.x[: problem.weighted], point.gradient[: problem.weighted]
+        if weights.any():
+            error = min(point.remaining, point.value - point.bound)
+            error = min(error, self._proven[1] if self._proven[0] is point else math.inf)
+            if error == math.inf:
+                error = plain_gap(problem, point)
+            return float(np.divide(4 * error, loss * (weights @ weights))) if error else 0.0
+        noise = ROUNDING * loss * problem.reach
+        pull = np.abs(gradient) - (0 if problem.lasso is None else problem.lasso[: len(gradient)])
+        return math.inf if (pull > noise.repeat(problem.sums.width)).any() else 0.0

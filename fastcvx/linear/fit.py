@@ -1,0 +1,204 @@
+"""From sums and settings to optimal weights: the start, the run, and what holds of its end."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
+from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
+from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.problem import Problem, check_side
+from fastcvx.linear.engine.proof import loose_columns, rough_blur
+from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
+from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
+from fastcvx.linear.statistics.collinearity import find_relations, share_among_copies
+from fastcvx.linear.statistics.null_space import NullSpace, affords_matrix
+from fastcvx.linear.statistics.resolution import doubtful_directions, hidden_gain
+from fastcvx.linear.statistics.unpenalised import run_unpenalised
+from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums.moments import ColumnStatistics
+from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run, run
+from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.penalty import Penalty
+from fastcvx.solvers.result import Result
+
+SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
+# scikit-learn's names for methods that fastcvx does not have.
+AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
+# A column whose mean is this many times its deviation is centred in a copy of X.
+MAX_IMPLICIT_CENTRE = 1e6
+# The square of the sum of the costs must neither overflow nor underflow.
+MAX_MASS = 1e150
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Checked settings of a logistic fit, other than C."""
+
+    l1_ratio: float = 0.0
+    intercept: bool = True
+    solver: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    seed: int = 0
+    verbose: Any = False
+
+    @classmethod
+    def checked(
+        cls,
+        l1_ratio: Any,
+        fit_intercept: Any,
+        solver: Any,
+        tol: Any,
+        max_iter: Any,
+        random_state: Any,
+        verbose: Any,
+    ) -> "Settings":
+        check_choice("solver", solver, SOLVERS + AUTO_ALIASES)
+        check_choice("fit_intercept", fit_intercept, (True, False))
+        return cls(
+            check_number("l1_ratio", l1_ratio, 0, 1, ends="[]"),
+            bool(fit_intercept),
+            "auto" if solver in AUTO_ALIASES else solver,
+            check_stopping(tol, max_iter, 1e-2 if solver == "sgd" else 1e-6),
+            max_iter,
+            check_seed(random_state),
+            verbose,
+        )
+
+    def penalty(self, C: float) -> tuple[float, float]:
+        """The weights of ‖w‖₁ and ‖w‖²/2, if the solver can take them."""
+        l1, l2 = (0.0, 0.0) if math.isinf(C) else (self.l1_ratio, 1 - self.l1_ratio)
+        if l1 and self.solver in SMOOTH:
+            raise ValueError(
+                f"solver={self.solver!r} cannot take an L1 penalty (l1_ratio={l1:g}): "
+                "use 'auto', 'cd', 'gd' or 'sgd'"
+            )
+        return l1, l2
+
+
+class Fitter:
+    """One data set, ready to be fitted at any C. `names` are those of its columns, or None."""
+
+    def __init__(self, sums: Sums, settings: Settings, names: Any = None) -> None:
+        self.sums, self.settings, self._names = sums.counted(), settings, names
+        if settings.solver == "newton":
+            check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
+        self._reported = 0.0
+        self._shift: Vector | None = None
+        self._doubtful: dict[bytes, Array | None] = {}
+        self._measure(self.sums)
+        self._given = self.statistics
+
+    def _measure(self, sums: Sums) -> None:
+        self._centred, self._sample = sums, draw_sample(sums, self.settings.seed)
+        if self._sample is not None:
+            self.statistics = self._sample.run(ColumnStatistics.measure, self.settings.intercept)
+        if self._sample is None or not self.statistics.even:
+            self.statistics = ColumnStatistics.measure(sums, self.settings.intercept)
+
+    def _take_out_large_centres(self) -> None:
+        """Go on with a centred copy if centring in the weights would cancel too many digits."""
+        far, local = self._given.sizes > MAX_IMPLICIT_CENTRE * self._given.spread, self.sums.local
+        if self._shift is None and local is not None and far.any():
+            self._shift = np.where(far, self._given.center, 0.0)
+            self._measure(local.on(local.design.minus(self._shift), local.terms.offset))
+
+    def problem(self, C: float) -> Problem:
+        sums = self._centred if math.isinf(C) else self._centred.with_strength(C)
+        if not 1 / MAX_MASS < sums.mass < MAX_MASS:
+            raise ValueError(
+                f"C times the sum of the weights is {sums.mass:g}, but must lie between 1e-150 and "
+                "1e150; C=inf fits without a penalty"
+            )
+        return Problem.of(sums, self.statistics, *self.settings.penalty(C))
+
+    def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
+        """The optimal weights, of shape (columns + 1, width), and the run that found them."""
+        self._take_out_large_centres()
+        problem, settings = self.problem(C), self.settings
+        objective = LinearObjective(problem, settings.tol, settings.seed)
+        options: dict[str, Any] = {"max_iter": settings.max_iter, "verbose": settings.verbose}
+        relations = separation = None
+        # Trial steps may overflow. Such points have the value inf, and the methods back off.
+        with np.errstate(all="ignore"):
+            x0, solver = self._start(objective, start), settings.solver
+            if problem.penalised:
+                steps = iterates(solver, objective, x0)
+                ended = run(objective, steps, objective.goal, horizon=horizon(solver), **options)
+            else:
+                objective.evaluate(x0)  # This names any NaN in X, before a factorisation meets it.
+                relations = find_relations(problem.sums, problem.scaling, settings.seed)
+                ended, separation = run_unpenalised(objective, relations, solver, x0, **options)
+            if ended.bound > 0:
+                ended = self._resolved(problem, ended, relations)
+            if problem.l1 and not problem.l2:
+                ended = _shared(problem, ended)
+            weights, ended = self._public(problem, ended)
+        result = (
+            replace(ended, bound=max(ended.bound, 0)) if problem.penalised else ended
+        ).result()
+        result.x = weights[: problem.scaling.size].T.flatten()
+        result.passes, self._reported = self.sums.passes - self._reported, self.sums.passes
+        if separation is not None:
+            result.separating_columns = separation.columns(problem.scaling, relations)
+        return weights, result
+
+    def _start(self, objective: LinearObjective, start: Array | None) -> Vector:
+        guess = None
+        if start is not None:
+            if self._shift is not None:
+                start = np.vstack([start[:-1], start[-1] + self._shift @ start[:-1]])
+            guess = objective.problem.scaling.from_weights(start)
+        elif self.settings.solver == "auto" and self.settings.max_iter != 0:
+            guess = first_guess(objective, self._sample)
+        return best_start(objective, guess)
+
+    def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
+        """`ended`, less its bound if nearly dependent columns hid more than it may leave."""
+        point, gap = ended.point, ended.point.value - ended.bound
+        wanted = max(RelativeGap(self.settings.tol).wanted(point), gap)
+        directions = doubtful_directions(relations)
+        if problem.penalised:
+            loose = loose_columns(problem, point, wanted)
+            if len(loose) > 1 and affords_matrix(problem.sums, len(loose)):
+                if (key := loose.tobytes()) not in self._doubtful:
+                    scaling = self.statistics.scaling(0.0).take(loose)
+                    self._doubtful[key] = doubtful_directions(find_relations(problem.sums, scaling))
+                directions = self._doubtful[key]
+        if directions is None:
+            return ended
+        gain, columns = hidden_gain(problem, point, directions, gap)
+        if gap + gain <= wanted:
+            return replace(ended, bound=ended.bound - gain)
+        return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
+
+    def _public(self, problem: Problem, ended: Run) -> tuple[Array, Run]:
+        """The shortest weights with the run's margins, in the user's units; and their run."""
+        point, loss, tol = ended.point, problem.sums.loss, self.settings.tol
+        weights, penalty = (
+            problem.scaling.to_weights(point.x),
+            Penalty(problem.l2, problem.l1 or None),
+        )
+        if self._shift is not None:
+            weights[-1] -= self._shift @ weights[:-1]
+        if loss.shorten(weights[:-1], problem.l1 and np.divide(problem.l1, problem.l2)):
+            loss.centre(weights[-1:])
+            ended = moved(
+                ended, replace(point, value=point.cache.loss + penalty.value(weights[:-1]))
+            )
+        trusted = self._shift is None and is_trusted(rough_blur(problem, point), point.value, tol)
+        if not trusted:
+            sums = self.sums.with_strength(problem.sums.strength)
+            ended = confirm(ended, sums, penalty, weights, self._given.sizes, tol, self._names)
+        return weights, ended
+
+
+def _shared(problem: Problem, ended: Run) -> Run:
+    """`ended` with its weights shared among copies, if that leaves its objective as it is."""
+    x = share_among_copies(problem, ended.point)
+    point = ended.point if x is ended.point.x else problem.evaluate(x)
+    return moved(ended, point) if point.value <= (1 + ROUNDING) * ended.point.value else ended

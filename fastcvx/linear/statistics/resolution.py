@@ -1,0 +1,78 @@
+"""Columns that agree to so many digits that a proof in float64 cannot tell them apart.
+
+Along their difference the gradient is lost in rounding, however far the likelihood falls. So the
+difference is formed in twice the precision, and its gain is measured.
+"""
+
+import numpy as np
+
+from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.statistics.null_space import NullBasis, NullSpace
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.local import State
+from fastcvx.solvers.factor import FLAT
+from fastcvx.solvers.objective import Point
+
+# Columns that differ by this share of their terms hide under a millionth of the loss from a proof.
+RESOLVED = 1e-10
+# More directions than this are tested as so many random mixes, each at the cost of a slow pass.
+MIXES = 4
+# A difference within this share of its terms is what one rounding of a derived column leaves.
+ONE_ROUNDING = 1e-16
+# A larger one is more than noise if its squared score passes this, 5.5 standard errors.
+SIGNIFICANT = 30
+# One huge row makes any difference look small, so most rows must also agree to this share.
+ROW_AGREEMENT = 1e-9
+# Parts of a direction under this share of its largest are the error of finding it.
+NEGLIGIBLE = 1e-7
+
+
+def doubtful_directions(relations: NullSpace | None) -> Array | None:
+    """A few mixes of the columns that differ by under `RESOLVED`, as weights in user units."""
+    if not isinstance(relations, NullBasis):
+        return None
+    gram = relations.gram
+    if relations.has_near_misses:
+        relations = NullBasis(gram, RESOLVED)
+    basis = relations.basis[:, gram.live[relations.free]]
+    if not basis.size:
+        return None
+    basis = basis / (gram.magnitudes @ np.abs(basis))
+    if basis.shape[1] > MIXES:
+        basis = basis @ np.random.default_rng(0).normal(size=(basis.shape[1], MIXES))
+    return gram.scaling.to_weights(basis.ravel())
+
+
+def _measure(sums: LocalSums, state: State, directions: Array) -> tuple[Array, Array]:
+    """For each margin and direction, the score, its variance and the curvature; and for each
+    direction, the squares of the difference and of its rounded terms, and the rows that differ."""
+    values, rounded = sums.design.exact_terms(directions)
+    slopes, squares = sums.slopes(state), values * values
+    votes = np.sign(np.abs(values) - ROW_AGREEMENT * rounded) * (rounded > 0)
+    by_margin = slopes @ values, slopes**2 @ squares, sums.curvature(state) @ squares
+    return np.array(by_margin), np.sum([squares, rounded * rounded, votes], axis=1)
+
+
+def hidden_gain(
+    problem: Problem, point: Point, directions: Array, gap: float
+) -> tuple[float, Indices]:
+    """What is left to gain along `directions` beyond a proven `gap`, and the columns in them.
+
+    A difference that is only the rounding of the data gains nothing: its columns are dependent.
+    """
+    by_margin, (squares, terms, votes) = problem.sums.total_at(
+        _measure, point.cache.state, directions
+    )
+    (score, variance, curvature), scaling, width = by_margin, problem.scaling, problem.sums.width
+    vectors = scaling.from_weights(directions).reshape(scaling.size, -1)
+    x, ridge = point.x.reshape(-1, width).T, problem.ridge.reshape(-1, width).T
+    lasso = 0.0 if problem.lasso is None else problem.lasso.reshape(-1, width).T
+    slope = np.abs(score + (ridge * x + lasso * np.sign(x)) @ vectors)
+    slope = np.minimum(slope - (lasso * (x == 0)) @ np.abs(vectors), np.abs(score)).clip(0)
+    gains = np.nan_to_num(slope**2 / (2 * (curvature + ridge @ vectors**2))).max(axis=0)
+    telling = (score**2 > SIGNIFICANT * variance).any(axis=0) & (squares > ONE_ROUNDING**2 * terms)
+    real = (gains > gap) & (telling | (squares > FLAT**2 * terms) | (votes > 0))
+    sizes = np.abs(vectors[: scaling.count, real]) * problem.reach[:, None]
+    involved = (sizes > NEGLIGIBLE * sizes.max(axis=0, initial=0)).any(axis=1)
+    return float(gains[real].sum()), np.flatnonzero(involved)
