@@ -1,12 +1,12 @@
 def hinge_duals(const double[::1] margins, const double[::1] costs, const double[::1] anchor,
-                double damping, bint squared, double[::1] duals):
-    """Write the a ≥ 0 that maximises a·(1 − margin) − bend·a²/2 − damping·(a − anchor)²/2.
+                double damping, double bend, double top, double[::1] duals):
+    """Write the 0 ≤ a ≤ top that maximises a·(1 − margin) − bend·a²/2 − damping·(a − anchor)²/2.
 
-    The squared hinge has bend ½; the hinge has bend 0 and a ≤ 1. Margins carry their label's sign.
+    Margins carry their label's sign, and the loss has either a bend or a top, but not both.
     Returns the loss Σ cᵢ·lossᵢ and the rows' part of the dual objective, Σ cᵢ·(aᵢ − bend·aᵢ²/2).
     """
     cdef Size i, start = 0, count
-    cdef double bend = 0.5 * squared, top = INFINITY if squared else 1.0
+    cdef double linear = 0 if bend else top, quadratic = 0.5 / bend if bend else 0
     cdef double inverse = 1 / (bend + damping), miss, dual, loss = 0, gain = 0
     cdef double[256] losses
     cdef double[256] gains
@@ -18,7 +18,7 @@ def hinge_duals(const double[::1] margins, const double[::1] costs, const double
                 dual = min(max((miss + damping * anchor[start + i]) * inverse, 0.0), top)
                 duals[start + i], gains[i] = dual, dual - bend / 2 * dual * dual
                 miss = max(miss, 0.0)
-                losses[i] = miss * (miss if squared else 1.0)
+                losses[i] = miss * (linear + quadratic * miss)
             loss += fc_inner(&costs[start], losses, count)
             gain += fc_inner(&costs[start], gains, count)
             start += count
@@ -26,12 +26,12 @@ def hinge_duals(const double[::1] margins, const double[::1] costs, const double
 
 
 def hinge_slope(const double[::1] margins, const double[::1] changes, double step,
-                const double[::1] costs, const double[::1] anchor, double damping, bint squared):
+                const double[::1] costs, const double[::1] anchor, double damping, double bend,
+                double top):
     """The first two derivatives in `step` of the rows' maxima in `hinge_duals`, when the margins
     are margins + step·changes."""
     cdef Size i, start = 0, count
-    cdef double top = INFINITY if squared else 1.0, inverse = 1 / (0.5 * squared + damping)
-    cdef double change, free, dual, slope = 0, curvature = 0
+    cdef double inverse = 1 / (bend + damping), change, free, dual, slope = 0, curvature = 0
     cdef double[256] slopes
     cdef double[256] bends
     with nogil:
@@ -51,8 +51,8 @@ def hinge_slope(const double[::1] margins, const double[::1] changes, double ste
 
 def hinge_dual_steps(Matrix matrix, const Size[::1] order, const double[::1] signs,
                      const double[::1] costs, const double[::1] squares, double intercept_square,
-                     bint squared, double[::1] duals, double[::1] weights, double[::1] misses,
-                     double[::1] gains):
+                     double bend, double top, double[::1] duals, double[::1] weights,
+                     double[::1] misses, double[::1] gains):
     """Maximise the dual in each row of `order` in turn, for the penalty ‖weights‖²/2.
 
     weights = Σ cᵢ·aᵢ·signᵢ·xᵢ follows the `duals` a. `squares` are the rows' ‖xᵢ‖², with the
@@ -62,7 +62,6 @@ def hinge_dual_steps(Matrix matrix, const Size[::1] order, const double[::1] sig
     cdef Size visit, i, ahead, last = order.shape[0] - 1
     cdef Scratch scratch = Scratch()
     cdef Tile tile = matrix.new_tile(1, scratch)
-    cdef double bend = 0.5 * squared, top = INFINITY if squared else 1.0
     cdef double margin, slope, dual, change
     with nogil:
         for visit in range(order.shape[0]):

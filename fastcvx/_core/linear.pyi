@@ -200,7 +200,13 @@ def penalty_gap(
     distance: float,
 ) -> float: ...
 def hinge_duals(
-    margins: _Floats, costs: _Floats, anchor: _Floats, damping: float, squared: bool, duals: _Floats
+    margins: _Floats,
+    costs: _Floats,
+    anchor: _Floats,
+    damping: float,
+    bend: float,
+    top: float,
+    duals: _Floats,
 ) -> tuple[float, float]: ...
 def hinge_slope(
     margins: _Floats,
@@ -209,7 +215,8 @@ def hinge_slope(
     costs: _Floats,
     anchor: _Floats,
     damping: float,
-    squared: bool,
+    bend: float,
+    top: float,
 ) -> tuple[float, float]: ...
 def hinge_dual_steps(
     matrix: Matrix,
@@ -218,7 +225,8 @@ def hinge_dual_steps(
     costs: _Floats,
     squares: _Floats,
     intercept_square: float,
-    squared: bool,
+    bend: float,
+    top: float,
     duals: _Floats,
     weights: _Floats,
     misses: _Floats,

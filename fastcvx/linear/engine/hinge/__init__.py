@@ -1,1 +1,1 @@
-"""The hinge objective of `LinearSVC`, and its two ways to the optimum."""
+"""The engine of `LinearSVC`: its objective, its proofs and three ways to the optimum."""

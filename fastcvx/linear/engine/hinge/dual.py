@@ -1,5 +1,6 @@
 """Dual coordinate ascent on the hinge objective, for wide data with rows of modest length."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -7,84 +8,87 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.data.rows import Indices
-from fastcvx.linear.engine.hinge.objective import Hinge
+from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.solvers.objective import Iterates, Vector
-from fastcvx.solvers.status import stalled
+from fastcvx.solvers.revisits import revisits
 
-# After a sweep, this share of the rows, by their last gain, is swept again so many times. Near
-# duplicates with different labels undo each other's steps, and are few.
+# After a sweep, each share of the rows, by their last gain, is swept again so many times.
 REVISITS = ((0.03, 4), (0.004, 30))
 # Sweeps over the rows in play between two looks at all the rows.
 SWEEPS = 4
 # A row stays in play within this many typical slopes of leaving its bound.
 ROOM = 3
+# The multiples of the weights that are tried, from the longest down.
+STRETCHES = 1 + 0.3 * 0.5 ** np.arange(20)
+# The first iterates say little about the pace of the rest.
+TRIAL_ITERATES = 3
 
 
 class HingeAscent:
-    """Keeps the dual point and the weights that go with it.
+    """Keeps the dual point and the weights that go with it, for a `budget` of whole sweeps."""
 
-    Attributes
-    ----------
-    duals : ndarray of shape (rows,)
-    """
-
-    def __init__(self, objective: Hinge, squares: Vector, seed: int) -> None:
+    def __init__(self, objective: HingeObjective, squares: Vector, budget: float, seed: int):
         self._objective, self._rng = objective, np.random.default_rng(seed)
-        self._squares = squares + objective.constant**2
-        self.duals, self._misses, self._gains = np.zeros((3, objective.data.rows))
-        objective.latest = self.duals
-        self._weights = np.zeros(objective.data.columns + 1)
+        self._squares, self._budget = squares, budget
+        self._duals, self._misses, self._gains = np.zeros((3, len(squares)))
+        self._weights, self._spent = np.zeros_like(objective.best.x), [0.0]
 
     def _sweep(self, order: Indices) -> None:
-        objective, data = self._objective, self._objective.data
-        objective.passes += len(order) / data.rows
-        for start, stop in split(len(order), 4 * data.work * len(order) / data.rows, math.inf):
+        (loss, signs, costs), basis = self._objective.problem, self._objective.basis
+        share = len(order) / len(costs)
+        basis.rows.count(share)
+        self._spent[-1] += share
+        for start, stop in split(len(order), 4 * share * basis.rows.work, math.inf):
             _core.linear.hinge_dual_steps(
-                *(data.design.kernel, order[start:stop], objective.signs, objective.costs),
-                *(self._squares, objective.constant**2, objective.squared),
-                *(self.duals, self._weights, self._misses, self._gains),
+                *(basis.rows.kernel, order[start:stop], signs, costs, self._squares),
+                *(basis.constant**2, loss.bend, loss.top),
+                *(self._duals, self._weights, self._misses, self._gains),
             )
-
-    def _round(self, rows: Indices) -> None:
-        """Sweep `rows`, and the hardest of them again."""
-        self._sweep(self._rng.permutation(rows))
-        for share, repeats in REVISITS:
-            count = min(int(share * len(self.duals)) + 2, len(rows))
-            rows = rows[np.argpartition(self._gains[rows], -count)[-count:]]
-            self._sweep(self._rng.permuted(np.tile(rows, (repeats, 1)), axis=1).ravel())
 
     def _in_play(self, rows: Indices) -> Indices:
         """Without the rows that rest at a bound, by more than margins are now moving."""
-        misses, duals = self._misses[rows], self.duals[rows]
-        slopes = misses - duals / 2 * self._objective.squared
-        top = math.inf if self._objective.squared else 1
-        free = (duals > 0) & (duals < top)
+        loss, duals = self._objective.problem.loss, self._duals[rows]
+        slopes, free = self._misses[rows] - loss.bend * duals, (duals > 0) & (duals < loss.top)
         room = ROOM * math.sqrt(slopes[free] @ slopes[free] / (int(free.sum()) or 1))
         return rows[free | np.where(duals > 0, slopes < room, slopes > -room)]
 
-    def iterates(self, budget: float) -> Iterates:
-        """A few sweeps to an iterate, while the gap looks set to close within `budget` passes."""
-        objective, history = self._objective, []
-        everything = rows = np.arange(objective.data.rows)
+    def _offer(self, x: Vector, margins: Vector) -> None:
+        """Dual steps leave half of the support vectors just short of their margin. Each pays its
+        whole cost for that, where a slightly longer `x` pays only the row's dual."""
+        objective, penalty, lowest, stretch = self._objective, x @ x / 2, math.inf, 1.0
+        for trial in STRETCHES:
+            if (value := penalty * trial * trial + objective.loss(trial * margins)) > lowest:
+                break
+            lowest, stretch = value, trial
+        for trial in (stretch, 1.0):
+            objective.offer(trial * x, trial * margins, objective.loss(trial * margins))
+
+    def iterates(self) -> Iterates:
+        objective, duals, rng = self._objective, self._duals, self._rng
+        (loss, _, costs), objective.latest = objective.problem, duals
+        everything = rows = np.arange(len(duals))
         while True:
             for _ in range(SWEEPS):
-                if len(rows):
-                    self._round(rows)
-                    rows = self._in_play(rows)
+                self._sweep(rng.permutation(rows))
+                for hardest, repeats in revisits(REVISITS, self._gains, rows):
+                    self._sweep(rng.permuted(np.tile(hardest, (repeats, 1)), axis=1).ravel())
+                rows = self._in_play(rows)
             x = self._weights.copy()
-            x[-1] /= objective.constant or 1
+            x[-1] /= objective.basis.constant or 1
             margins = objective.margins(x)
-            objective.offer_stretched(x, margins)
-            gain = objective.gain(self.duals)
-            gap = objective.best.value - gain + float(x @ x) / 2
+            self._offer(x, margins)
+            gap = objective.best.value - costs @ (duals - loss.bend * duals**2 / 2) + x @ x / 2
             # The weights have gathered rounding step by step, so the proof sums them afresh.
             if gap <= objective.wanted:
-                objective.prove(gain, objective.combine(self.duals))
-            yield objective.best
-            history.append((objective.passes, math.log(max(gap, 1e-300))))
-            (passes, then), now = history[len(history) // 2 - 1], history[-1][1]
-            to_go = max(now - math.log(max(objective.wanted, 1e-300)), 1)
-            if len(history) > 3 and not (then - now) * budget > to_go * (objective.passes - passes):
-                return stalled("too slow")
+                objective.prove(duals, objective.combine(duals))
+            yield dataclasses.replace(objective.best, remaining=float(gap))
             self._misses[:] = 1 - margins
             rows = self._in_play(everything)
+            self._spent.append(self._spent[-1] + 1)
+
+    def pace(self, gaps: list[float]) -> bool:
+        """Whether the gap, at the rate of the later half of the run, closes within the budget."""
+        half = len(gaps) // 2 - 1
+        then, now, end = np.log(np.maximum([gaps[half], gaps[-1], self._objective.wanted], 1e-300))
+        cost = max(now - end, 1) * (self._spent[-1] - self._spent[half])
+        return len(gaps) <= TRIAL_ITERATES or bool((then - now) * self._budget > cost)

@@ -1,142 +1,147 @@
-"""The hinge objective of one class against the rest, and the proof of its gap.
-
-With margins m that carry their label's sign, and costs c, the primal and the dual are
-
-    ‖w‖²/2 + Σ cᵢ·max(0, 1 − mᵢ)ᵖ    and    Σ cᵢ·(aᵢ − bend·aᵢ²/2) − ‖Σ cᵢ·aᵢ·signᵢ·xᵢ‖²/2,
-
-where the squared hinge has p = 2, bend = ½ and a ≥ 0, and the hinge p = 1, bend = 0 and
-0 ≤ a ≤ 1. The intercept is the weight of one more column, so any such `a` proves a bound.
-"""
+"""The hinge objective of one class against the rest, with the best of what its methods found."""
 
 import math
 
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.rows import Array
-from fastcvx.linear.sums import LocalSums
-from fastcvx.solvers.objective import Objective, Point, Vector
+from fastcvx.linear.engine.hinge.basis import Basis, Rotation
+from fastcvx.linear.engine.hinge.proof import Problem, mended_bound, plain_bound
+from fastcvx.linear.engine.publish import is_trusted
+from fastcvx.solvers.loop import RelativeGap
+from fastcvx.solvers.objective import Objective, Point, Vector, norm
+
+# Weights that separate the rows are tried this share of `tol` longer than they need to be.
+CLEARANCE = 1 / 8
+# Above this share of the objective, a gain is large beside any gap that would end the run.
+SMALL_GAIN = 0.01
 
 
-class Hinge(Objective):
-    """A vector holds the weights, and then the intercept divided by `constant`.
+class HingeObjective(Objective):
+    """No method is monotone, so each offers its points and its duals, and this keeps the best.
 
     Attributes
     ----------
-    data : LocalSums
-        The rows and their costs. Its sums at equal probabilities are those of a squared loss.
-    constant : float
-        The value of the intercept's column, or 0.
-    travel : float
-        The typical size of all the updates made to a margin, which sets its rounding.
-    latest : ndarray or None
-        A dual point whose proof can wait until a run is cut short.
+    basis : Basis
+        The coordinates of the vectors that methods pass in, `original` or a rotation of it.
     best : Point
-        The lowest point so far, with the highest bound. Neither method is monotone in both.
+        The lowest point so far in the original coordinates, with the highest bound.
+    worst : float
+        Its value, or that at the rounded margins that predictions use if that is higher.
+    reached : float
+        The lowest value before weights were rounded to the original coordinates.
+    latest : ndarray
+        The last duals, whose proof can wait until a run is cut short.
     """
 
-    def __init__(self, data: LocalSums, constant: float, squared: bool, tol: float) -> None:
-        self.data, self.constant, self.squared, self.tol = data, constant, squared, tol
-        self.signs = 2.0 * data.terms.labels - 1
-        self.costs = np.full(data.rows, data.strength)
-        if data.terms.weights is not None:
-            self.costs *= data.terms.weights
-        self._signed_costs = self.signs * self.costs
-        self.passes = self.travel = 0.0
-        self.latest: Vector | None = None
-        self.best = Point(np.zeros(data.columns + 1), data.mass, np.zeros(0), bound=0.0)
+    def __init__(self, problem: Problem, basis: Basis, sizes: Vector, tol: float) -> None:
+        """`sizes` holds the root of Σ cᵢ·zᵢ² for each column, or one for all of them together."""
+        self.problem, self.original, self.basis, self.sizes = problem, basis, basis, sizes
+        self.goal, self.mass = RelativeGap(tol, self._error_share), float(problem.costs.sum())
+        self.best = Point(np.zeros(basis.rows.columns + 1), self.mass, np.zeros(0), bound=0.0)
+        self.worst = self.reached = self.mass
+        self.latest, self._blur = np.zeros(basis.rows.rows), 0.0
 
-    def to_weights(self, x: Vector) -> Array:
-        weights = x.copy()
-        weights[-1] *= self.constant
-        return weights[:, None]
+    @property
+    def gap(self) -> float:
+        return self.worst - self.best.bound
+
+    @property
+    def wanted(self) -> float:
+        return self.goal.wanted(self.best)
 
     def margins(self, x: Vector) -> Vector:
-        self.passes += 0.5
-        margins = self.data.design.times(self.to_weights(x))[:, 0]
-        margins *= self.signs
-        return margins
+        return self.problem.signs * self.basis.times(x)
 
     def combine(self, duals: Vector) -> Vector:
-        """Σ cᵢ·aᵢ·signᵢ·xᵢ, the weights that go with a dual point."""
-        design, factors = self.data.design, duals * self._signed_costs
-        if design.row_major and 2 * np.count_nonzero(used := duals != 0) < design.rows:
-            rows = np.flatnonzero(used)
-            if not len(rows):
-                return np.zeros(design.columns + 1)
-            design, factors = design.take(rows), factors[rows]
-        self.passes += 0.5 * design.rows / self.data.rows
-        return self.to_weights(design.transposed_times(factors[:, None])[:, 0])[:, 0]
+        """v = Σ cᵢ·aᵢ·zᵢ, the weights that go with a dual point."""
+        return self.basis.transposed_times(duals * self.problem.costs * self.problem.signs)
+
+    def sharpen(self, weights: Vector) -> bool:
+        """Change the basis if a matrix with these row weights would be singular in it."""
+        if not len(columns := self.basis.blurred(weights)):
+            return False
+        columns = columns if self.basis is self.original else self.original.blurred(weights)
+        self.basis = Rotation(self.original, columns, weights) if len(columns) else self.original
+        return True
 
     def duals(self, margins: Vector, anchor: Vector, damping: float) -> tuple[Vector, float, float]:
         """The best dual point for `margins` when held near `anchor`; the loss; the rows' gain."""
-        duals = np.empty(len(margins))
-        terms = margins, self.costs, anchor, damping, self.squared
-        loss, gain = _core.linear.hinge_duals(*terms, duals)
-        return duals, loss, gain
-
-    def gain(self, duals: Vector) -> float:
-        """The rows' part of the dual objective."""
-        return float(self.costs @ (duals - duals * duals / 4 if self.squared else duals))
+        (loss, _, costs), duals = self.problem, np.empty(len(margins))
+        terms = margins, costs, anchor, damping, loss.bend, loss.top
+        total, gain = _core.linear.hinge_duals(*terms, duals)
+        return duals, total, gain
 
     def loss(self, margins: Vector) -> float:
         return self.duals(margins, margins, 1.0)[1]
 
     def offer(self, x: Vector, margins: Vector, loss: float) -> None:
-        """Keep `x` if it is the best so far.
+        """Keep `x` if it is the best so far. Of two that rounding cannot rank, the later is.
 
         Where it separates the rows, so does the multiple of it that has no loss at all. When the
         costs dwarf the objective, even a margin that is short by rounding would spoil `x` itself.
         """
-        penalty = float(x @ x) / 2
+        penalty, tol, tie = float(x @ x) / 2, self.goal.tol, 1 + self.basis.precision
         candidates = [(penalty + loss, 1.0)]
         if (least := margins.min()) > 0:
-            stretch = (1 + min(self.tol / 100, 1e-8)) / least
+            stretch = (1 + CLEARANCE * tol) / least
             candidates.append((penalty * stretch * stretch, stretch))
-        value, stretch = min(candidates)
-        if value < self.best.value:
-            self.best = Point(stretch * x, value, self.best.gradient, self.best.bound)
+        # Margins are updated step by step, so they gather the rounding of all earlier weights.
+        x = self.basis.to_original(x)
+        self._blur += math.ulp(1.0) * norm(self.sizes * x) * math.sqrt(self.mass)
+        for value, stretch in sorted(candidates):
+            if value <= self.worst * tie:
+                self.reached, found, worst = min(self.reached, value), stretch * x, value
+                if self.basis is not self.original or not is_trusted(
+                    self._blur * stretch, value, tol
+                ):
+                    value, worst = self._public_values(found)
+                if worst <= self.worst * tie:
+                    self.best, self.worst = Point(found, value, np.zeros(0), self.best.bound), worst
 
-    def offer_stretched(self, x: Vector, margins: Vector) -> None:
-        """`offer` the best of a few multiples of `x`.
+    def _public_values(self, x: Vector) -> tuple[float, float]:
+        """The exact objective of the weights that the user would get, and their `worst`."""
+        (loss, signs, costs), basis = self.problem, self.original
+        exact = basis.rows.exact_times(basis.with_constant(x)[:, None], -signs[:, None])[:, 0]
+        penalty, total = float(x @ x) / 2, float(costs @ loss.of_misses(-signs * exact))
+        return penalty + total, penalty + max(total, self.loss(signs * basis.times(x)))
 
-        Dual steps leave half of the support vectors just short of their margin. Each pays its
-        whole cost for that, where a slightly longer `x` pays only the row's dual.
-        """
-        self.offer(x, margins, self.loss(margins))
-        penalty, lowest, stretch = float(x @ x) / 2, math.inf, 1.0
-        for trial in 1 + 0.3 * 0.5 ** np.arange(20):
-            value = penalty * trial * trial + self.loss(trial * margins)
-            if value > lowest:
-                break
-            lowest, stretch = value, trial
-        if lowest < self.best.value:
-            self.offer(stretch * x, stretch * margins, self.loss(stretch * margins))
-
-    def confirmed(self) -> Point:
-        """`best`, evaluated afresh if it would end the run: updated margins gather rounding."""
-        if self.gap <= self.wanted < 1e-9 * self.travel * self.data.mass:
-            x = self.best.x
-            self.best.value = float(x @ x) / 2 + self.loss(self.margins(x))
-        return self.best
-
-    def closes(self, gain: float, weights: Vector) -> bool:
-        """Whether `prove` would end the run."""
-        return self.best.value - gain + float(weights @ weights) / 2 <= self.wanted
-
-    def prove(self, gain: float, weights: Vector) -> None:
-        """Raise the bound to that of a dual point with this gain and these combined weights."""
-        self.best.bound = max(self.best.bound, gain - float(weights @ weights) / 2)
+    def prove(self, duals: Vector, v: Vector, x: Vector | None = None) -> None:
+        """Raise the bound to that of `duals`. If that falls short, mend them to match `x`."""
+        best, terms, self.latest = self.best, (self.problem, self.basis, duals), duals
+        best.bound = max(best.bound, plain := plain_bound(*terms, v, norm(self.sizes)))
+        if x is not None and (self.gap > self.wanted or plain < best.bound < best.value):
+            best.bound = max(best.bound, mended_bound(*terms, x, min(self.wanted, self.gap)))
 
     def lower_bound(self, point: Point, wanted: float) -> float:
-        if wanted == math.inf and self.latest is not None:
-            self.prove(self.gain(self.latest), self.combine(self.latest))
+        if wanted == math.inf:
+            self.prove(self.latest, self.combine(self.latest))
         return self.best.bound
 
-    @property
-    def gap(self) -> float:
-        return self.best.value - self.best.bound
+    def _error_share(self, point: Point) -> float:
+        """The error left at `point`, over what it gains on the best intercept alone."""
+        if self.gap > self.wanted:
+            return math.inf
+        (loss, signs, costs), precision = self.problem, self.basis.precision
+        pull = abs(float(signs @ costs)) * min(loss.top, 1 / (loss.bend or 1))
+        curvature = self.mass / (loss.bend or math.inf) + (self.original.constant or 1e-150) ** -2
+        margin = min(pull / curvature, 1.0)
+        null = self.mass * (1 - precision) - margin * (pull - curvature * margin / 2)
+        # By strong convexity the optimum gains at least its weights' penalty.
+        gain = max(null - point.value, float(point.x[:-1] @ point.x[:-1]) / 2, math.ulp(0.0))
+        error = point.value - self.best.bound
+        if error > self.goal.tol * gain and gain < SMALL_GAIN * point.value:
+            error = min(error, self._summed_gap(point.x))
+        return error / gain
 
-    @property
-    def wanted(self) -> float:
-        return self.best.value * self.tol / (1 + self.tol)
+    def _summed_gap(self, x: Vector) -> float:
+        """The gap between `x` and the latest duals, from terms that are never negative and each
+        leave out what rounding may explain."""
+        (loss, signs, costs), duals, basis = self.problem, self.latest, self.original
+        slopes = 1 - signs * basis.times(x) - loss.bend * duals
+        slopes -= slopes.clip(-basis.precision, basis.precision)
+        moves = (slopes / (loss.bend or math.ulp(0.0))).clip(-duals, loss.top - duals)
+        mismatch = np.abs(basis.transposed_times(signs * costs * duals) - x)
+        hidden = basis.precision * basis.magnitudes(costs * duals)
+        rows = float(costs @ (moves * (slopes - loss.bend * moves / 2)))
+        return rows + norm((mismatch - hidden).clip(0)) ** 2 / 2

@@ -1,0 +1,139 @@
+"""The columns that the methods see: those of X and the intercept's, or a rotation of them.
+
+A sentinel row, or a start and an end in milliseconds, makes large columns so nearly parallel that
+sums over rows lose their difference. A rotation leaves the penalty as it is, and gives that
+difference a column of its own, which exact products fill in.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack, qr
+
+from fastcvx._core.caching import cached_property
+from fastcvx.linear.data.rows import Array, Indices, Rows
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.solvers.objective import Vector
+
+# A direction with this share of its columns' curvature leaves a solve about four digits. The
+# penalty adds 1, so it takes a heavy column, whose squares sum to over the inverse, to fall below.
+LEAST_CURVATURE = 1e-10
+# Each rotation cancels up to sixteen digits between columns.
+MAX_TURNS = 3
+# So many more columns are rotated with the heavy ones, whose differences they may explain.
+FEW = 16
+# More columns than these would take minutes, or a dense copy much larger than a sparse X.
+MAX_ROTATED, ROTATED_CELLS = 1000, 10**7
+
+
+@dataclass
+class Basis:
+    """A vector holds a weight for each column of `rows`, then one for a column of `constant`."""
+
+    rows: Rows
+    constant: float
+
+    @cached_property
+    def precision(self) -> float:
+        """The rounding of a sum along a column or a row, as a share of its terms' magnitudes."""
+        return (4 + math.sqrt(self.rows.rows + self.rows.entries)) * math.ulp(1.0)
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling.identity(self.rows.columns, True)
+
+    def with_constant(self, x: Vector, power: int = 1) -> Vector:
+        """Rows take the last column to be 1, which this makes up for."""
+        x = x.copy()
+        x[-1] *= self.constant**power
+        return x
+
+    def times(self, x: Vector) -> Vector:
+        return self.rows.times(self.with_constant(x)[:, None])[:, 0]
+
+    def transposed_times(self, factors: Vector) -> Vector:
+        rows = self.rows
+        if rows.row_major and 0 < 2 * np.count_nonzero(used := factors != 0) < rows.rows:
+            chosen = np.flatnonzero(used)
+            rows, factors = rows.take(chosen), factors[chosen]
+        return self.with_constant(rows.transposed_times(factors[:, None])[:, 0])
+
+    def squares(self, weights: Vector) -> Vector:
+        """Σ weightsᵢ·xᵢ² for each column."""
+        return self.with_constant(self.rows.squares(self.scaling, weights[None])[:, 0], 2)
+
+    def magnitudes(self, weights: Vector) -> Vector:
+        """Σ weightsᵢ·|xᵢ| for each column, which the rounding of its sum is relative to."""
+        return self.with_constant(self.rows.moments(self.scaling, weights)[2])
+
+    def gram(self, weights: Vector, columns: Indices | None = None) -> Array:
+        """Σ weightsᵢ·xᵢxᵢᵀ, on these ascending `columns` and the last."""
+        rows, used = self.rows, np.flatnonzero(weights != 0)
+        if len(used) < rows.rows:
+            rows, weights = rows.take(used), weights[used]
+        gram = rows.gram(self.scaling if columns is None else self.scaling.take(columns), weights)
+        gram[-1] *= self.constant
+        gram[:, -1] *= self.constant
+        return gram
+
+    def blurred(self, weights: Vector) -> Indices:
+        """The heavy columns and the next few, if `weights` make columns nearly dependent."""
+        rows, squares = self.rows, self.squares(weights)[:-1]
+        most = min(max(ROTATED_CELLS / rows.rows, 2 * rows.entries), MAX_ROTATED)
+        count = np.count_nonzero(squares > 1 / LEAST_CURVATURE)
+        columns = np.sort(np.argsort(-squares)[: FEW + count * (count <= most)])
+        seen = None if len(squares) <= most else columns
+        return columns if count and _singular(self.gram(weights, seen)) else columns[:0]
+
+    def to_original(self, x: Vector) -> Vector:
+        return x
+
+    def from_original(self, x: Vector) -> Vector:
+        return x
+
+
+class Rotation(Basis):
+    """The light columns of `original`, and then a rotation of the `heavy` ones and the constant."""
+
+    def __init__(self, original: Basis, heavy: Indices, weights: Vector) -> None:
+        rows, roots = original.rows, np.sqrt(weights)[:, None]
+        self._light = np.delete(np.arange(rows.columns), heavy)
+        self._heavy = np.append(heavy, rows.columns)
+        matrix = rows.matrix if rows.chosen is None else rows.matrix[rows.chosen]
+        block = matrix[:, heavy] if rows.dense else matrix[:, heavy].toarray()
+        block = np.column_stack([block, np.full(rows.rows, original.constant)])
+        self._turn, self._terms = np.eye(len(self._heavy)), original.precision * np.abs(block)
+        for _ in range(MAX_TURNS):
+            # Pivoting grades the triangle's rows, so their axes are near the singular vectors.
+            triangle, order = qr(roots * block, mode="r", pivoting=True)
+            graded = triangle[: len(order), np.argsort(order)].T
+            order = np.argsort(-np.abs(graded).max(axis=1))
+            turn = qr(graded[order])[0][np.argsort(order)]
+            block = Rows(block).exact_times(np.vstack([turn, np.zeros(len(turn))]))
+            self._turn, self._terms = self._turn @ turn, self._terms @ np.abs(turn) + np.abs(block)
+            # What is left of an exact copy is all rounding, which no weight should be fitted to.
+            block[np.abs(block) < math.ulp(1.0) * self._terms] = 0
+            if not _singular((weighted := roots * block).T @ weighted):
+                break
+        parts = [matrix[:, self._light], block]
+        matrix = np.hstack(parts) if rows.dense else sp.hstack(parts, format="csr")
+        super().__init__(Rows(matrix, None, rows.meter), 0.0)
+
+    def magnitudes(self, weights: Vector) -> Vector:
+        light = super().magnitudes(weights)[: len(self._light)]
+        return np.concatenate([light, weights @ self._terms, [0.0]])
+
+    def to_original(self, x: Vector) -> Vector:
+        original = np.empty(len(x) - 1)
+        original[self._light] = x[: len(self._light)]
+        original[self._heavy] = self._turn @ x[len(self._light) : -1]
+        return original
+
+    def from_original(self, x: Vector) -> Vector:
+        return np.concatenate([x[self._light], x[self._heavy] @ self._turn, [0.0]])
+
+
+def _singular(gram: Array) -> bool:
+    return bool(lapack.dpotrf(gram + np.diag(1 - LEAST_CURVATURE * gram.diagonal()))[1])

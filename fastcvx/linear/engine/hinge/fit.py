@@ -1,0 +1,166 @@
+"""Solving each class against the rest, by the fastest method that keeps its pace."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcvx._core import threads
+from fastcvx.linear.data.inputs import Targets
+from fastcvx.linear.data.rows import Array, Rows
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.hinge.basis import Basis
+from fastcvx.linear.engine.hinge.dual import HingeAscent
+from fastcvx.linear.engine.hinge.interior import interior
+from fastcvx.linear.engine.hinge.newton import newton
+from fastcvx.linear.engine.hinge.objective import HingeObjective
+from fastcvx.linear.engine.hinge.proof import Problem
+from fastcvx.linear.engine.hinge.system import matrix_pays, matrix_work
+from fastcvx.linear.engine.publish import BLAMED_SHARE, imprecise
+from fastcvx.linear.losses.hinge import Hinge
+from fastcvx.solvers.loop import SECOND_ORDER, run
+from fastcvx.solvers.methods.dual import hand_over, shrinks
+from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Status
+
+# Dual sweeps are tried where Newton's method costs more than this many of them.
+MIN_SWEEPS = 40
+# On tall data their number grows with a row's cost times its squared length, so that is capped.
+MAX_COUPLING = 3000
+# They give way if their pace points to more than this many, even with no matrix in reach.
+MAX_SWEEPS = 1000
+# The interpreter's share of a sweep, in the units of `threads.split`.
+SWEEP_WORK = 50_000
+# Without a bend, Newton's method needs this many times the matrices.
+KINK_MATRICES = 4
+# Slower than this, Newton's method is finding the support vectors one at a time.
+PATIENCE = 15
+# Up to this, sums of costs times squares cannot overflow.
+MAX_MAGNITUDE = 1e100
+
+
+class Survey(NamedTuple):
+    """What one look at the rows found. Classes with the same costs share it."""
+
+    sizes: Vector
+    """The root of Σ cᵢ·zᵢ² for each column, or one for all of them together."""
+    sweeps: float = 0.0
+    """As many as Newton's method would cost, if they are worth a try."""
+    squares: Vector | None = None
+    """Each ‖zᵢ‖², for sweeps."""
+    gram: Array | None = None
+    """Σ cᵢ·zᵢzᵢᵀ, for Newton's first step."""
+
+
+def fit_classes(
+    rows: Rows,
+    targets: Targets,
+    loss: Hinge,
+    C: float,
+    rest: Vector | None,
+    constant: float,
+    tol: float,
+    max_iter: int | None,
+    seed: int,
+    verbose: bool | None,
+    names: Any,
+) -> Result:
+    """The sum of the classes' results, with a row of `x` for each, the intercept last.
+
+    `rest` replaces the weights of the rows that a class stands against.
+    """
+    labels, costs = targets.labels, np.full(rows.rows, C)
+    rows = (
+        Rows(np.ascontiguousarray(rows.matrix)) if _is_wide(rows) and not rows.row_major else rows
+    )
+    rows = rows.without_repeats()
+    if targets.weights is not None:
+        costs *= targets.weights
+        if not (kept := costs > 0).all():
+            rows.require_finite()
+            rows, labels, costs = rows.take(np.flatnonzero(kept)), labels[kept], costs[kept]
+            rest = None if rest is None else rest[kept]
+    if not 1 / MAX_MAGNITUDE < costs.sum() < MAX_MAGNITUDE:
+        raise ValueError(
+            f"C times the sum of the weights is {costs.sum():g}, but must lie between "
+            f"{1 / MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
+        )
+    shared = _survey(Basis(rows, constant), loss, costs) if rest is None else None
+
+    @np.errstate(all="ignore")
+    def solve(positive: int) -> Result:
+        basis, own = Basis(rows.counted(), constant), labels == positive
+        problem = Problem(
+            loss, 2.0 * own - 1, costs if rest is None else np.where(own, costs, C * rest)
+        )
+        survey = shared or _survey(basis, loss, problem.costs)
+        objective = HingeObjective(problem, basis, survey.sizes, tol)
+        iterates, goal = _relay(objective, survey, seed), objective.goal
+        ended = run(objective, iterates, goal, max_iter=max_iter, verbose=verbose)
+        spoilt = objective.gap > objective.wanted > objective.reached - ended.bound
+        if spoilt and ended.ending.status is not Status.MAX_ITER:
+            terms = (np.abs(ended.point.x) * np.sqrt(basis.squares(problem.costs)))[:-1]
+            blamed = np.flatnonzero(terms >= BLAMED_SHARE * terms.max())
+            ended = replace(ended, ending=imprecise(blamed, names))
+        result = ended.result()
+        result.x, result.passes = basis.with_constant(result.x), basis.rows.meter.passes
+        return result
+
+    count = len(targets.classes)
+    total = _total(threads.map_blocks(solve, [1] if count == 2 else range(count)))
+    total.passes += rows.meter.passes
+    return total
+
+
+def _is_wide(rows: Rows) -> bool:
+    return rows.columns > max(100, rows.rows / 2)
+
+
+@np.errstate(all="ignore")
+def _survey(basis: Basis, loss: Hinge, costs: Vector) -> Survey:
+    rows = basis.rows
+    sweeps = matrix_work(rows, rows.rows) / (rows.work + SWEEP_WORK)
+    sweeps *= 1 if loss.bend else KINK_MATRICES
+    if sweeps > MIN_SWEEPS and rows.row_major:
+        squares = rows.row_squares(Scaling.identity(rows.columns)) + basis.constant**2
+        if costs @ squares / rows.rows < (MAX_MAGNITUDE if _is_wide(rows) else MAX_COUPLING):
+            return Survey(np.sqrt([costs @ squares]), min(sweeps, MAX_SWEEPS), squares)
+    gram = basis.gram(costs) if matrix_pays(rows) else None
+    squares = basis.squares(costs) if gram is None else gram.diagonal()
+    if not (fit := squares < MAX_MAGNITUDE**2 * costs.sum()).all():
+        rows.require_finite()
+        raise ValueError(
+            f"column {fit.argmin()} of X has values of a size above {MAX_MAGNITUDE:g}: rescale it"
+        )
+    return Survey(np.sqrt(squares), gram=gram)
+
+
+def _relay(objective: HingeObjective, survey: Survey, seed: int) -> Iterates:
+    """Dual sweeps, Newton's method and the interior-point method: each is surer than the last."""
+
+    def by_matrices(_: object = None) -> Iterates:
+        rows = objective.basis.rows
+        pace = shrinks(2, PATIENCE if matrix_work(rows, 0) < math.inf else SECOND_ORDER // 2)
+        return hand_over(newton(objective, survey.gram), pace, lambda _: interior(objective))
+
+    yield objective.best
+    if survey.squares is None:
+        return (yield from by_matrices())
+    ascent = HingeAscent(objective, survey.squares, survey.sweeps, seed)
+    return (yield from hand_over(ascent.iterates(), ascent.pace, by_matrices))
+
+
+def _total(results: list[Result]) -> Result:
+    """The result of the sum of the classes' objectives. One that ended early stays as it ended."""
+    nit = max(result.nit for result in results)
+
+    def padded(name: str, result: Result) -> Vector:
+        return np.asarray(result.history[name].take(np.arange(nit + 1), mode="clip"))
+
+    total = Result(min(results, key=lambda result: result.success))
+    total.update({key: sum(result[key] for result in results) for key in ("fun", "gap", "passes")})
+    total.history = {key: sum(padded(key, result) for result in results) for key in total.history}
+    total.x, total.nit = np.array([result.x for result in results]), nit
+    return total
