@@ -21,6 +21,7 @@ from fastcvx._minimize.spectrum import (
     largest_eigenvalue,
     squared_norm,
 )
+from fastcvx._row_order import check_row_order
 from fastcvx.solvers.objective import Offer, Point, Vector
 
 __all__ = ["absolute", "hinge", "least_squares", "logistic", "maximum", "quadratic"]
@@ -276,6 +277,7 @@ def least_squares(A: Any, b: ArrayLike) -> Ready:
     A : array or sparse matrix of shape (m, n)
     b : array of shape (m,)
     """
+    check_row_order(A=A, b=b)
     matrix = check_real_matrix("A", A)
     return _LeastSquares(matrix, _per_row("b", b, matrix))
 
@@ -290,6 +292,7 @@ def absolute(A: Any, b: ArrayLike = 0.0, weight: ArrayLike = 1.0) -> Ready:
     weight : float or array of shape (m,)
         Non-negative.
     """
+    check_row_order(A=A, b=b, weight=weight)
     matrix = check_real_matrix("A", A)
     weights = _per_row("weight", check_reals("weight", weight, least=0), matrix)
     return _Kinks(matrix, _per_row("b", b, matrix), weights, -1)
@@ -305,6 +308,7 @@ def maximum(A: Any, b: ArrayLike = 0.0, weight: float = 1.0) -> Ready:
     weight : float
         Positive.
     """
+    check_row_order(A=A, b=b)
     matrix, weight = check_real_matrix("A", A), check_number("weight", weight)
     return _Maximum(weight * matrix, weight * _per_row("b", b, matrix))
 
@@ -325,7 +329,8 @@ def logistic(
     X : array, sparse matrix or frame of shape (n_samples, n_features)
     y : array of shape (n_samples,)
         Of two labels, the greater counts as +1. With K > 2 the loss is multinomial, and the vector
-        is ``coef_.T.ravel()``: K weights for each feature, in the labels' sorted order.
+        is ``coef_.T.ravel()``: K weights for each feature, in the labels' sorted order. A class
+        without weight does not count.
     C, l2 : float
         With ``l2=0`` it is the loss alone, to which `prox` can add another penalty.
     fit_intercept : bool

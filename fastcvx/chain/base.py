@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastcvx._checks import check_choice, check_sample_weight
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
+from fastcvx._row_order import check_row_order
 from fastcvx.chain.data import labels as label_codes
 from fastcvx.chain.data.batch import as_list, stack
 from fastcvx.chain.data.constraints import allowed_table, check_allowed
@@ -67,6 +68,7 @@ class ChainModel(BaseEstimator):
         for name in ("fit_intercept", "position_weights", "all_possible_states", "warm_start"):
             check_choice(name, getattr(self, name), (False, True))
         self._check_settings()
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         with all_or_nothing(self), threads.using(self.n_jobs):
             earlier = None
             if self.warm_start and hasattr(self, "coef_"):
@@ -147,6 +149,7 @@ class ChainModel(BaseEstimator):
         -------
         float
         """
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         with threads.using(self.n_jobs):
             scores = self._scores(X)
             codes, lengths = scores.best_paths(), scores.batch.lengths

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,30 +11,46 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastcvx import _core
-from fastcvx._checks import check_reals, check_sample_weight
+from fastcvx._checks import RowError, check_reals, check_sample_weight
 from fastcvx._core import threads
+from fastcvx._row_order import check_row_order
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
 from fastcvx.linear.data.frames import text_names
 from fastcvx.linear.data.inputs import (
+    Classes,
+    Targets,
     check_matrix,
     check_offset,
+    check_targets,
     is_integer_matrix,
     margin_count,
-    matches,
 )
+from fastcvx.linear.data.labels import matches
 from fastcvx.linear.data.rows import Array, Rows
 from fastcvx.solvers.result import Result
 
-# Picking out one column's weights costs as much as copying those of about this many, and building
-# the narrow matrix as much as picking out a thousand.
+# Picking out one column's weights costs as much as copying those of about this many.
 GATHER_COST = 30
+# Building the narrow matrix costs as much as picking out this many.
+NARROWING_COST = 1000
 # A block of this many floats stays in cache between the steps that use it.
 CONVERTED_ENTRIES = 2**17
+# A block of fewer rows would spend its time on reading the weights.
+LEAST_ROWS = 64
+# Logarithms of probabilities keep this many arrays in that block.
+LOG_TEMPORARIES = 4
+# The work of one probability, in the units of `threads.split`.
+PROBABILITY_WORK = 8.0
+# The score of a class without weight. Half of it is past the point where exp underflows to 0.
+LOWEST_SCORE = -1500.0
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A classifier whose margins are ``X @ coef_.T + intercept_``."""
+
+    # If only two of more classes have weight, each gets this share of the margin between them.
+    _margin_share = 0.5
 
     n_jobs: int | None
     classes_: NDArray[Any]
@@ -47,9 +63,14 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _design(self, X: Any, *, reset: bool) -> Rows:
-        """`X` as a design matrix, with its width and names recorded or checked."""
-        return Rows(self._matrix(X, reset=reset))
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool = True
+    ) -> tuple[Rows, Targets]:
+        """The checked arguments of a fit in memory. X's width and names are recorded or checked."""
+        rows = Rows(self._matrix(X, reset=reset))
+        check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        shape = rows.rows, rows.columns
+        return rows, check_targets(shape, y, sample_weight, class_weight, offset)
 
     def _matrix(self, X: Any, *, reset: bool, convert: bool = True) -> Any:
         """`X` checked. Without `convert`, an array of integers keeps its dtype."""
@@ -80,17 +101,18 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 self.feature_names_in_ = np.array(names, dtype=object)
         return matrix
 
-    def _keep(self, classes: NDArray[Any], weights: Array, result: Result) -> None:
-        self.classes_ = classes
-        self.coef_, self.intercept_ = weights[:-1].T.copy(), weights[-1].copy()
+    def _keep(self, classes: Classes, weights: Array, result: Result) -> None:
+        self._publish(classes, weights)
         self.n_iter_ = np.array([result.nit], dtype=np.int32)
         self.result_ = result
 
-    def _weights(self, columns: int, used: Any = slice(None)) -> Array:
-        """The fitted attributes in the kernels' layout, checked because users may set them.
+    def _publish(self, classes: Classes, weights: Array) -> None:
+        weights = classes.published(weights, self._margin_share)
+        self.classes_ = classes.labels
+        self.coef_, self.intercept_ = weights[:-1].T.copy(), weights[-1].copy()
 
-        The rows are the weights of the `used` columns, and then the intercept.
-        """
+    def _fitted(self, columns: int) -> tuple[Any, Any]:
+        """`coef_` and `intercept_`, with their shapes checked because users may set them."""
         width = margin_count(len(self.classes_))
         shapes = np.shape(self.coef_), np.shape(self.intercept_)
         if shapes[0] != (width, columns) or shapes[1] not in ((width,), ()) or not width:
@@ -99,10 +121,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                 f"{len(self.classes_)} classes and {columns} features need {(width, columns)} and "
                 f"{(width,)}"
             )
-        coef = np.transpose(self.coef_)[used]
-        weights = np.empty((len(coef) + 1, width))
-        weights[:-1], weights[-1] = coef, self.intercept_
-        return weights
+        return self.coef_, self.intercept_
+
+    @property
+    def _classes(self) -> Classes:
+        labels = np.asarray(self.classes_)
+        return Classes(labels, np.resize(_is_live(self.intercept_), len(labels)))
+
+    def _weights(self, columns: int) -> Array:
+        """The weights as a logistic fit left them, before `_publish`."""
+        return self._classes.of_live(_stacked(*self._fitted(columns)))
 
     def _check_header(self, X: ChunkedMatrix, *, reset: bool) -> None:
         """Record or check the width and the names of `X`."""
@@ -116,48 +144,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             matrix = ChunkedMatrix(X)
             with threads.using(self.n_jobs):
                 return predictions(matrix, offset, self._predictor(matrix, finish))
-        X = self._matrix(X, reset=False, convert=False)
+        matrix = self._matrix(X, reset=False, convert=False)
+        if offset is not None:
+            check_row_order(X=X, offset=offset)
         with threads.using(self.n_jobs):
-            margins = self._product(X)
-            if (offset := check_offset(offset, *margins.shape)) is not None:
-                margins += offset
-            if not np.isfinite(margins).all():
-                _explain(margins, Rows(check_matrix(X)), self._weights(X.shape[1]))
-            return finish(margins)
-
-    def _product(self, X: Any) -> Array:
-        """``X @ coef_.T + intercept_``, with no copy that would cost more than the product."""
-        rows, columns = X.shape
-        if sp.issparse(X) and 0 < (count := int(X.indptr[-1])) < columns / GATHER_COST - 1000:
-            # Each stored entry becomes a column of its own, so only its weights are copied.
-            arrays = X.data[:count], np.arange(count, dtype=X.indptr.dtype), X.indptr
-            weights = self._weights(columns, X.indices[:count])
-            return Rows(sp.csr_array(arrays, shape=(rows, count))).times(weights)
-        weights = self._weights(columns)
-        if not is_integer_matrix(X):
-            return Rows(X).times(weights)
-        out, step = np.empty((rows, weights.shape[1])), CONVERTED_ENTRIES // columns + 64
-
-        def multiply(start: int) -> None:
-            part = Rows(X[start : start + step].astype(np.float64))
-            part.kernel.times(0, part.rows, weights, out[start : start + step])
-
-        threads.map_blocks(multiply, range(0, rows, step))
-        return out
+            return _finished(*self._fitted(matrix.shape[1]), finish, matrix, offset)
 
     def _predictor(self, X: ChunkedMatrix, finish: Any) -> Predictor:
         """Predictions for chunks of `X`, which a later change to the model does not affect."""
         self._check_header(X, reset=False)
-        weights = self._weights(X.columns)
-        _require_finite(weights)
-        example = finish(np.zeros((1, weights.shape[1])))[:0]
-        return Predictor(partial(_finished, weights, finish), example)
+        coef, intercept = map(np.array, self._fitted(X.columns))
+        _require_finite(coef, intercept)
+        example = finish(np.zeros((1, len(coef))))[:0]
+        return Predictor(partial(_finished, coef, intercept, finish), example)
 
     def _accuracy(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         if is_dask(X):
             check_is_fitted(self, "coef_")
             matrix = ChunkedMatrix(X)
             return accuracy(matrix, y, sample_weight, offset, self._predictor(matrix, self._decide))
+        check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
         right = matches(y, self._margins(X, offset, self._decide))
         weights = check_sample_weight(sample_weight, len(right))
         if weights is None:
@@ -170,44 +176,86 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return partial(_best_classes, np.array(getattr(self, "classes_", ())))
 
 
-def _require_finite(weights: Array) -> None:
-    check_reals("coef_", weights[:-1].T, weights[:-1].T.shape)
-    check_reals("intercept_", weights[-1], weights[-1].shape)
+def _stacked(coef: Any, intercept: Any, used: Any = slice(None)) -> Array:
+    """The kernels' layout: a row of weights for each of the `used` columns, then the intercept."""
+    coef = np.transpose(coef)[used]
+    weights = np.empty((len(coef) + 1, coef.shape[1]))
+    weights[:-1], weights[-1] = coef, intercept
+    return weights
 
 
-def _finished(weights: Array, finish: Any, design: Rows, offset: Any) -> Any:
-    offset = check_offset(offset, design.rows, weights.shape[1])
-    margins = design.times(weights)
-    if offset is not None:
+def _product(X: Any, coef: Any, intercept: Any) -> Array:
+    """``X @ coef.T + intercept``, with no copy that would cost more than the product."""
+    rows, columns = X.shape
+    if sp.issparse(X) and 0 < (count := int(X.indptr[-1])) < columns / GATHER_COST - NARROWING_COST:
+        # Each stored entry becomes a column of its own, so only its weights are copied.
+        arrays = X.data[:count], np.arange(count, dtype=X.indptr.dtype), X.indptr
+        weights = _stacked(coef, intercept, X.indices[:count])
+        return Rows(sp.csr_array(arrays, shape=(rows, count))).times(weights)
+    weights = _stacked(coef, intercept)
+    if not is_integer_matrix(X):
+        return Rows(X).times(weights)
+    out, step = np.empty((rows, weights.shape[1])), CONVERTED_ENTRIES // columns + LEAST_ROWS
+
+    def multiply(start: int) -> None:
+        part = Rows(X[start : start + step].astype(np.float64))
+        part.kernel.times(0, part.rows, weights, out[start : start + step])
+
+    threads.map_blocks(multiply, range(0, rows, step))
+    return out
+
+
+def _is_live(intercept: Any) -> NDArray[np.bool_]:
+    """Which margins belong to classes that had weight. With none, the model is broken."""
+    live = np.asarray(intercept) != -np.inf
+    return np.asarray(live | ~live.any())
+
+
+def _require_finite(coef: Any, intercept: Any) -> None:
+    check_reals("coef_", coef)
+    check_reals("intercept_", np.where(_is_live(intercept), intercept, 0))
+
+
+def _finished(coef: Any, intercept: Any, finish: Any, X: Any, offset: Any) -> Any:
+    margins = _product(X, coef, intercept)
+    if (offset := check_offset(offset, *margins.shape)) is not None:
         margins += offset
-    if not np.isfinite(margins).all():
-        _explain(margins, design, weights)
+    if (
+        not np.isfinite(margins).all()
+        and (bad := ~np.isfinite(margins) & _is_live(intercept)).any()
+    ):
+        Rows(check_matrix(X)).require_finite()
+        _require_finite(coef, intercept)
+        raise RowError("X", np.argwhere(bad)[0, 0], "is so large that its margin overflows")
     return finish(margins)
 
 
-def _explain(margins: Array, design: Rows, weights: Array) -> NoReturn:
-    """Say why some of the margins are not finite."""
-    design.require_finite()
-    _require_finite(weights)
-    row = np.argwhere(~np.isfinite(margins))[0, 0]
-    raise ValueError(f"X[{row}] is so large that its margin overflows")
+def best_places(margins: Array) -> NDArray[Any]:
+    """Each row's best class, as a place in `classes_`."""
+    return (margins[:, 0] > 0).view(np.int8) if margins.shape[1] == 1 else margins.argmax(1)
 
 
 def _best_classes(classes: NDArray[Any], margins: Array) -> NDArray[Any]:
-    best = (margins[:, 0] > 0).view(np.int8) if margins.shape[1] == 1 else margins.argmax(1)
-    return classes.take(best)
+    return classes.take(best_places(margins))
 
 
-def scores(margins: Array) -> Array:
+def scores(margins: Array, floor: float = LOWEST_SCORE) -> Array:
     """Margins in the shape of ``decision_function``."""
-    return margins[:, 0] if margins.shape[1] == 1 else margins
+    if margins.shape[1] == 1:
+        return margins[:, 0]
+    # Calibration and stacking refuse −∞, so a class without weight scores `floor`, or twice the
+    # lowest of the others if that is less.
+    if (dead := margins[0] == -np.inf).any():
+        lowest = margins[:, ~dead].min(axis=1, keepdims=True)
+        margins[:, dead] = 2 * lowest.clip(np.finfo(float).min / 2, floor / 2)
+    return margins
 
 
-def _probabilities(margins: Array) -> Array:
+def probabilities(margins: Array) -> Array:
     out = np.empty((len(margins), max(2, margins.shape[1])))
     threads.map_blocks(
         lambda block: _core.linear.probabilities(margins[slice(*block)], out[slice(*block)]),
-        threads.split(len(out), 8.0 * out.size),
+        threads.split(len(out), PROBABILITY_WORK * out.size),
     )
     return out
 
@@ -215,7 +263,7 @@ def _probabilities(margins: Array) -> Array:
 def _log_probabilities(margins: Array) -> Array:
     """log pₖ = (mₖ − max m) + log max p, and that last term never underflows."""
     out = np.empty((len(margins), max(2, margins.shape[1])))
-    step = CONVERTED_ENTRIES // 4 // out.shape[1] + 1
+    step = CONVERTED_ENTRIES // LOG_TEMPORARIES // out.shape[1] + 1
 
     def fill(start: int) -> None:
         # With classes as rows, numpy's loops run along the long axis.
@@ -248,10 +296,10 @@ class LogisticClassifier(LinearClassifier):
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
         """Probabilities of shape (n_samples, n_classes), in the order of `classes_`."""
-        return self._margins(X, offset, _probabilities)
+        return self._margins(X, offset, probabilities)
 
     def predict_log_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
-        """Logarithms of the probabilities, which stay finite where those underflow."""
+        """Logarithms of the probabilities, which are finite for every class that had weight."""
         return self._margins(X, offset, _log_probabilities)
 
     def score(

@@ -6,19 +6,22 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from fastcvx._checks import check_choice
+from fastcvx._checks import check_choice, check_reals
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
+from fastcvx._row_order import check_row_order
 from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.data.inputs import Targets, check_targets, encode_labels
+from fastcvx.linear.data.chunked.matrix import is_dask
+from fastcvx.linear.data.inputs import Classes, check_offset, margin_count
+from fastcvx.linear.data.labels import encode_labels
 from fastcvx.linear.data.rows import Array, Indices, Rows
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.logistic import logistic_loss
@@ -73,6 +76,7 @@ class LogisticRegressionCV(LogisticClassifier):
         The choice. Of equal scores the first in `Cs` wins, and then the first in `l1_ratios`.
     Cs_, l1_ratios_ : ndarray
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
+        A fold on which the score is undefined has NaN, and no part in the choice.
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_weights)
         Each fit's coefficients, followed by its intercept if there is one.
     result_ : Result or None
@@ -144,11 +148,14 @@ class LogisticRegressionCV(LogisticClassifier):
             setting.penalty(C)
         for_splitter, for_scorer = self._route("fit", params, sample_weight, groups)
         with all_or_nothing(self), threads.using(self.n_jobs):
-            design = self._design(X, reset=True).without_repeats()
-            shape = design.rows, design.columns
-            classes, codes = encode_labels(y, design.rows)
-            labels = classes[codes]
-            targets = check_targets(shape, labels, sample_weight, self.class_weight, offset)
+            design, targets = self._read(X, y, sample_weight, self.class_weight, offset)
+            check_row_order(X=X, y=y, groups=groups, **params)
+            design, classes = design.without_repeats(), targets.classes
+            # Scores count every row, so they need the labels and offsets of all the classes.
+            all_live = len(classes) == len(classes.labels)
+            codes = targets.labels if all_live else encode_labels(y, design.rows)[1]
+            labels = classes.labels[codes]
+            offset = check_offset(offset, design.rows, margin_count(len(classes.labels)))
             splitter = check_cv(self.cv, codes, classifier=True)
             # Splitters refuse some labels that a fit takes, such as numbers held as objects.
             strata = labels if labels.dtype.kind in "biuU" else codes
@@ -160,16 +167,21 @@ class LogisticRegressionCV(LogisticClassifier):
                 Terms(targets.labels, 1.0, *targets[2:]),
             )
             check_size(len(splits) * len(ratios) * len(Cs), whole)
-            self.classes_, self.Cs_, self.l1_ratios_ = targets.classes, Cs, ratios
+            self.classes_, self.Cs_, self.l1_ratios_ = classes.labels, Cs, ratios
             paths, results = self._follow(whole, splits, settings)
+            published = classes.published(paths)
+            refusals: list[ValueError] = []
             scores = [
-                self._score_fold(X, labels, design, targets, test, fold, for_scorer)
-                for (_, test), fold in zip(splits, paths, strict=True)
+                self._score_fold(X, design, codes, offset, test, fold, for_scorer, refusals)
+                for (_, test), fold in zip(splits, published, strict=True)
             ]
+            if refusals and np.isnan(scores).all():
+                raise refusals[0]
             self.scores_ = np.reshape(scores, paths.shape[:3])
             self.n_iter_ = np.reshape([result.nit for result in results], paths.shape[:3])
-            self.coefs_paths_ = paths[..., : design.columns + common.intercept, :].swapaxes(3, 4)
-            self._choose(whole, paths, settings)
+            shown = published[..., : design.columns + common.intercept, :]
+            self.coefs_paths_ = shown.swapaxes(3, 4)
+            self._choose(whole, classes, paths, settings)
         warn_unless_converged(*first_failure(Cs, results))
         if self.result_ is not None:
             warn_unless_converged(self.result_, "That was the refit.")
@@ -200,36 +212,46 @@ class LogisticRegressionCV(LogisticClassifier):
     def _score_fold(
         self,
         X: Any,
-        y: Any,
         design: Rows,
-        targets: Targets,
+        codes: NDArray[np.int32],
+        offset: Array | None,
         rows: Indices,
         paths: Array,
         params: dict[str, Any],
+        refusals: list[ValueError],
     ) -> Array:
         paths = paths.reshape(-1, *paths.shape[2:])
-        params = {name: folds.per_row(value, len(y), rows) for name, value in params.items()}
+        params = {name: folds.per_row(value, len(codes), rows) for name, value in params.items()}
+        codes, offset = codes[rows], None if offset is None else offset[rows]
+        if (weights := params.get("sample_weight")) is not None:
+            weights = check_reals("sample_weight", weights, rows.shape, least=0)
+            if not weights.any():
+                return np.full(len(paths), np.nan)
         scoring = self.scoring or "accuracy"
-        # Rows of a class whose weight is zero have a label that the model lacks.
-        known = targets.weights is None or (self.classes_[targets.labels[rows]] == y[rows]).all()
-        if scoring in ("accuracy", "neg_log_loss") and known and set(params) <= {"sample_weight"}:
-            weights = params.get("sample_weight")
-            return folds.scores_by_margins(scoring, design, targets, rows, paths, weights)
-        model = folds.WithOffset.of(self, None if targets.offset is None else targets.offset[rows])
-        held_out = folds.take_rows(X, design, rows), y[rows]
-        return np.array(folds.scores_by_scorer(self._scorer(), model, *held_out, paths, params))
+        if scoring in ("accuracy", "neg_log_loss") and set(params) <= {"sample_weight"}:
+            held_out = design.take(rows)
+            return folds.scores_by_margins(scoring, held_out, codes, offset, paths, weights)
+        scorer = folds.knowing(self._scorer(), self.classes_)
+        if (present := np.count_nonzero(np.bincount(codes, weights))) < len(self.classes_):
+            scorer = folds.or_nan(scorer, int(present), refusals)
+        given = folds.WithOffset.of(self, offset), folds.take_rows(X, design, rows)
+        return np.array(folds.scores_by_scorer(scorer, *given, self.classes_[codes], paths, params))
 
-    def _choose(self, whole: LocalSums, paths: Array, settings: list[Settings]) -> None:
-        # With C as the slow axis, ties go to the first C. A score of NaN never wins.
+    def _choose(
+        self, whole: LocalSums, classes: Classes, paths: Array, settings: list[Settings]
+    ) -> None:
+        # With C as the slow axis, ties go to the first C. A fold with no score at all is left
+        # out, and otherwise a score of NaN never wins.
         scores = self.scores_.swapaxes(1, 2).reshape(len(paths), -1)
-        scores = scores.sum(axis=0, keepdims=True) if self.refit else scores
-        if np.isnan(scores).all(axis=1).any():
+        scored = np.flatnonzero(~np.isnan(scores).all(axis=1))
+        scores = scores[scored].sum(axis=0, keepdims=True) if self.refit else scores[scored]
+        if not len(scored) or np.isnan(scores).all():
             fold = np.isnan(self.scores_).sum(axis=(1, 2)).argmax()
             raise ValueError(f"scoring gave NaN on split {fold}, so no penalty can be chosen")
         at_C, at_ratio = np.divmod(np.nanargmax(scores, axis=1), len(settings))
         self.C_ = float(self.Cs_[at_C].mean())
         self.l1_ratio_ = float(self.l1_ratios_[at_ratio].mean())
-        best = paths[np.arange(len(paths)), at_ratio, at_C]
+        best = paths[scored, at_ratio, at_C]
         weights, result = best.mean(axis=0), None
         if self.refit:
             problem = Fitter(
@@ -240,7 +262,7 @@ class LogisticRegressionCV(LogisticClassifier):
             # The median, unlike the mean, is zero where most folds have a zero.
             start = np.median(best, axis=0) if self.l1_ratio_ else weights
             weights, result = problem.solve(self.C_, start)
-        self.coef_, self.intercept_ = weights[:-1].T.copy(), weights[-1].copy()
+        self._publish(classes, weights)
         self.result_: Any = result
 
     def score(
@@ -257,7 +279,10 @@ class LogisticRegressionCV(LogisticClassifier):
         if self.scoring is None and not params:
             return self._accuracy(X, y, sample_weight, offset)
         for_scorer = self._route("score", params, sample_weight)[1]
-        return float(self._scorer()(folds.WithOffset.of(self, offset), X, y, **for_scorer))
+        if not is_dask(X):
+            check_row_order(X=X, y=y, sample_weight=sample_weight, **params)
+        scorer = folds.knowing(self._scorer(), self.classes_)
+        return float(scorer(folds.WithOffset.of(self, offset), X, y, **for_scorer))
 
     def _scorer(self) -> Any:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):

@@ -1,14 +1,17 @@
 """The folds of a cross-validation: their training rows, and scores on their held-out rows."""
 
+import copy
+import inspect
+import math
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import _safe_indexing
 
-from fastcvx._checks import check_sample_weight
-from fastcvx.linear.base import LogisticClassifier, _probabilities
-from fastcvx.linear.data.inputs import Targets
+from fastcvx.linear.base import LogisticClassifier, best_places, probabilities
 from fastcvx.linear.data.rows import Array, Indices, Rows
 from fastcvx.linear.logistic import LogisticRegression
 from fastcvx.linear.sums import LocalSums
@@ -92,6 +95,21 @@ class WithOffset(LogisticRegression):
         return super()._margins(X, self._offset if offset is None else offset, finish)
 
 
+def knowing(scorer: Any, classes: NDArray[Any]) -> Any:
+    """`scorer`, with its metric told which class each column of probabilities or margins is for.
+
+    Otherwise the metric takes the classes from the rows that it scores, which may lack one.
+    """
+    if getattr(scorer, "_response_method", "predict") in ("predict", ["predict"], ("predict",)):
+        return scorer
+    takes = inspect.signature(scorer._score_func).parameters
+    known = {"labels": classes} | ({"pos_label": classes[1]} if len(classes) == 2 else {})
+    unset = {name: known[name] for name in known if name in takes and takes[name].default is None}
+    scorer = copy.copy(scorer)
+    scorer._kwargs = unset | scorer._kwargs
+    return scorer
+
+
 def scores_by_scorer(
     scorer: Any, model: WithOffset, X: Any, y: NDArray[Any], paths: Array, params: dict[str, Any]
 ) -> list[float]:
@@ -104,6 +122,24 @@ def scores_by_scorer(
             raise ValueError(f"scoring must return one number, not {score!r:.80}")
         scores.append(float(score))
     return scores
+
+
+def or_nan(scorer: Any, classes_present: int, refusals: list[ValueError]) -> Any:
+    """`scorer` for rows that lack a class: NaN where it is undefined, with its error noted."""
+    # A D² score divides by the loss of the best constant guess, which is 0 on one class.
+    is_share = getattr(getattr(scorer, "_score_func", None), "__name__", "").startswith("d2_")
+
+    def score(*arguments: Any, **params: Any) -> Any:
+        if is_share and classes_present < 2:
+            return math.nan
+        try:
+            with warnings.catch_warnings(action="ignore", category=UndefinedMetricWarning):
+                return scorer(*arguments, **params)
+        except ValueError as error:
+            refusals.append(error)
+            return math.nan
+
+    return score
 
 
 def take_rows(X: Any, design: Rows, rows: Indices) -> Any:
@@ -120,24 +156,24 @@ def per_row(value: Any, count: int, rows: Indices) -> Any:
 
 
 def scores_by_margins(
-    scoring: str, design: Rows, targets: Targets, rows: Indices, paths: Array, sample_weight: Any
+    scoring: str, design: Rows, labels: NDArray[np.int32], offset: Any, paths: Array, weights: Any
 ) -> Array:
     """scikit-learn's "accuracy" or "neg_log_loss" for each of `paths`, from shared passes."""
-    design, labels, width = design.take(rows), targets.labels[rows], paths.shape[2]
-    row_weights = check_sample_weight(sample_weight, len(rows))
-    row_weights = np.ones(len(rows)) if row_weights is None else row_weights
-    scores, group = [], max(1, MAX_MARGINS // (max(len(rows), design.columns) * width))
+    rows, width = design.rows, paths.shape[2]
+    weights = np.ones(rows) if weights is None else weights
+    scores, group = [], max(1, MAX_MARGINS // (max(rows, design.columns) * width))
     for first in range(0, len(paths), group):
-        weights = np.concatenate(paths[first : first + group], axis=1)
-        margins = design.times(np.ascontiguousarray(weights)).reshape(len(rows), -1, width)
-        if targets.offset is not None:
-            margins += targets.offset[rows, None]
+        side_by_side = np.ascontiguousarray(np.concatenate(paths[first : first + group], axis=1))
+        margins: Array = design.times(side_by_side).reshape(rows, -1, width)
+        if offset is not None:
+            margins += offset[:, None]
+        margins = margins.reshape(-1, width)
         if scoring == "accuracy":
-            best = margins[:, :, 0] > 0 if width == 1 else margins.argmax(axis=2)
-            values = best == labels[:, None]
+            values = best_places(margins).reshape(rows, -1) == labels[:, None]
         else:
-            chances = _probabilities(margins.reshape(-1, width)).reshape(*margins.shape[:2], -1)
+            chances = probabilities(margins)
+            chances = chances.reshape(rows, -1, chances.shape[1])[np.arange(rows), :, labels]
             eps = np.finfo(np.float64).eps
-            values = np.log(chances[np.arange(len(rows)), :, labels].clip(eps, 1 - eps))
-        scores.append(row_weights @ values)
-    return np.asarray(np.concatenate(scores) / row_weights.sum())
+            values = np.log(chances.clip(eps, 1 - eps))
+        scores.append(weights @ values)
+    return np.asarray(np.concatenate(scores) / weights.sum())

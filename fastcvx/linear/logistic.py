@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._checks import check_number, check_reals
@@ -13,7 +13,7 @@ from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
-from fastcvx.linear.data.inputs import check_targets
+from fastcvx.linear.data.inputs import Classes
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.losses.logistic import logistic_loss
@@ -61,7 +61,7 @@ class LogisticRegression(LogisticClassifier):
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels of the rows with positive weight.
+        The sorted labels. A class without weight has an intercept of −∞, and so probability 0.
     n_iter_ : ndarray of shape (1,)
     result_ : Result
         The objective `fun`, its proven `gap`, the `history` and the `passes` over the data.
@@ -136,7 +136,8 @@ class LogisticRegression(LogisticClassifier):
             start = None
             if (
                 self.warm_start
-                and np.array_equal(getattr(self, "classes_", ()), classes)
+                and hasattr(self, "classes_")
+                and np.array_equal(self._classes.live_labels, classes.live_labels)
                 and np.shape(self.coef_)[1:] == (data.columns,)
             ):
                 start = self._weights(data.columns)
@@ -177,29 +178,28 @@ class LogisticRegression(LogisticClassifier):
             threads.using(self.n_jobs),
             self._rows(X, y, sample_weight, None, offset, False) as (data, classes),
         ):
-            if not np.array_equal(classes, self.classes_):
+            labels, fitted = classes.live_labels, self._classes.live_labels
+            if not np.array_equal(labels, fitted):
                 raise ValueError(
-                    f"y has the classes {classes.tolist()}, but the fit had "
-                    f"{np.asarray(self.classes_).tolist()}: summary needs the data of the fit"
+                    f"y has the classes {labels.tolist()}, but the fit had "
+                    f"{fitted.tolist()}: summary needs the data of the fit"
                 )
             weights, names = self._weights(data.columns), getattr(self, "feature_names_in_", None)
             check_reals("coef_ and intercept_", weights, weights.shape)
             problem = Fitter(data, Settings(intercept=bool(self.fit_intercept))).problem(math.inf)
-            return summarise(problem, weights, self.result_.fun, classes, names, cov_type, level)
+            return summarise(problem, weights, self.result_.fun, labels, names, cov_type, level)
 
     def _loss(self, classes: int) -> Loss:
         return logistic_loss(classes)
 
     def _rows(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool
-    ) -> AbstractContextManager[tuple[Sums, NDArray[Any]]]:
+    ) -> AbstractContextManager[tuple[Sums, Classes]]:
         """The sums of the loss and their classes, in memory or in chunks."""
         if is_dask(X) or (is_large_map(X) and self.solver != "sgd"):
             matrix = ChunkedMatrix(X)
             self._check_header(matrix, reset=reset)
             return chunked_sums(matrix, self._loss, y, sample_weight, class_weight, offset)
-        design = self._design(X, reset=reset)
-        shape = design.rows, design.columns
-        targets = check_targets(shape, y, sample_weight, class_weight, offset)
+        design, targets = self._read(X, y, sample_weight, class_weight, offset, reset)
         sums = LocalSums.of(design, targets, self._loss(len(targets.classes)))
         return nullcontext((sums, targets.classes))

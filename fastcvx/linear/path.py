@@ -15,7 +15,7 @@ from fastcvx._checks import check_number
 from fastcvx._core import threads
 from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LinearClassifier
-from fastcvx.linear.data.inputs import MAX_COUNT, check_targets
+from fastcvx.linear.data.inputs import MAX_COUNT
 from fastcvx.linear.data.rows import Array
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.sums import LocalSums
@@ -23,11 +23,15 @@ from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.progress import Progress
 from fastcvx.solvers.result import Result
 
+# A longer grid is surely a mistake, and checking it alone would take seconds.
 MAX_GRID = 100_000
 # Weights grow as C under a strong L2 penalty, as log C on separable data, and otherwise settle as
 # 1/C. A rule is a polynomial through some fits, in that power of C; a tiny power is a logarithm.
 RULES = [(1, 1.0), *((fits, power) for fits in (2, 3) for power in (-1.0, -1e-3, 1.0))]
+# The longest rule takes three fits, and is judged on a fourth.
 REMEMBERED = 4
+# Far beyond close fits, a polynomial would only magnify their errors. This much is allowed.
+MAX_MAGNIFICATION = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,16 +97,15 @@ def logistic_path(
         settings.penalty(C)
     reader = LinearClassifier()
     with threads.using(n_jobs), PathProgress(verbose, len(grid)) as progress:
-        design = reader._design(X, reset=True)
-        shape = design.rows, design.columns
-        targets = check_targets(shape, y, sample_weight, class_weight, offset)
+        design, targets = reader._read(X, y, sample_weight, class_weight, offset)
         data = LocalSums.of(design, targets)
         check_size(len(grid), data)
         names = getattr(reader, "feature_names_in_", None)
         weights, results = follow(Fitter(data, settings, names), grid, progress)
     warn_unless_converged(*first_failure(grid, results))
+    weights = targets.classes.published(weights)
     coefs = np.ascontiguousarray(weights[:, :-1].transpose(0, 2, 1))
-    return LogisticPath(grid, coefs, weights[:, -1].copy(), results, targets.classes, names)
+    return LogisticPath(grid, coefs, weights[:, -1].copy(), results, targets.classes.labels, names)
 
 
 def check_values(name: str, values: Any, high: float, ends: str) -> Vector:
@@ -188,8 +191,7 @@ def _extrapolate(Cs: Vector, weights: Array, C: float, spread: Array) -> Array:
                 if (miss := shares @ gram[-fits:, -fits:] @ shares) < least:
                     rule, least = (fits, power), miss
         shares = _shares(known[-rule[0] :], C, rule[1])
-        # Far beyond close fits, a polynomial would only magnify their errors.
-        if not np.abs(shares).sum() < 1000:
+        if not np.abs(shares).sum() < MAX_MAGNIFICATION:
             return np.array(weights[-1])
         return np.tensordot(shares, weights[-len(shares) :], 1)
 

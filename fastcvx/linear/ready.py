@@ -9,6 +9,7 @@ import numpy as np
 from fastcvx._core.caching import cached_property
 from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.spectrum import squared_norm
+from fastcvx._row_order import check_row_order
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.inputs import Targets, check_matrix, check_targets
 from fastcvx.linear.data.rows import Rows
@@ -24,6 +25,7 @@ from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
 def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Targets]:
     design = Rows(check_matrix(X)).without_repeats()
     design.require_finite()
+    check_row_order(X=X, y=y, sample_weight=sample_weight)
     return design, check_targets((design.rows, design.columns), y, sample_weight, None, None)
 
 

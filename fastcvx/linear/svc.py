@@ -1,5 +1,6 @@
 """The linear support vector classifier."""
 
+from functools import partial
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
@@ -14,7 +15,6 @@ from fastcvx._checks import (
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx.linear.base import LinearClassifier, scores
-from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.engine.hinge.fit import fit_classes
 from fastcvx.linear.losses.hinge import Hinge, SquaredHinge
 
@@ -65,6 +65,8 @@ class LinearSVC(LinearClassifier):
         Only after a fit on a frame whose column names are all strings.
     """
 
+    _margin_share = 1.0  # Each of two classes stands against the other.
+
     def __init__(
         self,
         *,
@@ -112,9 +114,8 @@ class LinearSVC(LinearClassifier):
         tol = check_stopping(self.tol, self.max_iter, 1e-4)
         seed = check_seed(self.random_state)
         with all_or_nothing(self), threads.using(self.n_jobs):
-            rows = self._design(X, reset=True)
-            shape, rest = (rows.rows, rows.columns), None
-            targets = check_targets(shape, y, sample_weight, self.class_weight, None)
+            rows, targets = self._read(X, y, sample_weight, self.class_weight, None)
+            rest = None
             if self.class_weight is not None and len(targets.classes) > 2:
                 rest = check_sample_weight(1 if sample_weight is None else sample_weight, rows.rows)
             names = getattr(self, "feature_names_in_", None)
@@ -128,7 +129,8 @@ class LinearSVC(LinearClassifier):
 
     def decision_function(self, X: Any) -> Any:
         """Margins: positive for ``classes_[1]``, or one column for each of more classes."""
-        return self._margins(X, None, scores)
+        # A class without weight lies well outside the margin, and on the scale of the others.
+        return self._margins(X, None, partial(scores, floor=-2.0))
 
     def predict(self, X: Any) -> Any:
         """The class of each row."""

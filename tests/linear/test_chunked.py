@@ -182,6 +182,72 @@ def test_feature_names_are_recorded_and_checked():
         model.fit(X, y).predict(cut(X[:, :2], 50))
 
 
+def table():
+    rng, rows = np.random.default_rng(0), 600
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)), columns=["a", "b", "offset"])
+    return frame.assign(
+        y=2 * frame.a + frame.offset + rng.logistic(size=rows) > 0,
+        weight=rng.uniform(size=rows),
+        key=rng.integers(0, 20, rows),
+    )
+
+
+KEYS = dd.from_pandas(pd.DataFrame({"key": np.arange(20), "other": np.arange(20.0)}), 3)
+SHUFFLES = {
+    "set_index": lambda frame: frame.set_index("key"),
+    "merge": lambda frame: frame.merge(KEYS, on="key").query("other >= 0"),
+    "tasks": lambda frame: frame.set_index("key", shuffle_method="tasks"),
+}
+
+
+@pytest.mark.parametrize(
+    ("shuffle", "form", "scheduler"),
+    [
+        *[(shuffle, "frames", "threads") for shuffle in SHUFFLES],
+        ("set_index", "frames", "synchronous"),
+        ("merge", "arrays", "synchronous"),
+    ],
+)
+def test_frames_after_a_lazy_shuffle(shuffle, form, scheduler):
+    frame = table()
+    names = ["a", "b"], "y", "weight", "offset"
+    lazy = SHUFFLES[shuffle](dd.from_pandas(frame, 3))
+    X, y, weights, offset = (lazy[n] if form == "frames" else lazy[n].values for n in names)
+    with dask.config.set(scheduler=scheduler):
+        model = fc.LogisticRegression().fit(X, y, weights, offset)
+        score = model.score(X, y, weights, offset=offset)
+        margins = model.decision_function(X, offset=offset).compute()
+    X, y, weights, offset = (frame[name].to_numpy() for name in names)
+    assert_optimal(model, X, y.astype(int), weights, offset[:, None])
+    expected = X @ model.coef_[0] + model.intercept_ + offset
+    np.testing.assert_allclose(np.sort(margins), np.sort(expected))
+    assert score == pytest.approx(np.average((expected > 0) == y, weights=weights))
+
+
+def test_labels_from_outside_the_shuffle_are_refused():
+    frame = table()
+    lazy = dd.from_pandas(frame, 3)
+    for y in (frame.y.to_numpy(), lazy.y):
+        with pytest.raises(ValueError, match="X and y do not come from the same shuffle"):
+            fc.LogisticRegression().fit(lazy.merge(KEYS, on="key", how="left")[["a", "b"]], y)
+
+
+def test_partitions_are_read_by_column_name():
+    frame = table()
+
+    def lazy(*orders):
+        parts = [dask.delayed(frame[200 * k :][:200][list(o)]) for k, o in enumerate(orders)]
+        return dd.from_delayed(parts, meta=frame[["a", "b"]][:0], verify_meta=False)
+
+    X = frame[["a", "b"]].to_numpy()
+    model = fc.LogisticRegression().fit(lazy("ab", "ba", "ab"), frame.y)
+    assert_optimal(model, X, frame.y.to_numpy(int))
+    margins = model.decision_function(lazy("ba", "ab", "ba")).compute()
+    np.testing.assert_allclose(margins, X @ model.coef_[0] + model.intercept_)
+    with pytest.raises(ValueError, match="a partition has the columns"):
+        model.fit(lazy("ab", ["a", "key"], "ab"), frame.y)
+
+
 def awkward(case):
     X, y = random_problem(7, 400, 4, 3 if case == "multinomial" else 2)
     if case == "collinear":

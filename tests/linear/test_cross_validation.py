@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import threading
 import time
@@ -137,6 +138,81 @@ def test_a_class_that_a_fold_never_sees(l1_ratio):
     chances = special.softmax(np.c_[X, np.ones(150)] @ model.coefs_paths_[0, 0, -1].T, axis=1)
     alone = fc.LogisticRegression(C=CS[-1], l1_ratio=l1_ratio, tol=1e-9).fit(X[50:], y[50:])
     np.testing.assert_allclose(chances[:, :3], alone.predict_proba(X), atol=1e-3)
+
+
+def rare_class(*counts):
+    y = np.repeat(np.array(list("abc"))[: len(counts)], counts)
+    return np.random.default_rng(0).normal(size=(len(y), 3)) + (y == "b")[:, None], y
+
+
+def held_out_chances(model, X, y):
+    """Each fold's labels, and its probabilities at each C."""
+    for paths, (_, test) in zip(model.coefs_paths_, StratifiedKFold(5).split(X, y), strict=True):
+        margins = np.c_[X[test], np.ones(len(test))] @ paths[0].swapaxes(1, 2)
+        if margins.shape[2] == 1:
+            margins = margins * [0, 1]
+        yield y[test, None] == model.classes_, special.softmax(margins, axis=2)
+
+
+def log_loss(truth, chances):
+    return -np.log(chances[..., truth]).mean(axis=-1)
+
+
+def brier(truth, chances):
+    return ((truth - chances) ** 2).sum(axis=-1).mean(axis=-1) / (1 + (truth.shape[1] == 2))
+
+
+def d2(truth, chances):
+    if truth.any(axis=0).sum() < 2:
+        return np.full(len(chances), np.nan)
+    return 1 - log_loss(truth, chances) / special.entr(truth.mean(axis=0)).sum()
+
+
+LOG_LOSS = metrics.make_scorer(metrics.log_loss, response_method="predict_proba")
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("counts", [(50, 47, 3), (50, 3), (3, 50)])
+@pytest.mark.parametrize(
+    ("scoring", "formula"),
+    [("neg_brier_score", lambda *a: -brier(*a)), ("d2_log_loss_score", d2), (LOG_LOSS, log_loss)],
+)
+def test_scorers_on_folds_that_lack_a_class(scoring, formula, counts):
+    if scoring != LOG_LOSS and "d2_log_loss_score" not in metrics.get_scorer_names():
+        pytest.skip("this scikit-learn lacks these scorers for several classes")
+    X, y = rare_class(*counts)
+    model = fc.LogisticRegressionCV(Cs=CS, scoring=scoring).fit(X, y)
+    expected = [formula(*fold) for fold in held_out_chances(model, X, y)]
+    np.testing.assert_allclose(model.scores_[:, 0], expected)
+    assert CS[np.nanmean(expected, axis=0).argmax()] == model.C_
+    assert np.isfinite(model.score(X[2:52], y[2:52]))
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize(
+    ("scoring", "counts"),
+    [
+        ("roc_auc", (50, 3)),
+        ("roc_auc_ovr", (50, 47, 3)),
+        (lambda model, X, y: -metrics.log_loss(y, model.predict_proba(X)), (50, 47, 3)),
+    ],
+)
+def test_a_fold_whose_score_is_undefined_is_left_out(scoring, counts, refit):
+    X, y = rare_class(*counts)
+    folds = list(StratifiedKFold(5).split(X, y))
+    whole = [len(set(y[test])) == len(counts) for _, test in folds]
+    model = fc.LogisticRegressionCV(Cs=CS, scoring=scoring, refit=refit).fit(X, y)
+    np.testing.assert_array_equal(np.isfinite(model.scores_).all(axis=(1, 2)), whole)
+    coef = model.coef_
+    model.set_params(cv=list(itertools.compress(folds, whole))).fit(X, y)
+    np.testing.assert_array_equal(coef, model.coef_)
+
+
+def test_a_fold_without_weight_is_left_out():
+    X, y = data()
+    model = fc.LogisticRegressionCV(Cs=CS, cv=KFold(3)).fit(X, y, np.arange(150) >= 50)
+    assert np.isnan(model.scores_[0]).all() and np.isfinite(model.scores_[1:]).all()
 
 
 def test_same_bits_for_any_n_jobs():

@@ -162,3 +162,26 @@ def test_any_numbers_give_a_sound_model_or_a_value_error(data, solver, storage):
         assert np.isfinite(model.coef_).all()
         assert model.result_.fun >= 0
         np.testing.assert_allclose(model.predict_proba(storage(X)).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint8, np.int64, np.float32, np.longdouble])
+@pytest.mark.parametrize("form", ["coo", "csr", "csc", "bsr", "lil", "dok", "dia"])
+def test_repeated_sparse_entries_are_what_toarray_holds(form, dtype):
+    rng = np.random.default_rng(0)
+    values, y = rng.integers(90, 120, 24).astype(dtype), [0, 1, 1, 0, 1, 0]
+    arrays = values, rng.integers(0, 6, 24), np.arange(0, 25, 4)
+    if form in ("csr", "csc"):
+        X = getattr(sp, f"{form}_array")(arrays, shape=(6, 6))
+    elif form == "bsr":
+        X = sp.bsr_array((values[:, None, None], *arrays[1:]), shape=(6, 6))
+    else:
+        X = sp.coo_array((values, (np.arange(24) // 4, arrays[1])), shape=(6, 6)).asformat(form)
+    stored, dense = X.nnz, X.copy().toarray().astype(float)
+    model = fc.LogisticRegression(C=1e-3).fit(X, y)
+    expected = fc.LogisticRegression(C=1e-3).fit(dense, y).result_.fun
+    assert model.result_.fun == pytest.approx(expected, rel=2e-6)
+    margins = dense @ model.coef_[0] + model.intercept_
+    np.testing.assert_allclose(model.decision_function(X), margins)
+    residuals = dense.sum(axis=1) - y
+    assert fc.objectives.least_squares(X, y)(np.ones(6)) == pytest.approx(residuals @ residuals / 2)
+    assert X.nnz == stored

@@ -166,12 +166,3 @@ def test_any_two_labels_come_back_as_given(labels, container):
     plain = fc.LogisticRegression().fit(Z, y)
     assert model.classes_.tolist() == labels
     assert model.predict(Z).tolist() == [labels[int(k)] for k in plain.predict(Z)]
-
-
-def test_a_class_without_weight_is_removed():
-    X, y = random_problem(0, 200, 3, 3)
-    offset, kept = np.random.default_rng(0).normal(size=(200, 3)), y != 1
-    model = fc.LogisticRegression().fit(X, y, kept, offset)
-    plain = fc.LogisticRegression().fit(X[kept], y[kept], offset=(offset @ [-1, 0, 1])[kept])
-    assert model.classes_.tolist() == [0, 2]
-    np.testing.assert_allclose(model.coef_, plain.coef_, rtol=1e-9)

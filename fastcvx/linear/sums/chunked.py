@@ -15,14 +15,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, aligned
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
 from fastcvx.linear.data.chunked.inputs import labelled_chunks
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix
-from fastcvx.linear.data.inputs import Targets, check_matrix
+from fastcvx.linear.data.inputs import Classes, Targets, check_matrix
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.losses.base import Loss
@@ -272,10 +271,10 @@ def chunked_sums(
     sample_weight: Any,
     class_weight: Any,
     offset: Any,
-) -> Iterator[tuple[ChunkedSums, NDArray[Any]]]:
+) -> Iterator[tuple[ChunkedSums, Classes]]:
     """The sums and their classes. All that is held for them is let go at the end."""
     try:
-        chunks, counts, totals, classes = labelled_chunks(X, y, sample_weight, class_weight, offset)
+        chunks, classes, counts, totals = labelled_chunks(X, y, sample_weight, class_weight, offset)
         loss, of_x = loss_of(len(classes)), (X.columns, X.entries, X.require_finite)
         chunks = chunks.then(partial(_bound, loss))
         yield ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None), classes

@@ -3,31 +3,27 @@
 import copy
 import functools
 import itertools
-import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastcvx._checks import RowError
 from fastcvx._core import threads
 
 Step = Callable[[Any], Any]
 
-_ROW = re.compile(r"\b(X|y|sample_weight|offset)\[(\d+)")
-
-
-def renumbered(error: ValueError, renumber: Callable[[int], int]) -> ValueError:
-    """`error`, with another number for the row that it names."""
-    return ValueError(_ROW.sub(lambda found: f"{found[1]}[{renumber(int(found[2]))}", str(error)))
+# Chunks in this process are made this many at a time, which keeps threads busy and memory small.
+WAVE = 8
 
 
 def located(step: Step, first_row: int, chunk: Any) -> Any:
     """``step(chunk)``, with rows in errors numbered as in the whole data."""
     try:
         return step(chunk)
-    except ValueError as error:
-        raise renumbered(error, lambda row: first_row + row) from None
+    except RowError as error:
+        raise error.at(first_row + error.row) from None
 
 
 class Recipe(NamedTuple):
@@ -121,7 +117,11 @@ class Chunks:
     ledger : Ledger
     reads_x : bool
         Whether making the chunks reads all of X.
+    shuffles : tuple of int
+        The number of partitions that enter each shuffle on the way to the chunks.
     """
+
+    shuffles: tuple[int, ...] = ()
 
     def __init__(self, recipes: Sequence[Recipe], ledger: Ledger, reads_x: bool) -> None:
         self.recipes, self.ledger, self.reads_x = list(recipes), ledger, reads_x
@@ -203,8 +203,8 @@ class Chunks:
 
     def _total(self) -> Any:
         totals: list[Any] = []
-        for first in range(0, len(self), 8):
-            totals = [apply([add], *totals, *self._made(self.recipes[first : first + 8]))]
+        for first in range(0, len(self), WAVE):
+            totals = [apply([add], *totals, *self._made(self.recipes[first : first + WAVE]))]
         return totals[0]
 
     def _hold(self, group: int, merge: Step) -> Self:

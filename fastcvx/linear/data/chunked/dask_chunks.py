@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -26,8 +27,17 @@ from fastcvx.linear.data.chunked.chunks import (
 )
 from fastcvx.linear.data.inputs import check_matrix
 
-# A task adds up to this many results.
+# A task adds up to this many results: few tasks to schedule, and few results held at once.
 FAN_IN = 16
+# How Dask names the tasks that feed a shuffle on disk, and those of its other kinds.
+DISK_SHUFFLE = "shuffle-partition-"
+SHUFFLES = (
+    DISK_SHUFFLE,
+    "shuffle-transfer-",
+    "hash-join-transfer-",
+    "group-taskshuffle-",
+    "group-simpleshuffle-",
+)
 
 
 class DaskChunks(Chunks):
@@ -52,8 +62,11 @@ class DaskChunks(Chunks):
         else:
             partitions = collection.simplify().to_delayed(optimize_graph=False)
             graph, rows = dict(partitions[0].dask), [[partition.key] for partition in partitions]
-        recipes = [Recipe(tuple(keys), (_side_by_side,)) for keys in rows]
-        return cls(recipes, ledger, reads_x, graph)
+        names = getattr(collection._meta, "columns", None)
+        step = _side_by_side if names is None else partial(_by_name, names)
+        chunks = cls([Recipe(tuple(keys), (step,)) for keys in rows], ledger, reads_x, graph)
+        chunks.shuffles = _settle_shuffles(graph)
+        return chunks
 
     @property
     def computed(self) -> bool:
@@ -105,12 +118,34 @@ class DaskChunks(Chunks):
     def to_array(self, sizes: Sequence[int] | None, example: Any) -> da.Array:
         """The chunks as the blocks of a lazy array like `example`."""
         graph, keys = self._tasks("predict")
+        # Dask loses a key when it fuses the aliases of `from_delayed` into an array's task.
+        aliases = {
+            key: node.target for key, node in graph.items() if type(node).__name__ == "Alias"
+        }
+        graph |= {key: (_after, None, target) for key, target in aliases.items() if key != target}
         for key in keys:
             task = graph.pop(key)
             graph[key + (0,) * (example.ndim - 1)] = (partial(_or_raise, task[0]), *task[1:])
         rows = (math.nan,) * len(self) if sizes is None else tuple(sizes)
         chunks = (rows, *((length,) for length in example.shape[1:]))
         return da.Array(graph, keys[0][0], chunks, meta=example)
+
+
+def _settle_shuffles(graph: dict[Any, Any]) -> tuple[int, ...]:
+    """Make `graph` give its rows in one order every time, and count the inputs of each shuffle.
+
+    A shuffle on disk appends partitions as their tasks happen to run, so each is made to wait for
+    the one before. X and y then come out alike, although Dask shuffles each by itself.
+    """
+    feeds = [key for key in graph if isinstance(key, tuple) and str(key[0]).startswith(SHUFFLES)]
+    for name, place, *_ in (key for key in feeds if key[0].startswith(DISK_SHUFFLE)):
+        if (name, place - 1) in graph:
+            graph[name, place] = (_after, (name, place - 1), graph[name, place])
+    return tuple(sorted(Counter(key[0] for key in feeds).values()))
+
+
+def _after(earlier: Any, value: Any) -> Any:
+    return value
 
 
 def _keys(label: str, count: int) -> list[Any]:
@@ -134,6 +169,19 @@ def _or_raise(make: Any, *sources: Any) -> Any:
     value = make(*sources)
     raise_first([value])
     return value
+
+
+def _by_name(names: Any, partitions: list[Any]) -> Any:
+    """The partition, with its columns in the order that the whole frame states."""
+    [frame] = partitions
+    if frame.columns.equals(names) or not len(frame):
+        return frame
+    if not names.is_unique or len(frame.columns) != len(names) or set(frame.columns) != set(names):
+        raise ValueError(
+            f"a partition has the columns {list(frame.columns)!r:.200}, but its Dask frame states "
+            f"{list(names)!r:.200}"
+        )
+    return frame[names]
 
 
 def _side_by_side(blocks: list[Any]) -> Any:

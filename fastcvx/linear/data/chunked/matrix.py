@@ -4,18 +4,26 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from fastcvx._checks import FLOATS, RowError
 from fastcvx._core import forks
+from fastcvx._row_order import Print, check_prints, index_of, index_print
 from fastcvx.linear.data.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
-from fastcvx.linear.data.inputs import FLOATS, check_matrix
+from fastcvx.linear.data.inputs import check_matrix
 from fastcvx.linear.data.rows import Rows
 from fastcvx.solvers.objective import Vector
 
-# A memory map from the first size up is read in chunks of the second size, once converted.
-LARGE_MAP_BYTES, MAP_CHUNK_BYTES = 2**27, 2**24
+# From this size up, a memory map is read in chunks, since a copy might not fit in memory.
+LARGE_MAP_BYTES = 2**27
+# The size of such a chunk once converted: small beside memory, and long beside its fixed costs.
+MAP_CHUNK_BYTES = 2**24
+# A reordering is all but sure to move one of this many rows, and they cost nothing beside a pass.
+MARKED_ROWS = 16
+# Marks may differ by this much, because a chunk that is computed again may round differently.
+MARK_TOLERANCE = 1e-4
 
 
 def is_dask(value: Any) -> bool:
@@ -77,6 +85,7 @@ class ChunkedMatrix:
         self.entries: float | None = None
         self.sizes: list[int] | None
         self._marks: Sequence[Vector | None] = ()
+        self._prints: dict[str, Print | None] = {}
         if self.lazy:
             self.sizes = _known_sizes("X", X, (2,))
             self.chunks = _dask_chunks(X, Ledger(), True)
@@ -102,7 +111,8 @@ class ChunkedMatrix:
             self.chunks = self.chunks.sent()
         if self.sizes is None or not self._plain:
             measures = self.chunks.then(_measured).gather()
-            sizes, stored, repeats, marks = zip(*measures, strict=True)
+            sizes, stored, repeats, marks, prints = zip(*measures, strict=True)
+            self._prints["X"] = _joined(sizes, prints)
             self._marks = [mark for mark in marks if mark is not None]
             self.sizes, self._repeats = list(sizes), any(repeats)
             if any(stored):
@@ -137,6 +147,8 @@ class ChunkedMatrix:
             return True
         if not is_dask(value) or _known_sizes("offset", value, (1, 2)) is not None:
             return False
+        if index_of(value) is not None and index_of(self.header) is not None:
+            return False  # Only a round shows whether one index is a reordering of the other.
         return len(self.chunks) == getattr(value, "numblocks", [value.npartitions])[0]
 
     def aligned(self, name: str, value: Any) -> Chunks:
@@ -144,48 +156,68 @@ class ChunkedMatrix:
         if is_single(value):
             value = value.compute() if is_dask(value) else value
             return self.chunks.holding([value] * len(self.chunks))
+        chunks = _dask_chunks(value, self.chunks.ledger, False) if is_dask(value) else None
+        if self.chunks.shuffles != (() if chunks is None else chunks.shuffles):
+            raise ValueError(
+                f"X and {name} do not come from the same shuffle or merge, so their rows are in "
+                "unrelated orders: pass both as columns of one Dask frame, or persist it first"
+            )
         if self.sizes is None:
-            return _dask_chunks(value, self.chunks.ledger, False)
-        if is_dask(value) and self.lazy:
-            sizes = _known_sizes(name, value, (1, 2))
-            chunks = _dask_chunks(value, self.chunks.ledger, False)
+            return cast(Chunks, chunks)
+        if chunks is not None and self.lazy:
+            sizes: Any = _known_sizes(name, value, (1, 2))
+            prints: Any = [None]
             if sizes is None:
                 chunks = chunks.sent()
-                sizes = chunks.then(_length).gather()
-            self._check_length(name, sum(sizes))
+                sizes, prints = zip(*chunks.then(_length_and_print).gather(), strict=True)
+            self._check_rows(name, sum(sizes), _joined(sizes, prints))
             return chunks.recut(sizes, self.sizes)
         if not isinstance(value, np.ndarray | list | tuple):
-            value = value if hasattr(value, "iloc") and not is_dask(value) else np.asarray(value)
-        self._check_length(name, len(value) if getattr(value, "ndim", 1) else 0)
+            value = value if hasattr(value, "iloc") and chunks is None else np.asarray(value)
+        self._check_rows(name, len(value) if getattr(value, "ndim", 1) else 0, index_print(value))
         ends = np.cumsum(self.sizes).tolist()
         pieces = [
             rows_of(end - size, end, value) for end, size in zip(ends, self.sizes, strict=True)
         ]
         return self.chunks.holding(pieces)
 
-    def _check_length(self, name: str, length: int) -> None:
+    def _check_rows(self, name: str, length: int, found: Print | None) -> None:
         rows = sum(self.sizes or ())
         if length != rows:
             unit = "labels" if name == "y" else "rows"
             raise ValueError(f"{name} has {length} {unit} but X has {rows} rows")
+        self._prints[name] = found
+        check_prints(self._prints)
 
 
-def _length(block: Any) -> int:
-    return int(block.shape[0])
+def _length_and_print(block: Any) -> tuple[int, Print | None]:
+    return int(block.shape[0]), index_print(block)
 
 
-def _measured(block: Any) -> tuple[int, int, bool, Vector | None]:
-    """The rows; if sparse, the stored values and whether any share a place; and the mark."""
-    if not _length(block):
-        return 0, 0, False, None
+def _joined(sizes: Sequence[int], prints: Sequence[Any]) -> Print | None:
+    """The print of the whole index, from those of its chunks."""
+    if None in prints:
+        return None
+    starts = zip(itertools.accumulate(sizes, initial=0), prints, strict=False)
+    placed = sum(first * total + own for first, (total, own) in starts)
+    return sum(total for total, _ in prints) % 2**64, placed % 2**64
+
+
+def _measured(block: Any) -> tuple[int, int, bool, Vector | None, Print | None]:
+    """The rows; if sparse, the stored values and whether any share a place; the mark and print."""
+    if not block.shape[0]:
+        return 0, 0, False, None, index_print(block)
     design = Rows(check_matrix(block))
     stored = 0 if design.dense else max(design.matrix.nnz, 1)
-    return design.rows, stored, design.without_repeats() is not design, _mark(design)
+    repeats = design.without_repeats() is not design
+    return design.rows, stored, repeats, _mark(design), index_print(block)
 
 
 def _mark(design: Rows) -> Vector:
     """A number for each of a few rows. Labels are read once, so rows must keep their order."""
-    rows = design.matrix[np.linspace(0, design.rows - 1, 16, dtype=np.intp)].astype(np.float64)
+    rows = design.matrix[np.linspace(0, design.rows - 1, MARKED_ROWS, dtype=np.intp)].astype(
+        np.float64
+    )
     sizes = np.arcsinh(rows) if design.dense else rows.arcsinh()
     return np.asarray(sizes @ np.linspace(1, 2, design.columns))
 
@@ -193,7 +225,7 @@ def _mark(design: Rows) -> Vector:
 def _in_chunk(step: Step, place: int, chunk: Any) -> Any:
     try:
         return step(chunk)
-    except ValueError as error:
+    except RowError as error:
         raise ValueError(f"{error} (rows are counted within chunk {place})") from None
 
 
@@ -204,14 +236,19 @@ def _design(
     if not shape[0] and not block.shape[0]:
         return None
     if block.shape != shape:
-        raise ValueError(
-            f"the chunk that starts at X[0] has shape {block.shape}, but {shape} was expected: "
-            "X must state its chunks correctly, and give the same rows whenever it is computed"
+        raise RowError(
+            "the chunk that starts at X",
+            0,
+            f"has shape {block.shape}, but {shape} was expected: X must state its chunks "
+            "correctly, and give the same rows whenever it is computed",
         )
     design = Rows(check_matrix(block))
-    if mark is not None and not np.allclose(_mark(design), mark, 1e-4, 1e-4, equal_nan=True):
-        raise ValueError(
-            "the chunk that starts at X[0] has other rows each time it is computed, as after a "
-            "shuffle on disk: persist the data before taking X and y from it"
+    close = partial(np.allclose, rtol=MARK_TOLERANCE, atol=MARK_TOLERANCE, equal_nan=True)
+    if mark is not None and not close(_mark(design), mark):
+        raise RowError(
+            "the chunk that starts at X",
+            0,
+            "has other rows each time it is computed: persist the data before taking X and y "
+            "from it",
         )
     return design.without_repeats() if repeats else design

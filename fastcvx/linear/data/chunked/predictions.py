@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastcvx._checks import check_reals
+from fastcvx._checks import check_reals, check_sample_weight
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
-from fastcvx.linear.data.inputs import matches
-from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.labels import matches
 
 
 class Predictor(NamedTuple):
-    predict: Callable[[Rows, Any], NDArray[Any]]
-    """From one chunk and its offset to its predictions."""
+    predict: Callable[[Any, Any], NDArray[Any]]
+    """From one chunk's checked matrix and its offset to its predictions."""
     example: NDArray[Any]
     """The predictions of no rows."""
 
@@ -38,8 +37,7 @@ def accuracy(
     given = {"offset": offset, "y": y, "sample_weight": sample_weight}
     chunks = X.designs().beside(*(X.aligned(*pair) for pair in given.items()))
     right, total = chunks.then(X.located(partial(_tally, predictor))).total()
-    if not total:
-        raise ValueError("sample_weight is zero for all samples: one weight must be positive")
+    check_sample_weight(total, 1)
     return float(right / total)
 
 
@@ -47,14 +45,14 @@ def _predict(predictor: Predictor, chunk: list[Any]) -> NDArray[Any]:
     design, offset = chunk
     if design is None and not is_single(offset) and len(offset):
         raise ValueError(f"offset has {len(offset)} rows where X has none")
-    return predictor.example if design is None else predictor.predict(design, offset)
+    return predictor.example if design is None else predictor.predict(design.matrix, offset)
 
 
 def _tally(predictor: Predictor, chunk: list[Any]) -> tuple[float, float]:
     design, offset, y, weights = chunk
-    predicted = predictor.predict(design, offset)
+    predicted = predictor.predict(design.matrix, offset)
     if weights is not None:
-        weights = check_reals("sample_weight", weights, (design.rows,))
+        weights = check_reals("sample_weight", weights, (design.rows,), least=0)
         if not weights.any():
             return 0.0, 0.0
     right = matches(y, predicted)
