@@ -1,4 +1,4 @@
-/* Sums and maxima over rows of a table whose width is a multiple of 4, held in registers. */
+/* The vector primitives of all kernels. A `width` is a multiple of 4; other lengths are free. */
 #ifndef FC_LANES_H
 #define FC_LANES_H
 #include "vecmath.h"
@@ -30,6 +30,105 @@ FC_INLINE fc_lanes fc_larger(fc_lanes a, fc_lanes b) {
 #endif
 }
 
+FC_INLINE double fc_lane_sum(fc_lanes v) {
+#if FC_LANES == 4
+    return (v[0] + v[2]) + (v[1] + v[3]);
+#elif FC_LANES == 2
+    return v[0] + v[1];
+#else
+    return v;
+#endif
+}
+
+#define FC_EACH(n) for (int v = 0; v < (n); v++)
+/* The rest of range(n) after the whole vectors. The bound keeps it from being vectorised again. */
+#define FC_TAIL(i, n) for (int tail = 1; tail < FC_LANES && i < (n); tail++, i++)
+
+/* Long vectors get four running sums, as one would wait on the latency of each addition. */
+FC_INLINE double fc_dot(const double *x, const double *y, ptrdiff_t n) {
+    fc_lanes all = {0};
+    ptrdiff_t i = 0;
+    if (n >= 4 * FC_LANES) {
+        fc_lanes sum[4] = {0};
+        for (; i + 4 * FC_LANES <= n; i += 4 * FC_LANES)
+            FC_EACH(4) sum[v] += fc_load(x + i + v * FC_LANES) * fc_load(y + i + v * FC_LANES);
+        all = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+    }
+    for (; i + FC_LANES <= n; i += FC_LANES) all += fc_load(x + i) * fc_load(y + i);
+    double total = fc_lane_sum(all);
+    FC_TAIL(i, n) total += x[i] * y[i];
+    return total;
+}
+
+static inline double fc_total(const double *a, ptrdiff_t n) {
+    double sum = 0;
+    FC_SIMD_SUM(sum)
+    for (ptrdiff_t i = 0; i < n; i++) sum += a[i];
+    return sum;
+}
+
+static inline double fc_mixed_dot(const float *a, const double *b, ptrdiff_t n) {
+    double sum = 0;
+    FC_SIMD_SUM(sum)
+    for (ptrdiff_t i = 0; i < n; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* The largest magnitude. */
+static inline double fc_largest(const double *a, ptrdiff_t n) {
+    double top = 0;
+    FC_SIMD_MAX(top)
+    for (ptrdiff_t i = 0; i < n; i++) top = fabs(a[i]) > top ? fabs(a[i]) : top;
+    return top;
+}
+
+/* y += a * x over the whole vectors in range(n), whose end is returned. */
+FC_INLINE ptrdiff_t fc_add_row(double *y, double a, const double *x, ptrdiff_t n) {
+    ptrdiff_t i = 0;
+    for (; i + FC_LANES <= n; i += FC_LANES) fc_store(y + i, fc_load(y + i) + a * fc_load(x + i));
+    return i;
+}
+
+/* The same over all of range(n). It suits short vectors: no alias check and no peeling. */
+FC_INLINE void fc_add_scaled(double a, const double *x, ptrdiff_t n, double *y) {
+    ptrdiff_t i = fc_add_row(y, a, x, n);
+    FC_TAIL(i, n) y[i] += a * x[i];
+}
+
+/* out[k] += a[k*stride ...] . v for k < 4, prefetching the values `ahead` places on. */
+FC_INLINE void fc_dot4(const double *a, ptrdiff_t stride, const double *v, ptrdiff_t n,
+                       double *out, ptrdiff_t ahead) {
+    const double *b = a + stride, *c = b + stride, *d = c + stride;
+    fc_lanes sa = {0}, sb = {0}, sc = {0}, sd = {0};
+    ptrdiff_t i = 0;
+    for (; i + FC_LANES <= n; i += FC_LANES) {
+        fc_lanes shared = fc_load(v + i);
+        fc_prefetch(a + ahead + i), fc_prefetch(b + ahead + i);
+        fc_prefetch(c + ahead + i), fc_prefetch(d + ahead + i);
+        sa += fc_load(a + i) * shared, sb += fc_load(b + i) * shared;
+        sc += fc_load(c + i) * shared, sd += fc_load(d + i) * shared;
+    }
+    double ta = fc_lane_sum(sa), tb = fc_lane_sum(sb), tc = fc_lane_sum(sc), td = fc_lane_sum(sd);
+    FC_TAIL(i, n) ta += a[i] * v[i], tb += b[i] * v[i], tc += c[i] * v[i], td += d[i] * v[i];
+    out[0] += ta, out[1] += tb, out[2] += tc, out[3] += td;
+}
+
+/* out += sum of factors[k] * a[k*stride ...] for k < 4, prefetching likewise. */
+FC_INLINE void fc_combine4(const double *a, ptrdiff_t stride, const double *factors, ptrdiff_t n,
+                           double *out, ptrdiff_t ahead) {
+    const double *b = a + stride, *c = b + stride, *d = c + stride;
+    const double fa = factors[0], fb = factors[1], fc = factors[2], fd = factors[3];
+    ptrdiff_t i = 0;
+    for (; i + FC_LANES <= n; i += FC_LANES) {
+        fc_prefetch(a + ahead + i), fc_prefetch(b + ahead + i);
+        fc_prefetch(c + ahead + i), fc_prefetch(d + ahead + i);
+        fc_lanes first = fc_load(a + i) * fa + fc_load(b + i) * fb;
+        fc_lanes second = fc_load(c + i) * fc + fc_load(d + i) * fd;
+        fc_store(out + i, fc_load(out + i) + (first + second));
+    }
+    FC_TAIL(i, n) out[i] += (a[i] * fa + b[i] * fb) + (c[i] * fc + d[i] * fd);
+}
+
 /* Run TILE(at, n) over the columns, with n a constant count of vectors that fits the registers. */
 #define FC_TILES(width, TILE)                                  \
     for (ptrdiff_t at = 0; at < (width); at += 8 * FC_LANES) { \
@@ -44,7 +143,6 @@ FC_INLINE fc_lanes fc_larger(fc_lanes a, fc_lanes b) {
         default: TILE(at, 8);                                  \
         }                                                      \
     }
-#define FC_EACH(n) for (int v = 0; v < (n); v++)
 
 FC_INLINE void fc_gather_tile(double *out, const double *base, const double *table,
                               ptrdiff_t stride, const int32_t *rows, const double *values,
@@ -119,29 +217,10 @@ static inline void fc_max_plus(double *out, const double *base, const double *fr
 #undef FC_TILE
 }
 
-/* Four running sums, as one would wait on the latency of each addition. */
-static inline double fc_dot(const double *x, const double *y, ptrdiff_t count) {
-    fc_lanes sum[4] = {0};
-    double lanes[FC_LANES], total = 0.0;
-    ptrdiff_t j = 0;
-    for (; j + 4 * FC_LANES <= count; j += 4 * FC_LANES)
-        FC_EACH(4) sum[v] += fc_load(x + j + v * FC_LANES) * fc_load(y + j + v * FC_LANES);
-    for (; j < count; j++) total += x[j] * y[j];
-    fc_store(lanes, (sum[0] + sum[1]) + (sum[2] + sum[3]));
-    FC_EACH(FC_LANES) total += lanes[v];
-    return total;
-}
-
 /* Compilers turn this into one instruction where there is one. */
 FC_INLINE uint32_t fc_count_bits(uint32_t bits) {
     bits -= (bits >> 1) & 0x55555555u;
     bits = (bits & 0x33333333u) + ((bits >> 2) & 0x33333333u);
     return (((bits + (bits >> 4)) & 0x0F0F0F0Fu) * 0x01010101u) >> 24;
-}
-
-/* y += a * x. */
-FC_INLINE void fc_add_row(double *y, double a, const double *x, ptrdiff_t width) {
-    for (ptrdiff_t k = 0; k < width; k += FC_LANES)
-        fc_store(y + k, fc_load(y + k) + a * fc_load(x + k));
 }
 #endif

@@ -20,15 +20,15 @@ ctypedef fused Index:
     int32_t
     int64_t
 
-cdef extern from "linear/vectors.h" nogil:
+cdef extern from "lanes.h" nogil:
     double fc_exp(double x)
     double fc_log1p(double x)
     void fc_prefetch(const void* address)
-    double fc_inner(const double* a, const double* b, Size n)
-    double fc_mixed_inner(const float* a, const double* b, Size n)
+    double fc_dot(const double* a, const double* b, Size n)
+    double fc_mixed_dot(const float* a, const double* b, Size n)
     double fc_largest(const double* a, Size n)
     double fc_total(const double* a, Size n)
-    void fc_inner4(const double* a, Size stride, const double* v, Size n, double* out, Size ahead)
+    void fc_dot4(const double* a, Size stride, const double* v, Size n, double* out, Size ahead)
     void fc_combine4(
         const double* a, Size stride, const double* factors, Size n, double* out, Size ahead
     )

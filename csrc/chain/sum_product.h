@@ -3,13 +3,6 @@
 #define FC_SUM_PRODUCT_H
 #include "lanes.h"
 
-FC_INLINE double fc_lane_sum(fc_lanes v) {
-    double lanes[FC_LANES], sum = 0;
-    fc_store(lanes, v);
-    for (int k = 0; k < FC_LANES; k++) sum += lanes[k];
-    return sum;
-}
-
 /* out = row - max(row). Returns the maximum. */
 FC_INLINE double fc_subtract_max(double *out, const double *row, ptrdiff_t width) {
     fc_lanes best = fc_load(row);

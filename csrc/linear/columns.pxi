@@ -19,7 +19,7 @@ cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop
                 for i in range(count):
                     weighted[i] = values[i] if plain else values[i] * weights[start + i]
                 out[0, p] += fc_total(weighted, count)
-                out[1, p] += fc_inner(weighted, values, count)
+                out[1, p] += fc_dot(weighted, values, count)
                 for i in range(count):
                     weighted[i] = fabs(weighted[i])
                 out[2, p] += fc_total(weighted, count)
@@ -95,7 +95,7 @@ def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] o
     with nogil:
         for i in range(start, stop):
             matrix.standard_row(i, frame, &row)
-            out[i] = fc_inner(row.values, row.values, row.length)
+            out[i] = fc_dot(row.values, row.values, row.length)
 
 
 def add_exact_product(Matrix matrix, Frame frame, Size start, Size stop,

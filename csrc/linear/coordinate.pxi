@@ -68,7 +68,7 @@ cdef class ColumnHessian:
                 root = roots[rows[e] if rows else e]
                 total += work[e] * work[e] * (1 - root * root)
         else:
-            total = fc_inner(work, work, length)
+            total = fc_dot(work, work, length)
         least = sqrt(NEGLIGIBLE * total / (length + 1)) if rows or self.coupled else 0
         for e in range(length):
             values[kept], kept_rows[kept] = <float>(inverse * work[e]), rows[e] if rows else <int>e
@@ -111,7 +111,7 @@ cdef class ColumnHessian:
             for e in range(length):
                 total += values[e] * (own[rows[e]] - roots[rows[e]] * mean[rows[e]])
         elif length == n:
-            total = fc_mixed_inner(values, own, n)
+            total = fc_mixed_dot(values, own, n)
         else:
             total = sparse_inner(values, rows, length, own)
         return self.units[j] * total

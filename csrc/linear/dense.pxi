@@ -3,10 +3,10 @@ cdef void add_inner_products(const double* vectors, Size count, Size stride, Siz
     """out[k] += vectors[k]·other."""
     cdef Size k = 0
     while k + 4 <= count:
-        fc_inner4(vectors + k * stride, stride, other, length, out + k, ahead)
+        fc_dot4(vectors + k * stride, stride, other, length, out + k, ahead)
         k += 4
     while k < count:
-        out[k] += fc_inner(vectors + k * stride, other, length)
+        out[k] += fc_dot(vectors + k * stride, other, length)
         k += 1
 
 

@@ -19,8 +19,8 @@ def hinge_duals(const double[::1] margins, const double[::1] costs, const double
                 duals[start + i], gains[i] = dual, dual - bend / 2 * dual * dual
                 miss = max(miss, 0.0)
                 losses[i] = miss * (linear + quadratic * miss)
-            loss += fc_inner(&costs[start], losses, count)
-            gain += fc_inner(&costs[start], gains, count)
+            loss += fc_dot(&costs[start], losses, count)
+            gain += fc_dot(&costs[start], gains, count)
             start += count
     return loss, gain
 
@@ -43,8 +43,8 @@ def hinge_slope(const double[::1] margins, const double[::1] changes, double ste
                 dual = min(max(free * inverse, 0.0), top)
                 slopes[i] = dual * change
                 bends[i] = change * change if dual == free * inverse else 0.0
-            slope -= fc_inner(&costs[start], slopes, count)
-            curvature += fc_inner(&costs[start], bends, count)
+            slope -= fc_dot(&costs[start], slopes, count)
+            curvature += fc_dot(&costs[start], bends, count)
             start += count
     return slope, curvature * inverse
 

@@ -79,7 +79,7 @@ cdef class Loss:
                 self.link(start, count, margins, &state[0, start], stride, work)
                 self.residuals(start, count, &state[0, start], stride, costs, margins)
                 self.matrix.add_gradient(&tile, margins, self.width, &sums[0])
-                sums[sums.shape[0] - 1] += fc_inner(costs, work, count)
+                sums[sums.shape[0] - 1] += fc_dot(costs, work, count)
                 start += count
 
     def product(self, Size start, Size stop, const double[:, ::1] direction,

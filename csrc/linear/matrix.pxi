@@ -133,5 +133,5 @@ cdef class Matrix:
                 for i in range(tile.count):
                     weighted[i] = weights[start + i] * changes[i]
                 self.add_gradient(&tile, weighted, 1, &out[0])
-                out[self.columns + 1] += fc_inner(weighted, changes, tile.count)
+                out[self.columns + 1] += fc_dot(weighted, changes, tile.count)
                 start += tile.count
