@@ -5,6 +5,7 @@ sums over rows lose their difference. A rotation leaves the penalty as it is, an
 difference a column of its own, which exact products fill in.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -104,15 +105,16 @@ class Rotation(Basis):
         matrix = rows.matrix if rows.chosen is None else rows.matrix[rows.chosen]
         block = matrix[:, heavy] if rows.dense else matrix[:, heavy].toarray()
         block = np.column_stack([block, np.full(rows.rows, original.constant)])
-        self._turn, self._terms = np.eye(len(self._heavy)), original.precision * np.abs(block)
+        self._turns, self._terms = [], original.precision * np.abs(block)
         for _ in range(MAX_TURNS):
             # Pivoting grades the triangle's rows, so their axes are near the singular vectors.
             triangle, order = qr(roots * block, mode="r", pivoting=True)
             graded = triangle[: len(order), np.argsort(order)].T
             order = np.argsort(-np.abs(graded).max(axis=1))
             turn = qr(graded[order])[0][np.argsort(order)]
-            block = Rows(block).exact_times(np.vstack([turn, np.zeros(len(turn))]))
-            self._turn, self._terms = self._turn @ turn, self._terms @ np.abs(turn) + np.abs(block)
+            block = _exact_product(block, turn)
+            self._turns.append(turn)
+            self._terms = self._terms @ np.abs(turn) + np.abs(block)
             # What is left of an exact copy is all rounding, which no weight should be fitted to.
             block[np.abs(block) < math.ulp(1.0) * self._terms] = 0
             if not _singular((weighted := roots * block).T @ weighted):
@@ -126,13 +128,19 @@ class Rotation(Basis):
         return np.concatenate([light, weights @ self._terms, [0.0]])
 
     def to_original(self, x: Vector) -> Vector:
-        original = np.empty(len(x) - 1)
-        original[self._light] = x[: len(self._light)]
-        original[self._heavy] = self._turn @ x[len(self._light) : -1]
+        original, block = np.empty(len(x) - 1), x[len(self._light) : -1, None]
+        for turn in reversed(self._turns):
+            block = _exact_product(turn, block)
+        original[self._light], original[self._heavy] = x[: len(self._light)], block[:, 0]
         return original
 
     def from_original(self, x: Vector) -> Vector:
-        return np.concatenate([x[self._light], x[self._heavy] @ self._turn, [0.0]])
+        block = functools.reduce(_exact_product, self._turns, x[None, self._heavy])
+        return np.concatenate([x[self._light], block[0], [0.0]])
+
+
+def _exact_product(left: Array, right: Array) -> Array:
+    return Rows(left).exact_times(np.vstack([right, np.zeros(right.shape[1])]))
 
 
 def _singular(gram: Array) -> bool:
