@@ -25,7 +25,7 @@ def hinge_duals(const double[::1] margins, const double[::1] costs, const double
     return loss, gain
 
 
-def hinge_slope(const double[::1] margins, const double[::1] changes, double step,
+def hinge_slope(double step, const double[::1] margins, const double[::1] changes,
                 const double[::1] costs, const double[::1] anchor, double damping, double bend,
                 double top):
     """The first two derivatives in `step` of the rows' maxima in `hinge_duals`, when the margins

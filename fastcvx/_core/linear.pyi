@@ -209,9 +209,9 @@ def hinge_duals(
     duals: _Floats,
 ) -> tuple[float, float]: ...
 def hinge_slope(
+    step: float,
     margins: _Floats,
     changes: _Floats,
-    step: float,
     costs: _Floats,
     anchor: _Floats,
     damping: float,

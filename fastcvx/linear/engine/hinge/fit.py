@@ -1,7 +1,5 @@
 """Solving each class against the rest, by the fastest method that keeps its pace."""
 
-import math
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +14,12 @@ from fastcvx.linear.engine.hinge.interior import interior
 from fastcvx.linear.engine.hinge.newton import newton
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.proof import Problem
-from fastcvx.linear.engine.hinge.system import matrix_pays, matrix_work
-from fastcvx.linear.engine.publish import BLAMED_SHARE, imprecise
+from fastcvx.linear.engine.hinge.system import is_wide, matrix_cost, matrix_work
 from fastcvx.linear.losses.hinge import Hinge
-from fastcvx.solvers.loop import SECOND_ORDER, run
+from fastcvx.solvers.loop import run
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
-from fastcvx.solvers.status import Status
 
 # Dual sweeps are tried where Newton's method costs more than this many of them.
 MIN_SWEEPS = 40
@@ -35,8 +31,9 @@ MAX_SWEEPS = 1000
 SWEEP_WORK = 50_000
 # Without a bend, Newton's method needs this many times the matrices.
 KINK_MATRICES = 4
-# Slower than this, Newton's method is finding the support vectors one at a time.
-PATIENCE = 15
+# Newton's method must halve its gap within so many steps, the more the dearer a matrix is. Else it
+# is finding the support vectors one at a time.
+PATIENCE = 15, 100
 # Up to this, sums of costs times squares cannot overflow.
 MAX_MAGNITUDE = 1e100
 
@@ -72,9 +69,8 @@ def fit_classes(
     `rest` replaces the weights of the rows that a class stands against.
     """
     labels, costs = targets.labels, np.full(rows.rows, C)
-    rows = (
-        Rows(np.ascontiguousarray(rows.matrix)) if _is_wide(rows) and not rows.row_major else rows
-    )
+    if is_wide(rows) and not rows.row_major:
+        rows = Rows(np.ascontiguousarray(rows.matrix))
     rows = rows.without_repeats()
     if targets.weights is not None:
         costs *= targets.weights
@@ -92,19 +88,13 @@ def fit_classes(
     @np.errstate(all="ignore")
     def solve(positive: int) -> Result:
         basis, own = Basis(rows.counted(), constant), labels == positive
-        problem = Problem(
-            loss, 2.0 * own - 1, costs if rest is None else np.where(own, costs, C * rest)
-        )
+        own_costs = costs if rest is None else np.where(own, costs, C * rest)
+        problem = Problem(loss, 2.0 * own - 1, own_costs)
         survey = shared or _survey(basis, loss, problem.costs)
         objective = HingeObjective(problem, basis, survey.sizes, tol)
         iterates, goal = _relay(objective, survey, seed), objective.goal
         ended = run(objective, iterates, goal, max_iter=max_iter, verbose=verbose)
-        spoilt = objective.gap > objective.wanted > objective.reached - ended.bound
-        if spoilt and ended.ending.status is not Status.MAX_ITER:
-            terms = (np.abs(ended.point.x) * np.sqrt(basis.squares(problem.costs)))[:-1]
-            blamed = np.flatnonzero(terms >= BLAMED_SHARE * terms.max())
-            ended = replace(ended, ending=imprecise(blamed, names))
-        result = ended.result()
+        result = objective.published(ended, names).result()
         result.x, result.passes = basis.with_constant(result.x), basis.rows.meter.passes
         return result
 
@@ -114,10 +104,6 @@ def fit_classes(
     return total
 
 
-def _is_wide(rows: Rows) -> bool:
-    return rows.columns > max(100, rows.rows / 2)
-
-
 @np.errstate(all="ignore")
 def _survey(basis: Basis, loss: Hinge, costs: Vector) -> Survey:
     rows = basis.rows
@@ -125,9 +111,9 @@ def _survey(basis: Basis, loss: Hinge, costs: Vector) -> Survey:
     sweeps *= 1 if loss.bend else KINK_MATRICES
     if sweeps > MIN_SWEEPS and rows.row_major:
         squares = rows.row_squares(Scaling.identity(rows.columns)) + basis.constant**2
-        if costs @ squares / rows.rows < (MAX_MAGNITUDE if _is_wide(rows) else MAX_COUPLING):
+        if costs @ squares / rows.rows < (MAX_MAGNITUDE if is_wide(rows) else MAX_COUPLING):
             return Survey(np.sqrt([costs @ squares]), min(sweeps, MAX_SWEEPS), squares)
-    gram = basis.gram(costs) if matrix_pays(rows) else None
+    gram = basis.gram(costs) if matrix_cost(rows) <= 1 else None
     squares = basis.squares(costs) if gram is None else gram.diagonal()
     if not (fit := squares < MAX_MAGNITUDE**2 * costs.sum()).all():
         rows.require_finite()
@@ -141,8 +127,7 @@ def _relay(objective: HingeObjective, survey: Survey, seed: int) -> Iterates:
     """Dual sweeps, Newton's method and the interior-point method: each is surer than the last."""
 
     def by_matrices(_: object = None) -> Iterates:
-        rows = objective.basis.rows
-        pace = shrinks(2, PATIENCE if matrix_work(rows, 0) < math.inf else SECOND_ORDER // 2)
+        pace = shrinks(2, int(np.clip(PATIENCE[0] * matrix_cost(objective.basis.rows), *PATIENCE)))
         return hand_over(newton(objective, survey.gram), pace, lambda _: interior(objective))
 
     yield objective.best

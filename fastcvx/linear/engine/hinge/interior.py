@@ -42,7 +42,7 @@ def interior(objective: HingeObjective) -> Iterates:
         objective.offer(x, margins, objective.loss(margins))
         objective.prove(duals, v, x if left < objective.wanted else None)
         yield objective.best
-        solve = NewtonSystem(objective.basis, ease).inverse(ease, 1.0, by_matrix=True)
+        solve = NewtonSystem(objective.basis, ease).inverse(ease, 1.0, exact=True)
         products: Array = np.zeros_like(masses)
         for _ in ("predict", "correct"):
             pull: Vector = 1 - margins - loss.bend * duals + (sides * products / masses).sum(axis=0)

@@ -1,15 +1,18 @@
 """The hinge objective of one class against the rest, with the best of what its methods found."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastcvx import _core
 from fastcvx.linear.engine.hinge.basis import Basis, Rotation
 from fastcvx.linear.engine.hinge.proof import Problem, mended_bound, plain_bound
-from fastcvx.linear.engine.publish import is_trusted
-from fastcvx.solvers.loop import RelativeGap
+from fastcvx.linear.engine.publish import BLAMED_SHARE, TRUSTED_SHARE, imprecise, is_trusted, moved
+from fastcvx.solvers.loop import RelativeGap, Run
 from fastcvx.solvers.objective import Objective, Point, Vector, norm
+from fastcvx.solvers.status import Status
 
 # Weights that separate the rows are tried this share of `tol` longer than they need to be.
 CLEARANCE = 1 / 8
@@ -86,16 +89,16 @@ class HingeObjective(Objective):
         if (least := margins.min()) > 0:
             stretch = (1 + CLEARANCE * tol) / least
             candidates.append((penalty * stretch * stretch, stretch))
-        # Margins are updated step by step, so they gather the rounding of all earlier weights.
+        # Margins are updated step by step, so they keep the rounding of the longest weights.
         x = self.basis.to_original(x)
-        self._blur += math.ulp(1.0) * norm(self.sizes * x) * math.sqrt(self.mass)
+        self._blur = max(self._blur, math.ulp(2.0) * norm(self.sizes * x) * math.sqrt(self.mass))
         for value, stretch in sorted(candidates):
             if value <= self.worst * tie:
-                self.reached, found, worst = min(self.reached, value), stretch * x, value
-                if self.basis is not self.original or not is_trusted(
-                    self._blur * stretch, value, tol
-                ):
-                    value, worst = self._public_values(found)
+                self.reached, found = min(self.reached, value), stretch * x
+                blur = self._blur * stretch if self.basis is self.original else math.inf
+                # A value that was rounded down would refute a sound bound.
+                close = blur <= TRUSTED_SHARE * tol * value
+                value, worst = (value + blur, value) if close else self._public_values(found)
                 if worst <= self.worst * tie:
                     self.best, self.worst = Point(found, value, np.zeros(0), self.best.bound), worst
 
@@ -118,6 +121,18 @@ class HingeObjective(Objective):
             self.prove(self.latest, self.combine(self.latest))
         return self.best.bound
 
+    def published(self, run: Run, names: Any) -> Run:
+        """`run` with the value of its weights, and the columns to blame if rounding spoils them."""
+        x, costs = run.point.x, self.problem.costs
+        if not is_trusted(self.best.value - self.worst, self.worst, self.goal.tol):
+            run = moved(run, replace(run.point, value=self._public_values(x)[0]))
+        spoilt = self.gap > self.wanted > self.reached - run.bound
+        if not spoilt or run.ending.status is Status.MAX_ITER:
+            return run
+        terms = (np.abs(x) * np.sqrt(self.original.squares(costs)))[:-1]
+        blamed = np.flatnonzero(terms >= BLAMED_SHARE * terms.max())
+        return replace(run, ending=imprecise(blamed, names))
+
     def _error_share(self, point: Point) -> float:
         """The error left at `point`, over what it gains on the best intercept alone."""
         if self.gap > self.wanted:
@@ -128,8 +143,8 @@ class HingeObjective(Objective):
         margin = min(pull / curvature, 1.0)
         null = self.mass * (1 - precision) - margin * (pull - curvature * margin / 2)
         # By strong convexity the optimum gains at least its weights' penalty.
-        gain = max(null - point.value, float(point.x[:-1] @ point.x[:-1]) / 2, math.ulp(0.0))
-        error = point.value - self.best.bound
+        gain = max(null - self.worst, float(point.x[:-1] @ point.x[:-1]) / 2, math.ulp(0.0))
+        error = self.gap
         if error > self.goal.tol * gain and gain < SMALL_GAIN * point.value:
             error = min(error, self._summed_gap(point.x))
         return error / gain

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.linear.losses.hinge import Hinge
 from fastcvx.solvers.objective import Vector, norm
 
-# The most columns whose mismatch is moved into the duals. Their matrix takes a few dozen passes.
-MAX_MENDED = 500
+# So many of the heaviest columns are mended, and any other whose rounding alone takes up that share
+# of the budget: a solve seldom comes within three digits of it.
+MIN_MENDED, NOTABLE = 300, 1e-6
 
 
 class Problem(NamedTuple):
@@ -47,7 +49,8 @@ def mended_bound(problem: Problem, basis: Basis, duals: Vector, x: Vector, budge
     ease = room / (budget / room + loss.bend * room / costs)
     v, errors = basis.transposed_times(signs * masses), precision * basis.magnitudes(masses)
     squares, blur = basis.squares(ease), precision * basis.magnitudes(np.sqrt(ease))
-    mended = np.append(np.sort(np.argsort(squares[:-1])[-MAX_MENDED:]), len(x) - 1)
+    count = np.clip(np.count_nonzero(errors**2 > NOTABLE * budget), MIN_MENDED, MAX_FACTOR_SIDE)
+    mended = np.append(np.sort(np.argsort(squares[:-1])[-count:]), len(x) - 1)
     matrix = basis.gram(ease, mended[:-1])
     # Half of this matrix lies below the true one, however its sums and columns were rounded.
     matrix += np.diag(1 - len(mended) * (precision * squares + 2 * blur**2)[mended])

@@ -7,18 +7,21 @@ import math
 import numpy as np
 
 from fastcvx.linear.data.rows import Array, Rows
-from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE
+from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE, SMALL_SIDE
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.solvers.factor import Cholesky, factor_work
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.objective import LinearMap, Vector
 
-# The cost of a step of conjugate gradients beyond its product, in the units of `threads.split`.
-CG_STEP_WORK = 200_000
+# The cost of a step of conjugate gradients beyond its product, in the units of `threads.split`,
+# and the part of that for each column.
+CG_STEP_WORK, CG_COLUMN_WORK = 200_000, 20
 # They are taken to need this many steps until they have been tried.
 FIRST_CG_STEPS = 10
-# They stop at this share of the squared residual.
-CG_ACCURACY = 1e-2
+# They stop at this share of the squared residual, and that share of the fall left to gain.
+CG_ACCURACY, CG_FALL = 1e-2, 0.1
+# Rounding can make them need this many times the steps of exact arithmetic, and that many more.
+CG_SLACK, CG_SPARE = 2, 50
 # A matrix serves several steps, each of which changes about one of its rows in this many.
 REUSE = 4
 # An update takes two sums where a new matrix takes one. The second call costs this many rows.
@@ -35,9 +38,14 @@ def matrix_work(rows: Rows, count: float) -> float:
     return count * rows.gram_work(side)[0] + factor_work(side)
 
 
-def matrix_pays(rows: Rows) -> bool:
-    """Whether a matrix of all the rows should beat conjugate gradients."""
-    return matrix_work(rows, rows.rows / REUSE) <= FIRST_CG_STEPS * (rows.work + CG_STEP_WORK)
+def matrix_cost(rows: Rows) -> float:
+    """The cost of a step with a matrix of all the rows, over that by conjugate gradients."""
+    return matrix_work(rows, rows.rows / REUSE) / (FIRST_CG_STEPS * (rows.work + CG_STEP_WORK))
+
+
+def is_wide(rows: Rows) -> bool:
+    """Whether there are enough columns to separate most labels, and to make a matrix costly."""
+    return rows.columns > max(SMALL_SIDE, rows.rows / 3)
 
 
 class NewtonSystem:
@@ -49,34 +57,27 @@ class NewtonSystem:
         self._peak = np.zeros(1) if gram is None else gram.diagonal()
         self._cg_work = FIRST_CG_STEPS * (basis.rows.work + CG_STEP_WORK)
 
-    def inverse(self, weights: Vector, bend: float, by_matrix: bool = False) -> LinearMap:
-        count = np.count_nonzero(weights != 0)
-        work = matrix_work(self._basis.rows, count / REUSE)
-        if self._gram is None and count and work > (1e300 if by_matrix else self._cg_work):
-            return functools.partial(self._by_products, weights, bend)
-        if not count:
+    def inverse(self, weights: Vector, bend: float, exact: bool = False) -> LinearMap:
+        """`exact` asks for a matrix at any cost that memory allows."""
+        if not (count := int(np.count_nonzero(weights != 0))):
             return np.copy
-        change, gram = weights - self._weights, self._gram
-        if gram is not None and np.count_nonzero(change != 0) <= max(int(count) - CALL_ROWS, 0):
-            gram = gram + self._basis.gram(change.clip(0))
+        work = matrix_work(self._basis.rows, count / REUSE)
+        if self._gram is None and work >= (math.inf if exact else self._cg_work):
+            return functools.partial(self._by_products, bend * weights)
+        change, gram = weights - self._weights, None
+        if self._gram is not None and np.count_nonzero(change != 0) <= max(count - CALL_ROWS, 0):
+            gram = self._gram + self._basis.gram(np.maximum(change, 0))
             self._peak = np.maximum(self._peak, gram.diagonal())
-            gram -= self._basis.gram(-change.clip(None, 0))
-        if (
-            gram is None
-            or gram is self._gram
-            or (gram.diagonal() < LEAST_LEFT * self._peak - 1).any()
-        ):
+            gram -= self._basis.gram(np.maximum(-change, 0))
+        if gram is None or (gram.diagonal() + 1 < LEAST_LEFT * self._peak).any():
             gram = self._basis.gram(weights)
             self._peak = gram.diagonal()
         self._gram, self._weights = gram, weights
         return Cholesky(bend * gram + np.eye(len(gram)))
 
-    def _by_products(self, weights: Vector, bend: float, target: Vector) -> Vector:
+    def _by_products(self, weights: Vector, target: Vector) -> Vector:
         used = np.flatnonzero(weights != 0)
-        part, weights = (
-            Basis(self._basis.rows.take(used), self._basis.constant),
-            bend * weights[used],
-        )
+        part, weights = Basis(self._basis.rows.take(used), self._basis.constant), weights[used]
 
         def product(vector: Vector) -> Vector:
             sums = part.rows.gram_product(weights, part.with_constant(vector)[:, None])
@@ -88,14 +89,15 @@ class NewtonSystem:
         diagonal += max(np.sort(diagonal)[-len(used) - 1] if len(used) < len(target) else 0, 1)
         steps = conjugate_gradients(product, target, lambda vector: vector / diagonal)
         solution, falls = np.zeros_like(target), [0.0, 0.0]
-        for solution, residual, left in itertools.islice(
-            steps, 50 + 2 * min(len(used), len(target))
-        ):
+        limit = CG_SLACK * min(len(used), len(target)) + CG_SPARE
+        for solution, residual, left in itertools.islice(steps, limit):
             falls.append(float(solution @ target))
             # The matrix is at least I, so the residual's square bounds the fall that is left.
             # Short of that, the fall must level off: one steep direction can fill the residual.
             level = (len(falls) - 2) * (falls[-1] - falls[-3]) < falls[-1] / 2
-            if left < CG_ACCURACY and (level or residual @ residual < falls[-1] / 10):
+            if left < CG_ACCURACY and (level or residual @ residual < CG_FALL * falls[-1]):
                 break
-        self._cg_work = (len(falls) - 2) * (part.rows.work + CG_STEP_WORK + 20 * len(target))
+        self._cg_work = (len(falls) - 2) * (
+            part.rows.work + CG_STEP_WORK + CG_COLUMN_WORK * len(target)
+        )
         return solution
