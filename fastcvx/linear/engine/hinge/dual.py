@@ -1,6 +1,5 @@
 """Dual coordinate ascent on the hinge objective, for wide data with rows of modest length."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -81,7 +80,8 @@ class HingeAscent:
             # The weights have gathered rounding step by step, so the proof sums them afresh.
             if gap <= objective.wanted:
                 objective.prove(duals, objective.combine(duals))
-            yield dataclasses.replace(objective.best, remaining=float(gap))
+            objective.best.remaining = float(gap)
+            yield objective.best
             self._misses[:] = 1 - margins
             rows = self._in_play(everything)
             self._spent.append(self._spent[-1] + 1)

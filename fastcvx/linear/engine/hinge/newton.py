@@ -5,7 +5,6 @@ optimum. The hinge is made so by the method of multipliers: hold the dual near a
 some `damping`, minimise, move the anchor to the new dual point and lower the damping.
 """
 
-import dataclasses
 import math
 from typing import Any
 
@@ -51,7 +50,8 @@ def newton(objective: HingeObjective, gram: Array | None) -> Iterates:
         duals, total, gain = objective.duals(margins, anchor, damping)
         objective.offer(x, margins, total)
         objective.prove(duals, v := objective.combine(duals))
-        yield dataclasses.replace(objective.best, remaining=remaining)
+        objective.best.remaining = remaining
+        yield objective.best
         curved, bend = (duals > 0) & (duals < loss.top), 1 / (loss.bend + damping)
         direction = system.inverse(costs * curved, bend)(v - x)
         decrease, changes = float((v - x) @ direction) / 2, objective.margins(direction)
