@@ -41,7 +41,10 @@ def check_prints(prints: Mapping[str, Print | None]) -> None:
 
 def check_row_order(**arguments: Any) -> None:
     """`check_prints` for whole arguments, with no cost where their indexes are equal."""
-    indexes = [index for index in map(index_of, arguments.values()) if index is not None]
+    indexes: list[Any] = [
+        index_of(value) for value in arguments.values() if hasattr(value, "index")
+    ]
+    indexes = [index for index in indexes if index is not None]
     if len(indexes) > 1 and not all(
         hasattr(one, "equals") and hasattr(other, "equals") and one.equals(other)
         for one, other in itertools.pairwise(indexes)

@@ -12,8 +12,9 @@ from types import ModuleType
 LONGEST_WAIT_SECONDS = 30
 
 at_fork = getattr(os, "register_at_fork", lambda **hooks: None)  # Windows cannot fork.
-lock = threading.Condition()
+lock = threading.RLock()
 """Held across each fork. It guards steps that are short and wait for nothing."""
+_changed = threading.Condition(lock)
 _busy: list[int] = []
 
 
@@ -28,7 +29,7 @@ def postponed() -> Iterator[None]:
     finally:
         with lock:
             _busy.remove(threading.get_ident())
-            lock.notify_all()
+            _changed.notify_all()
 
 
 def load(module: str) -> ModuleType:
@@ -59,7 +60,7 @@ def _prepare() -> None:
 
 def _wait() -> None:
     with lock:
-        lock.wait_for(lambda: set(_busy) <= {threading.get_ident()}, LONGEST_WAIT_SECONDS)
+        _changed.wait_for(lambda: set(_busy) <= {threading.get_ident()}, LONGEST_WAIT_SECONDS)
 
 
 def _before() -> None:
@@ -68,8 +69,9 @@ def _before() -> None:
 
 
 def _in_child() -> None:
-    global lock
-    lock = threading.Condition()
+    global lock, _changed
+    lock = threading.RLock()
+    _changed = threading.Condition(lock)
     _busy[:] = [thread for thread in _busy if thread == threading.get_ident()]
 
 

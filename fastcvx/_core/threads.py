@@ -12,9 +12,9 @@ import numbers
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -119,16 +119,23 @@ _pool = _Pool()
 forks.at_fork(after_in_child=_pool.reset)
 
 
-@contextmanager
-def using(n_jobs: int | None) -> Iterator[None]:
+class using:
     """Let `map_blocks` use `n_jobs` threads, and hold BLAS at one. Outside, blocks run serially."""
-    token, hold = _threads.set(thread_count(n_jobs)), blas.Hold()
-    try:
-        hold.take()
-        yield
-    finally:
-        hold.release()
-        _threads.reset(token)
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._count, self._hold = thread_count(n_jobs), blas.Hold()
+
+    def __enter__(self) -> None:
+        self._token = _threads.set(self._count)
+        try:
+            self._hold.take()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        self._hold.release()
+        _threads.reset(self._token)
 
 
 def split(items: int, work: float, overhead: float = 0) -> list[tuple[int, int]]:

@@ -178,7 +178,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 def _stacked(coef: Any, intercept: Any, used: Any = slice(None)) -> Array:
     """The kernels' layout: a row of weights for each of the `used` columns, then the intercept."""
-    coef = np.transpose(coef)[used]
+    coef = np.asarray(coef).T[used]
     weights = np.empty((len(coef) + 1, coef.shape[1]))
     weights[:-1], weights[-1] = coef, intercept
     return weights
@@ -245,7 +245,8 @@ def scores(margins: Array, floor: float = LOWEST_SCORE) -> Array:
         return margins[:, 0]
     # Calibration and stacking refuse −∞, so a class without weight scores `floor`, or twice the
     # lowest of the others if that is less.
-    if (dead := margins[0] == -np.inf).any():
+    if -np.inf in margins[0].tolist():
+        dead = margins[0] == -np.inf
         lowest = margins[:, ~dead].min(axis=1, keepdims=True)
         margins[:, dead] = 2 * lowest.clip(np.finfo(float).min / 2, floor / 2)
     return margins

@@ -93,8 +93,6 @@ def _all_classes(censuses: list[_Census], sizes: list[int]) -> tuple[NDArray[Any
         starts = np.cumsum(sizes) - sizes
         rows = np.concatenate([c.first_rows + s for c, s in zip(censuses, starts, strict=True)])
         raise error.at(rows[error.row]) from None
-    if len(classes) == 2 and classes[0] == classes[1]:
-        classes, places = classes[:1], np.zeros_like(places)
     return classes, np.split(places, np.cumsum([len(each) for each in own])[:-1])
 
 
