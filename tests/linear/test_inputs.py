@@ -184,4 +184,6 @@ def test_repeated_sparse_entries_are_what_toarray_holds(form, dtype):
     np.testing.assert_allclose(model.decision_function(X), margins)
     residuals = dense.sum(axis=1) - y
     assert fc.objectives.least_squares(X, y)(np.ones(6)) == pytest.approx(residuals @ residuals / 2)
+    crf = fc.ChainCRF(C=1e-3, tol=1e-9)
+    assert crf.fit([X], [y]).result_.fun == pytest.approx(crf.fit([dense], [y]).result_.fun)
     assert X.nnz == stored

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fastcvx import _core
+from fastcvx._checks import check_sparse
 from fastcvx._core import threads
 from fastcvx.chain.tables import Codes, Floats, Offsets, spans, starts_of
 
@@ -207,6 +208,8 @@ def as_matrix(i: int, x: Any) -> Any:
         if x.ndim != 2:
             raise ValueError(f"its shape is {x.shape}; for one sequence, pass [X]")
         if sparse.issparse(x):
+            if x.dtype.itemsize < 4 and all(x.shape):  # Their repeated entries can overflow.
+                return check_sparse(f"X[{i}]", x)
             return x if x.format == "csr" else _checked_copy(x).tocsr()
         return x.astype(np.float64) if x.dtype.kind == "O" else x
     except (TypeError, ValueError, OverflowError) as error:

@@ -17,10 +17,10 @@ from fastcvx.chain.tables import starts_of
 def holds_dicts(X: list[Any]) -> bool:
     """Whether the first position of `X` with any content is a feature dict or a list of strings."""
     for sequence in X:
-        if isinstance(sequence, Mapping):
-            return True  # `encode_dicts` explains that a level of lists is missing.
         if getattr(sequence, "ndim", 1) != 1 or sparse.issparse(sequence):
             return False
+        if isinstance(sequence, Mapping):
+            return True  # `encode_dicts` explains that a level of lists is missing.
         for position in sequence if isinstance(sequence, Sized) else ():  # type: ignore[attr-defined]
             if not isinstance(position, list | tuple):
                 return isinstance(position, Mapping | set | frozenset)
