@@ -98,33 +98,50 @@ def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] o
             out[i] = fc_dot(row.values, row.values, row.length)
 
 
+cdef inline void add_exactly(double a, double b, double* total, double* lost) noexcept nogil:
+    """total += a·b, and lost += what rounding took from that: Ogita, Rump and Oishi's Dot2."""
+    cdef double term = fma(a, b, 0.0)  # A plain product could be fused into the sum that follows.
+    cdef double following = total[0] + term
+    cdef double part = following - total[0]
+    lost[0] += fma(a, b, -term) + (total[0] - (following - part) + (term - part))
+    total[0] = following
+
+
 def add_exact_product(Matrix matrix, Frame frame, Size start, Size stop,
                       const double[:, ::1] weights, double[:, ::1] out, double[:, ::1] rounded):
-    """out[i] += xᵢ @ weights as if in twice the precision, by Ogita, Rump and Oishi's Dot2.
+    """out[i] += xᵢ @ weights as if in twice the precision.
 
-    rounded[i] gains the magnitudes of the terms whose cell may itself have been rounded, as any
+    rounded[i] gets the magnitudes of the terms whose cell may itself have been rounded, as any
     may but a whole number below 2⁵³.
     """
     cdef Scratch scratch = Scratch()
     cdef Row row = matrix.new_row(frame, scratch)
     cdef Size i, e, k
-    cdef double value, weight, term, total, following, part, lost
+    cdef double value, weight, total, lost, sizes
     with nogil:
         for i in range(start, stop):
             matrix.standard_row(i, frame, &row)
             for k in range(weights.shape[1]):
-                total, lost = out[i, k], 0
+                total, lost, sizes = out[i, k], 0, 0
                 for e in range(row.length):
                     value = row.values[e]
                     weight = weights[row.positions[e] if row.positions else e, k]
-                    if weight == 0:
-                        continue
-                    # A plain product could be fused into the sum that follows.
-                    term = fma(value, weight, 0.0)
-                    following = total + term
-                    part = following - total
-                    lost += fma(value, weight, -term) + (total - (following - part) + (term - part))
-                    total = following
+                    add_exactly(value, weight, &total, &lost)
                     if value != floor(value) or fabs(value) > 9007199254740992.0:
-                        rounded[i, k] += fabs(term)
-                out[i, k] = total + lost
+                        sizes += fabs(value * weight)
+                out[i, k], rounded[i, k] = total + lost, sizes
+
+
+def add_exact_transposed(Matrix matrix, Frame frame, Size start, Size stop,
+                         const double[:, ::1] factors, double[:, :, ::1] out):
+    """out[0] + out[1] += Σ xᵢ·factors[:, i]ᵀ, as if in twice the precision."""
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i, e, k, p
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            for e in range(row.length):
+                p = row.positions[e] if row.positions else e
+                for k in range(factors.shape[0]):
+                    add_exactly(row.values[e], factors[k, i], &out[0, p, k], &out[1, p, k])

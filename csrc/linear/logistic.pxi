@@ -106,10 +106,14 @@ cdef class MultinomialLogistic(Logistic):
         cdef double change, probability
         cdef double* share = work + count
         cdef double* mean = share + count
-        memset(work, 0, 3 * count * sizeof(double))
-        for k in range(self.width):
-            for i in range(count):
-                mean[i] += state[k * stride + i] * changes[k * count + i]
+        # Twice, so that a class with nearly all the probability keeps its tiny difference.
+        for again in range(2):
+            for k in range(self.width if again else 0):
+                fc_add_scaled(-1, mean, count, changes + k * count)
+            memset(work, 0, 3 * count * sizeof(double))
+            for k in range(self.width):
+                for i in range(count):
+                    mean[i] += state[k * stride + i] * changes[k * count + i]
         for k in range(self.width):
             for i in range(count):
                 change, probability = changes[k * count + i] - mean[i], state[k * stride + i]

@@ -140,6 +140,9 @@ def add_exact_product(
     out: _Floats,
     rounded: _Floats,
 ) -> None: ...
+def add_exact_transposed(
+    matrix: Matrix, frame: Frame, start: int, stop: int, factors: _Floats, out: _Floats
+) -> None: ...
 def probabilities(margins: _Floats, out: _Floats) -> None: ...
 def sample_rows(
     scores: _Floats,

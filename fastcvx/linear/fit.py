@@ -11,7 +11,7 @@ from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
-from fastcvx.linear.engine.proof import loose_columns, rough_blur
+from fastcvx.linear.engine.proof import loose_columns, slope_mass
 from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
 from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
 from fastcvx.linear.statistics.collinearity import find_relations, share_among_copies
@@ -24,12 +24,11 @@ from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run, run
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Status
 
 SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
 # scikit-learn's names for methods that fastcvx does not have.
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
-# A column whose mean is this many times its deviation is centred in a copy of X.
-MAX_IMPLICIT_CENTRE = 1e6
 # The square of the sum of the costs must neither overflow nor underflow.
 MAX_MASS = 1e150
 
@@ -88,27 +87,15 @@ class Fitter:
         if settings.solver == "newton":
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0
-        self._shift: Vector | None = None
         self._doubtful: dict[bytes, Array | None] = {}
-        self._measure(self.sums)
-        self._given = self.statistics
-
-    def _measure(self, sums: Sums) -> None:
-        self._centred, self._sample = sums, draw_sample(sums, self.settings.seed)
+        self._sample = draw_sample(self.sums, settings.seed)
         if self._sample is not None:
-            self.statistics = self._sample.run(ColumnStatistics.measure, self.settings.intercept)
+            self.statistics = self._sample.run(ColumnStatistics.measure, settings.intercept)
         if self._sample is None or not self.statistics.even:
-            self.statistics = ColumnStatistics.measure(sums, self.settings.intercept)
-
-    def _take_out_large_centres(self) -> None:
-        """Go on with a centred copy if centring in the weights would cancel too many digits."""
-        far, local = self._given.sizes > MAX_IMPLICIT_CENTRE * self._given.spread, self.sums.local
-        if self._shift is None and local is not None and far.any():
-            self._shift = np.where(far, self._given.center, 0.0)
-            self._measure(local.on(local.design.minus(self._shift), local.terms.offset))
+            self.statistics = ColumnStatistics.measure(self.sums, settings.intercept)
 
     def problem(self, C: float) -> Problem:
-        sums = self._centred if math.isinf(C) else self._centred.with_strength(C)
+        sums = self.sums if math.isinf(C) else self.sums.with_strength(C)
         if not 1 / MAX_MASS < sums.mass < MAX_MASS:
             raise ValueError(
                 f"C times the sum of the weights is {sums.mass:g}, but must lie between 1e-150 and "
@@ -118,7 +105,6 @@ class Fitter:
 
     def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
         """The optimal weights, of shape (columns + 1, width), and the run that found them."""
-        self._take_out_large_centres()
         problem, settings = self.problem(C), self.settings
         objective = LinearObjective(problem, settings.tol, settings.seed)
         options: dict[str, Any] = {"max_iter": settings.max_iter, "verbose": settings.verbose}
@@ -133,14 +119,14 @@ class Fitter:
                 objective.evaluate(x0)  # This names any NaN in X, before a factorisation meets it.
                 relations = find_relations(problem.sums, problem.scaling, settings.seed)
                 ended, separation = run_unpenalised(objective, relations, solver, x0, **options)
-            if ended.bound > 0:
+            if ended.bound > 0 or ended.ending.status is Status.STALLED:
                 ended = self._resolved(problem, ended, relations)
             if problem.l1 and not problem.l2:
                 ended = _shared(problem, ended)
             weights, ended = self._public(problem, ended)
-        result = (
-            replace(ended, bound=max(ended.bound, 0)) if problem.penalised else ended
-        ).result()
+        if problem.penalised and ended.bound < 0:
+            ended = replace(ended, bound=0.0)
+        result = ended.result()
         result.x = weights[: problem.scaling.size].T.flatten()
         result.passes, self._reported = self.sums.passes - self._reported, self.sums.passes
         if separation is not None:
@@ -150,8 +136,6 @@ class Fitter:
     def _start(self, objective: LinearObjective, start: Array | None) -> Vector:
         guess = None
         if start is not None:
-            if self._shift is not None:
-                start = np.vstack([start[:-1], start[-1] + self._shift @ start[:-1]])
             guess = objective.problem.scaling.from_weights(start)
         elif self.settings.solver == "auto" and self.settings.max_iter != 0:
             guess = first_guess(objective, self._sample)
@@ -159,8 +143,9 @@ class Fitter:
 
     def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
         """`ended`, less its bound if nearly dependent columns hid more than it may leave."""
-        point, gap = ended.point, ended.point.value - ended.bound
-        wanted = max(RelativeGap(self.settings.tol).wanted(point), gap)
+        point, wanted = ended.point, RelativeGap(self.settings.tol).wanted(ended.point)
+        gap = point.value - ended.bound if ended.bound > 0 else wanted
+        wanted = max(wanted, gap)
         directions = doubtful_directions(relations)
         if problem.penalised:
             loose = loose_columns(problem, point, wanted)
@@ -179,21 +164,16 @@ class Fitter:
     def _public(self, problem: Problem, ended: Run) -> tuple[Array, Run]:
         """The shortest weights with the run's margins, in the user's units; and their run."""
         point, loss, tol = ended.point, problem.sums.loss, self.settings.tol
-        weights, penalty = (
-            problem.scaling.to_weights(point.x),
-            Penalty(problem.l2, problem.l1 or None),
-        )
-        if self._shift is not None:
-            weights[-1] -= self._shift @ weights[:-1]
+        weights = problem.scaling.to_weights(point.x)
+        penalty = Penalty(problem.l2, problem.l1 or None)
         if loss.shorten(weights[:-1], problem.l1 and np.divide(problem.l1, problem.l2)):
             loss.centre(weights[-1:])
-            ended = moved(
-                ended, replace(point, value=point.cache.loss + penalty.value(weights[:-1]))
-            )
-        trusted = self._shift is None and is_trusted(rough_blur(problem, point), point.value, tol)
-        if not trusted:
-            sums = self.sums.with_strength(problem.sums.strength)
-            ended = confirm(ended, sums, penalty, weights, self._given.sizes, tol, self._names)
+            value = point.cache.loss + penalty.value(weights[:-1])
+            ended = moved(ended, replace(point, value=value))
+        blur = point.cache.blur * slope_mass(problem, point.cache.loss)
+        if point.cache.exact is not None or not is_trusted(blur, point.value, tol):
+            terms = problem.sums, penalty, weights, self.statistics.sizes
+            ended = confirm(ended, *terms, tol, self._names)
         return weights, ended
 
 

@@ -91,7 +91,10 @@ class Logistic(LinearObjective, Ready):
 
     def hessian(self, point: Point) -> Any:
         check_side(self.size, "method='newton'", "use method='auto'")
-        return self.problem.hessian(point, self.data.columns if self.l2 else 0)
+        hessian = self.data.hessian(point.cache.state, self.scaling)
+        hessian.reshape(-1)[:: len(hessian) + 1] += self.problem.ridge
+        self.data.loss.pin(hessian, self.data.columns if self.l2 else 0)
+        return hessian
 
     def preconditioner(self, point: Point) -> LinearMap | None:
         inverse = super().preconditioner(point)

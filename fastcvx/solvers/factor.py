@@ -90,39 +90,45 @@ def dependencies(matrix: Array, least_pivot: float) -> tuple[Indices, Indices, A
     return basic, free, head, basis
 
 
-def refined_root(matrix: Array, product: LinearMap, sizes: Vector, ridge: Vector) -> Array | None:
+def refined_root(
+    matrix: Array, product: LinearMap, sizes: Vector, ridge: Vector, bounded: bool
+) -> Array | None:
     """R with RᵀR = `matrix`, right even along directions that the matrix has lost to rounding.
 
     A Gram matrix squares the condition number, so it cannot tell columns apart that agree to
     eight digits. `product` multiplies by it through the data, which resolves thirteen. `sizes`
     are the lengths that the rounding of each column is relative to, and `ridge` is the part of
     the diagonal that is not from the data. None means that every such direction is flat.
+
+    Flat directions are damped, or rounding in the gradient would send steps far along them. They
+    need not be if such steps are `bounded`, as a change of sign bounds them under L1.
     """
     scale = np.where(matrix.diagonal() > NO_CURVATURE, matrix.diagonal(), 1) ** -0.5
     basic, free, head, basis = dependencies(matrix * scale * scale[:, None], SUSPECT_PIVOT)
     if not len(basic) or not 0 < len(free) <= MAX_REFINED:
         return None
 
-    def measure(vectors: Array) -> tuple[Array, Vector, Array, NDArray[np.bool_]]:
-        """`vectors` refined, their curvatures along principal axes, those, and which are flat."""
+    def measure(vectors: Array) -> tuple[Array, Array, bool]:
+        """`vectors` refined, a root of their curvatures, and whether the data gives them none."""
         images = np.column_stack([scale * product(scale * vector) for vector in vectors.T])
         errors = lapack.dpotrs(head, images[basic], lower=True)[0]
         curvatures, axes = np.linalg.eigh(vectors.T @ images - errors.T @ images[basic])
         vectors[basic] -= errors
         directions = np.abs(vectors @ axes) * scale[:, None]
-        least = (FLAT * sizes @ directions) ** 2 + 2 * ridge @ directions**2
-        return vectors, curvatures, axes, curvatures <= least + DAMPING * curvatures[-1]
+        noise = (FLAT * sizes @ directions) ** 2 + DAMPING * curvatures[-1]
+        flat = curvatures - (1 + SUSPECT_PIVOT**0.5) * ridge @ directions**2 <= noise
+        roots = np.where(curvatures > noise, curvatures, noise if bounded else DAMPING) ** 0.5
+        return vectors, (axes * roots).T, bool(flat.all())
 
-    if len(free) > 2:
-        mix = np.random.default_rng(0).normal(size=(len(free), 1))
-        if measure(basis @ mix)[-1].all():
-            return None
-    basis, curvatures, axes, flat = measure(basis)
-    if flat.all():
+    mix = np.random.default_rng(0).normal(size=(len(free), 1))
+    if len(free) > 2 and measure(basis @ mix)[-1]:
+        return None
+    basis, corner, flat = measure(basis)
+    if flat:
         return None
     root, rank = np.zeros_like(matrix), len(basic)
     root[:rank, basic], root[:rank, free] = head.T, -head.T @ basis[basic]
-    root[rank:, free] = (axes * np.maximum(curvatures, DAMPING * flat) ** 0.5).T
+    root[rank:, free] = corner
     return np.asarray(root / scale)
 
 

@@ -247,8 +247,9 @@ def test_a_signal_in_the_last_digits_never_gives_a_false_proof(share):
     Z, y = base_data()
     X = np.column_stack([Z[:, :4], Z[:, 0] + share * Z[:, 4]])
     result = fc.LogisticRegression(C=np.inf).fit(X, y).result_
-    assert result.success or share < 1e-7
-    assert result.gap is None or result.fun - result.gap <= optimum(Z, y, np.inf) * (1 + 1e-7)
+    assert result.success or (share < 1e-10 and "X[:, 0], X[:, 4]" in result.message)
+    Z[:, 4] = X[:, 4] - X[:, 0]  # The subtraction is exact, so the columns span the same space.
+    assert result.gap is None or result.fun - result.gap <= optimum(Z, y, np.inf) * (1 + 1e-12)
 
 
 @pytest.mark.parametrize("l1_ratio", [0.5, 1])

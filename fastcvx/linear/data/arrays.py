@@ -1,5 +1,6 @@
 """The arrays that kernels take."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,3 +17,14 @@ def aligned(values: Any) -> Any:
         if values is None or (values.flags.aligned and values.flags.c_contiguous)
         else values.copy()
     )
+
+
+def exact_sum(parts: Iterable[Array]) -> Array:
+    """The sum of `parts` as if in twice the precision, by Knuth's two-sum."""
+    total: Any = 0.0
+    lost: Any = 0.0
+    for part in parts:
+        following = total + part
+        taken = following - total
+        total, lost = following, lost + (total - (following - taken) + (part - taken))
+    return np.asarray(total + lost)

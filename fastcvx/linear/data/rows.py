@@ -31,6 +31,8 @@ BLAS_SPEED = 24
 SHORT_SIDE = 16
 # With this many Gram matrices, threads share them out, which spares each thread a copy of all.
 MANY_GRAMS = 8
+# A term that is summed in twice the precision costs this many plain ones.
+EXACT_WORK = 15
 # Columns are centred in runs of this many, which stay in cache for their product.
 CENTRED_COLUMNS = 1024
 
@@ -141,14 +143,6 @@ class Rows:
             return Rows(part.T, None, self.meter)
         return Rows(self.matrix, rows, self.meter)
 
-    def minus(self, shift: Vector) -> "Rows":
-        """A float64 copy with `shift` taken from each row."""
-        matrix = self.matrix if self.chosen is None else self.matrix[self.chosen]
-        if self.dense:
-            return Rows(np.subtract(matrix, shift, order="F"), None, self.meter)
-        shifts = sp.csr_array(np.ones((self.rows, 1))) @ sp.csr_array(shift[None])
-        return Rows(matrix - shifts, None, self.meter)
-
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
         values = self.matrix if self.dense else self.matrix.data[: self.matrix.indptr[-1], None]
@@ -206,12 +200,30 @@ class Rows:
         """`exact_times`, and the magnitude of its terms from cells that are not whole numbers."""
         out, rounded = np.zeros((2, self.rows, weights.shape[1]))
         out += offset
-        frame, weights = Scaling.identity(self.columns, True).frame, aligned(weights)
+        used = np.flatnonzero(weights[:-1].any(axis=1))
+        frame, blocks = self._exactly(used, weights.shape[1])
         add = functools.partial(_core.linear.add_exact_product, self.kernel, frame)
-        blocks = split(self.rows, 20 * self.work * weights.shape[1])
+        weights = np.ascontiguousarray(weights[np.append(used, -1)])
         map_blocks(lambda block: add(*block, weights, out, rounded), blocks)
-        self.count()
         return out, rounded
+
+    def exact_transposed(self, columns: Indices, factors: Array) -> list[Array]:
+        """Arrays whose sum is ``[X[:, columns], 1].T @ factors.T`` in twice the precision."""
+        frame, blocks = self._exactly(columns, len(factors))
+
+        def add(block: tuple[int, int]) -> Array:
+            out = np.zeros((2, len(columns) + 1, len(factors)))
+            _core.linear.add_exact_transposed(self.kernel, frame, *block, factors, out)
+            return out
+
+        return [half for halves in map_blocks(add, blocks) for half in halves]
+
+    def _exactly(self, columns: Indices, width: int) -> tuple[Any, list[tuple[int, int]]]:
+        """The frame and the blocks of an exact product with these columns and the intercept."""
+        self.count(0.5 * (len(columns) + 1) / (self.columns + 1))
+        work = self.work + EXACT_WORK * width * self.rows * min(self.entries, len(columns))
+        frame = Scaling.identity(self.columns, True).take(columns).frame
+        return frame, split(self.rows, work, 2 * width * len(columns))
 
     def gram_product(self, weights: Vector, direction: Array) -> Vector:
         """``Σ weightsᵢ·tᵢ·[xᵢ, 1]`` and then ``Σ weightsᵢ·tᵢ²``, for t = ``times(direction)``."""

@@ -15,9 +15,11 @@ from fastcvx._core.threads import map_blocks, split
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
 from fastcvx.linear.sums.local import Sketch, State
 from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work, refined_root
+from fastcvx.solvers.methods.prox_newton import MAX_PROMISE
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
 # Costs are in the units of `threads.split`. These are the interpreter's share of an iteration,
@@ -42,8 +44,8 @@ STALE = 0.04
 # A good estimate ends a fit within this many steps. After them the next gets GROWTH times the rows,
 # and after two such rises it is summed in float64.
 SLOW_STEPS, GROWTH = 8, 3
-# Pivots below these are at the level of the rounding of float32, and of float64.
-SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, 30 * DAMPING
+# Pivots below these are spoilt by the rounding of float32, and by damping and pins in float64.
+SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, LOOSE_PIN / 2
 
 
 class Curvature(NamedTuple):
@@ -76,12 +78,13 @@ class CurvatureBudget:
         self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
         self._first_budget = FIRST_BUDGET * (2 if problem.l1 else 1) * self._pass_work
         self._effort, self._single, self._exact = 1, True, False
+        self._always_exact, self._promised = False, 0.0
         self._lengths: Vector | None = None
         self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
 
     @property
-    def struggling(self) -> bool:
-        return self._effort > 1
+    def _in_single(self) -> bool:
+        return not self._exact and self._single and self._effort < GROWTH**2
 
     def due(self, point: Point) -> bool:
         """Whether to rebuild at `point`. Slow progress also raises the budget."""
@@ -120,8 +123,8 @@ class CurvatureBudget:
         )
         rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * (sums.width + 0.5))
         self._exact = sums.rows * pairs * sums.gram_work(size, False) <= SMALL_WORK
-        self._exact |= rows > sums.rows * pairs and self.struggling
-        uneven, most = self.struggling or not self._problem.statistics.even, 2 * rows > sums.rows
+        self._exact |= self._always_exact or (rows > sums.rows * pairs and self._effort > 1)
+        uneven, most = self._effort > 1 or not self._problem.statistics.even, 2 * rows > sums.rows
         # Thinning samples the rows of each pair, so it needs their lengths even if all are kept.
         sketch = Sketch(sums)
         if not self._exact and (not most or (uneven and sums.loss.thins)):
@@ -144,14 +147,18 @@ class CurvatureBudget:
         """A new estimate of the Hessian on the positions of `scaling`, which has `coordinates`."""
         problem = self._problem
         state = self._draw(point, scaling.size, scaling.size * self._sums.width)
-        single = not self._exact and self._single and self._effort < GROWTH**2
-        hessian: Array = self.latest.sketch.sums.hessian(state, scaling, not self._exact, single)
+        precision = not self._exact, self._in_single
+        hessian: Array = self.latest.sketch.sums.hessian(state, scaling, *precision)
         hessian.reshape(-1)[:: len(hessian) + 1] += problem.ridge[coordinates]
         self._sums.loss.pin(hessian, scaling.count if problem.l1 else 0)
         return hessian
 
-    def root(self, point: Point, scaling: Scaling, coordinates: Indices | slice) -> Array | None:
-        """A root of that Hessian that tells nearly dependent columns apart, if there are any."""
+    def root(
+        self, point: Point, scaling: Scaling, coordinates: Indices | slice, factor: Cholesky
+    ) -> Array | None:
+        """A root of that Hessian that tells close columns apart, if its `factor` cannot."""
+        if factor.pivot >= (SINGLE_PIVOT if self._in_single else DOUBLE_PIVOT):
+            return None
         problem, sketch, width = self._problem, self.latest.sketch, self._sums.width
         state, ridge = sketch.state(point.cache.state), problem.ridge[coordinates]
         hessian = sketch.sums.hessian(state, scaling)
@@ -159,7 +166,7 @@ class CurvatureBudget:
         sizes[: scaling.count] += np.abs(scaling.center * scaling.unit)[:, None] * sizes[-1]
         hessian.reshape(-1)[:: len(hessian) + 1] += ridge
         pinned = hessian.copy()
-        self._sums.loss.pin(pinned, scaling.count if problem.l1 else 0)
+        self._sums.loss.pin(pinned, scaling.count if problem.l1 else 0, 0.0)
         # A pin is the same throughout the block of its position.
         pins = (pinned - hessian).diagonal()[::width].repeat(width)
 
@@ -168,7 +175,7 @@ class CurvatureBudget:
             image = scaling.pull_back(totals, width) + ridge * vector
             return np.asarray(image + pins * vector.reshape(-1, width).sum(axis=1).repeat(width))
 
-        return refined_root(pinned, product, sizes.ravel(), ridge)
+        return refined_root(pinned, product, sizes.ravel(), ridge, problem.l1 > 0)
 
     def at(self, point: Point) -> Curvature:
         """The latest estimate of the whole Hessian, rebuilt if that is due."""
@@ -185,21 +192,32 @@ class CurvatureBudget:
         return self.latest
 
     def _whole(self, point: Point) -> Cholesky:
-        terms = point, self._problem.scaling, slice(None)
-        factor = Cholesky(self.hessian(*terms))
-        if self._single and not self._exact and factor.pivot < SINGLE_PIVOT:
+        terms, gradient = (point, self._problem.scaling, slice(None)), point.gradient
+        factor = Cholesky(hessian := self.hessian(*terms))
+        if self._in_single and factor.pivot < SINGLE_PIVOT:
             self._single = False
             return self._whole(point)
-        if factor.pivot < DOUBLE_PIVOT and (root := self.root(*terms)) is not None:
-            return Cholesky.of_root(root)
+        if (root := self.root(*terms, factor)) is not None:
+            factor = Cholesky.of_root(root)
+        self._promised = float(gradient @ factor(gradient)) / 2
+        if not self._promised < MAX_PROMISE * point.value:
+            # With this much more curvature, no coordinate promises more than the whole value.
+            hessian.reshape(-1)[:: len(hessian) + 1] += gradient / point.value * gradient / 2
+            return Cholesky(hessian)
+        return factor
+
+    def exact(self, point: Point) -> LinearMap:
+        """The inverse of the Hessian of all the rows."""
+        self._always_exact = True
+        factor = self._whole(point)
+        self.latest = Curvature(self.latest.sketch, factor, True, factor.damping)
         return factor
 
     def _stretched(self, solve: LinearMap, point: Point) -> LinearMap:
         """Lengthen steps by the loss's undershoot where they promise a large share of the loss."""
         if not (undershoot := self._sums.loss.undershoot):
             return solve
-        promised = float(point.gradient @ solve(point.gradient)) / 2
-        stretch = 1 + min(2 * promised / max(point.cache.loss, 1e-300), undershoot)
+        stretch = 1 + min(2 * self._promised / max(point.cache.loss, 1e-300), undershoot)
         return lambda vector: stretch * solve(vector)
 
     def _by_margin(self, point: Point) -> LinearMap:

@@ -18,7 +18,7 @@ from fastcvx.solvers.methods.sgd import sgd
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.status import Ending
 
-SMOOTH = {"newton": newton, "newton-cg": newton_cg, "lbfgs": lbfgs}
+SMOOTH = ("newton", "newton-cg", "lbfgs")
 ROUGH = ("gd", "sgd")
 # Dual ascent beats a primal method while each of its iterations divides the gap by this.
 DUAL_PACE = 5
@@ -38,8 +38,10 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
     if solver == "cd":
         lasso = objective.problem.lasso
         return prox_newton(objective, x0, np.zeros(len(x0)) if lasso is None else lasso)
+    if solver == "newton":
+        return newton(objective, x0, objective.budget.exact)
     if solver in SMOOTH:
-        return SMOOTH[solver](objective, x0)
+        return lbfgs(objective, x0) if solver == "lbfgs" else newton_cg(objective, x0)
     rng = np.random.default_rng(objective.seed)
     steps = gd(objective, x0) if solver == "gd" else sgd(objective, x0, rng)
     return _with_borrowed_bound(objective, steps)

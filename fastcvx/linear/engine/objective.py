@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.curvature import CurvatureBudget
 from fastcvx.linear.engine.dual import MAX_COUPLING, DualEpochs
 from fastcvx.linear.engine.metric import bound_metric
-from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.problem import BLUR, Problem
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.stochastic import StochasticEpochs
 from fastcvx.linear.engine.working_set import WorkingSet
@@ -19,6 +19,8 @@ from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedu
 
 # A run aims this much below its tolerance, so that the exact objective of its weights meets it too.
 SPARED = 0.01
+# Margins are as exact as that needs, down to this rounding, which ordinary data stays below.
+LEAST_BLUR = 1e-13
 
 
 class Goal(RelativeGap):
@@ -46,13 +48,13 @@ class LinearObjective(Objective):
         self._prover = Prover(problem, self.budget, curvature)
         self.goal = Goal(tol, self._prover.error_share)
         self._latest: Point | None = None
-        self._finite = False
+        self._finite, self._blur = False, min(max(SPARED * tol, LEAST_BLUR), BLUR) if tol else BLUR
 
     def evaluate(self, x: Vector) -> Point:
         if self._latest is None or x is not self._latest.x:
             self._latest = None  # Its state is freed before the next is made.
             self.budget.steps += 1
-            self._latest = self.problem.evaluate(x)
+            self._latest = self.problem.evaluate(x, self._blur)
             if self._latest.value == math.inf and not self._finite:
                 self.problem.sums.require_finite()
                 self._finite = True
@@ -71,9 +73,6 @@ class LinearObjective(Objective):
 
     def metric(self) -> LinearMap | Vector:
         return bound_metric(self.problem, self.seed)
-
-    def hessian(self, point: Point) -> Array:
-        return self.problem.hessian(point)
 
     def hessian_product(self, point: Point, vector: Vector) -> Vector:
         problem = self.problem

@@ -5,19 +5,23 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import ddot
+from scipy.linalg.blas import dasum, ddot
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.arrays import Indices, exact_sum
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.local import State
 from fastcvx.linear.sums.moments import ColumnStatistics
-from fastcvx.solvers.objective import Point, Vector
+from fastcvx.solvers.objective import Objective, Point, Vector
 from fastcvx.solvers.penalty import Penalty
 
 # The largest side of a Hessian that is ever formed: 3.2 GB in float64.
 MAX_SIDE = 20_000
+# A margin is off by about this share of the terms that it is summed from.
+MARGIN_ROUNDING = math.ulp(1.0)
+# Margins are kept within this of the truth, which a line search takes for noise in the value.
+BLUR = Objective.value_noise
 
 
 def check_side(side: int, purpose: str, advice: str) -> None:
@@ -33,6 +37,10 @@ class Evaluation(NamedTuple):
 
     loss: float
     state: State
+    blur: float = 0.0
+    """A bound on the root mean square error of the margins."""
+    exact: Indices | None = None
+    """The columns whose terms and gradients were summed in twice the precision."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +116,20 @@ class Problem:
         """The coordinates before the intercepts."""
         return self.scaling.count * self.sums.width
 
-    def evaluate(self, x: Vector) -> Point:
-        """The value is inf where anything overflows."""
-        totals, state = self.sums.evaluate(self.scaling.to_weights(x))
+    def evaluate(self, x: Vector, limit: float = BLUR) -> Point:
+        """The margins are rounded by at most `limit`. The value is inf where anything overflows."""
+        exact, blur = None, MARGIN_ROUNDING * self.largest_reach * float(dasum(x))
+        if blur > limit:
+            terms = np.abs(x).reshape(self.scaling.size, -1).max(axis=1)
+            terms *= MARGIN_ROUNDING * np.append(self.reach, 1)[: len(terms)]
+            if (blur := float(terms.sum())) > limit:
+                heavy = terms[: self.scaling.count] > limit / len(terms)
+                exact, blur = np.flatnonzero(heavy), float(terms[: len(heavy)] @ ~heavy)
+        totals, state = self.sums.evaluate(self.scaling.to_weights(x), exact)
         loss = float(totals[-1])
+        if exact is not None:
+            parts = self.sums.total_at(LocalSums.exact_gradient, state, exact)
+            totals[:-1].reshape(-1, self.sums.width)[np.append(exact, -1)] = exact_sum(parts)
         gradient = self.scaling.pull_back(totals, self.sums.width)
         pull = self.ridge * x
         gradient += pull
@@ -120,16 +138,9 @@ class Problem:
             value += ddot(self.lasso, np.abs(x))
         if not math.isfinite(value + gradient.sum()):
             value = math.inf
-        return Point(x, value, gradient, cache=Evaluation(loss, state))
+        return Point(x, value, gradient, cache=Evaluation(loss, state, blur, exact))
 
     def loss_product(self, sums: Sums, state: State, vector: Vector) -> Vector:
         """The loss's Hessian times `vector`, on these rows or a sketch of them."""
         totals = sums.product(state, self.scaling.to_weights(vector))
         return self.scaling.pull_back(totals, sums.width)
-
-    def hessian(self, point: Point, loose: int = 0) -> Array:
-        """The exact Hessian, with the shifts that the loss ignores pinned."""
-        hessian: Array = self.sums.hessian(point.cache.state, self.scaling)
-        hessian.reshape(-1)[:: len(hessian) + 1] += self.ridge
-        self.sums.loss.pin(hessian, loose)
-        return hessian

@@ -6,9 +6,10 @@ where units are large and fatal without a penalty. Both are mended by moving to 
 Newton-like step d. That move need only touch the rows of the Hessian's sketch, so on large data
 the proof costs a fraction of a pass.
 
-Each entry of Xᵀr is known only to a few ulps of the terms that it sums, and may be moved by that
-much. To first order this costs the bound that amount times the weight, which is its `error`. It
-costs more only if a far better point lies along a nearly dependent mix of `loose_columns`.
+Rounded margins move the value, and with it the bound: that is the proof's `error`. Each entry of
+Xᵀr is also known only to a few ulps of the terms that it sums, and may be moved by that much. A
+further correction would make such a move at the cost of its square over the curvature, so this
+slack hides nothing unless some `loose_columns` are all but dependent.
 """
 
 import functools
@@ -18,20 +19,19 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dasum
 
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.curvature import Curvature
-from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Problem
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Point, Vector
 
-# A margin is off by about this share of the terms that it is summed from.
-MARGIN_ROUNDING = math.ulp(1.0)
 # An error within this share of the wanted gap is not worth a pass to measure.
 NEGLIGIBLE = 0.01
+# An exact gradient keeps this share of its slack, for the rounding of its far smaller correction.
+EXACT_SLACK = 1e-3
 # The step's error may take this share of the wanted gap, which leaves the rest to the point's own.
 STEP_SHARE = 1 / 6
 # A preconditioner that needs more products than this is too stale to prove anything.
@@ -54,20 +54,17 @@ def slope_mass(problem: Problem, loss: float) -> float:
     return math.sqrt(2 * smoothness * loss) * math.sqrt(mass)
 
 
-def rough_blur(problem: Problem, point: Point) -> float:
-    """A bound, from sizes alone, on what the rounding of the margins does to the loss."""
-    reach = problem.largest_reach
-    return MARGIN_ROUNDING * slope_mass(problem, point.cache.loss) * reach * float(dasum(point.x))
-
-
 def rounding_error(problem: Problem, point: Point, wanted: float) -> float:
     """What rounding may have added to a bound that was proven at `point`."""
-    blur = rough_blur(problem, point)
-    if blur > NEGLIGIBLE * wanted:
-        sizes = problem.sums.magnitudes(point.cache.state, problem.scaling)
+    loss, state, blur, exact = point.cache
+    error = blur * slope_mass(problem, loss)
+    if error > NEGLIGIBLE * wanted:
+        sizes = problem.sums.magnitudes(state, problem.scaling)
+        if exact is not None:
+            sizes[exact] = sizes[problem.scaling.count :] = 0
         largest = np.abs(point.x).reshape(len(sizes), -1).max(axis=1)
-        blur = MARGIN_ROUNDING * float(sizes @ largest)
-    return ROUNDING * point.value + blur
+        error = min(error, MARGIN_ROUNDING * float(sizes @ largest))
+    return ROUNDING * point.value + error
 
 
 def _is_held(problem: Problem, point: Point, size: Vector | float, wanted: float) -> Any:
@@ -120,6 +117,8 @@ def _gaps(problem: Problem, point: Point, curvature: Curvature) -> Callable[...,
     def slack() -> Vector:
         # A huge value in a row that is fitted perfectly adds no error, and excuses nothing.
         sizes = sketch.sums.magnitudes(sketch.state(point.cache.state), problem.scaling)
+        if point.cache.exact is not None:
+            sizes[point.cache.exact] *= EXACT_SLACK
         return np.repeat(2 * ROUNDING * sizes, width)
 
     def gap_of(gradient: Vector, distance: float, wanted: float, share: float) -> float:
@@ -137,42 +136,49 @@ def _gaps(problem: Problem, point: Point, curvature: Curvature) -> Callable[...,
 def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tuple[Vector, Vector]]:
     """Ever better Newton steps on the sketch, each with the gradient that it should leave.
 
-    Under L1 they keep the signs, and do not move the coordinates that are zero.
+    Under L1 they keep the signs, and `solve` must not move the coordinates that are zero.
     """
     if curvature.solve is None:
         return
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
-    free, pull, ridge = 1.0, np.zeros(1), problem.ridge + curvature.damping
-    if problem.lasso is not None:
-        free, pull = (point.x != 0) | (problem.lasso == 0), problem.lasso * np.sign(point.x)
+    ridge = problem.ridge + curvature.damping
+    ridge[problem.weighted :] += ROUNDING * point.cache.loss
+    pull = 0.0 if problem.lasso is None else problem.lasso * np.sign(point.x)
     steps = conjugate_gradients(
-        lambda vector: free * (problem.loss_product(sums, state, vector) + ridge * vector),
-        free * -(point.gradient + pull),
+        lambda vector: problem.loss_product(sums, state, vector) + ridge * vector,
+        -(point.gradient + pull),
         curvature.solve,
     )
     for step, residual, _ in steps:
-        yield step, np.where(free, -residual - pull - ridge * step, 0.0)
+        yield step, -residual - pull - ridge * step
 
 
 def _corrected(
     problem: Problem, point: Point, curvature: Curvature, step: Vector | None, left: Vector
 ) -> tuple[Vector, float]:
-    """The gradient and the distance after the correction by `step`, which should leave the
-    gradient `left`, and by the change of intercepts that balances the classes."""
+    """The gradient and the distance after the correction by `step`, which leaves the gradient
+    `left`, and by the change of intercepts that balances the classes."""
     first, tolerance = problem.weighted, ROUNDING * point.cache.loss
     unbalanced = problem.scaling.intercept and np.abs(left[first:]).max() > tolerance / 2
     if step is None and not unbalanced:
         return left, 0.0
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
-    step = np.zeros_like(left) if step is None else step
+    balance = np.zeros_like(left)
     if unbalanced:
         hessian = sums.intercept_hessian(state)
         sums.loss.pin(hessian)
-        step[first:] -= Cholesky(hessian)(left[first:])
-    totals = sums.correction(state, problem.scaling.to_weights(step))
-    distance = float(totals[-1])
-    gradient = problem.scaling.pull_back(totals, sums.width)
-    gradient += point.gradient
+        # A class that is fitted perfectly is balanced to rounding, and needs no step.
+        hessian.reshape(-1)[:: len(hessian) + 1] += tolerance
+        balance[first:] = -Cholesky(hessian)(left[first:])
+    whole = balance if step is None else step + balance
+    totals = sums.correction(state, problem.scaling.to_weights(whole))
+    distance, gradient = float(totals[-1]), left.copy()
+    # The products that made up a long step are the correction. Their sum, rounded into one vector,
+    # is near enough to give the distance but not the gradient.
+    if step is None or problem.largest_reach * np.abs(step).max() < 1:
+        gradient = problem.scaling.pull_back(totals, sums.width) + point.gradient
+    elif unbalanced:
+        gradient += problem.loss_product(sums, state, balance)
     imbalance = gradient[first:].reshape(-1, sums.width)
     sums.loss.centre(imbalance)  # The classes' slopes sum to zero, so their mean is rounding.
     return gradient, distance if (np.abs(imbalance) <= tolerance).all() else math.inf

@@ -20,8 +20,9 @@ FACTOR_HEADROOM, DIAGONAL_HEADROOM = 1e-4, 1e-12
 # Under L1 the plain proof goes first, until steps gain under this share of the value and no
 # longer halve its gap. Rounded margins then leave more gradient than the threshold allows.
 L1_SETTLED = 1e-14
-# After a proof in vain, the error has to fall to this share before the next.
-RETRY = 0.01
+# After a proof in vain, the error has to fall to this share before the next. Rounding may keep it
+# from falling, so that limit grows by the factor that follows at each iterate.
+RETRY, RELENTING = 0.01, 2
 
 
 class Prover:
@@ -45,6 +46,7 @@ class Prover:
         proofs: list[Proof | None] = []
         if gap <= wanted or (last and problem.penalised):
             proofs.append(prove(problem, point, Curvature(self._budget.latest.sketch), wanted))
+        self._retry_below *= RELENTING
         stuck, self._last_gap = gap > self._last_gap / 2, gap
         short = not any(proof and proof.gap <= wanted for proof in proofs)
         ready = point.remaining <= min(self._headroom(point, wanted, stuck), self._retry_below)
@@ -59,13 +61,15 @@ class Prover:
 
     def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
         """The error below which a Newton proof is worth its products."""
-        if self._problem.lasso is not None:
+        if self._problem.lasso is not None and point.cache.exact is None:
             return L1_SETTLED * point.value if stuck else -1.0
         latest = self._budget.latest
         share = latest.sketch.sums.rows / self._problem.sums.rows
         if share < 1:
             return wanted * SKETCH_HEADROOM * share
-        return wanted * (FACTOR_HEADROOM if latest.factored else DIAGONAL_HEADROOM)
+        return wanted * (
+            FACTOR_HEADROOM if latest.factored or self._problem.l1 else DIAGONAL_HEADROOM
+        )
 
     def error_share(self, point: Point) -> float:
         """The error at `point` over what its weights gain, which is about loss·‖x‖²/4 in standard
@@ -73,10 +77,9 @@ class Prover:
         problem, loss = self._problem, point.cache.loss
         weights, gradient = point.x[: problem.weighted], point.gradient[: problem.weighted]
         if weights.any():
-            error = min(point.remaining, point.value - point.bound)
+            error = point.remaining if point.remaining < math.inf else plain_gap(problem, point)
+            error = min(error, point.value - point.bound)
             error = min(error, self._proven[1] if self._proven[0] is point else math.inf)
-            if error == math.inf:
-                error = plain_gap(problem, point)
             return float(np.divide(4 * error, loss * (weights @ weights))) if error else 0.0
         noise = ROUNDING * loss * problem.reach
         pull = np.abs(gradient) - (0 if problem.lasso is None else problem.lasso[: len(gradient)])

@@ -12,10 +12,12 @@ from fastcvx.linear.sums import Sums
 from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run
 from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.penalty import Penalty
-from fastcvx.solvers.status import Ending, Status
+from fastcvx.solvers.status import Ending, Status, stalled
 
 # A value is taken as it is while rounding cannot move it by these shares of itself and of `tol`.
 TRUSTED, TRUSTED_SHARE = 1e-10, 0.01
+# Weights that differ along a relation among the columns have the same value to this share.
+SAME_VALUE = 1e-9
 # Columns are to blame if their terms in the margins reach this share of the largest.
 BLAMED_SHARE = 1e-3
 MAX_NAMED = 10
@@ -41,9 +43,12 @@ def is_trusted(blur: float, value: float, tol: float) -> bool:
 
 
 def moved(run: Run, point: Point) -> Run:
-    """`run` with another last point. A value below the bound refutes the bound."""
-    bound = run.bound if run.bound <= point.value * (1 + ROUNDING) else -math.inf
-    return replace(run, point=point, bound=bound, values=[*run.values[:-1], point.value])
+    """`run` with another last point. A value that is clearly below the bound refutes the proof."""
+    bound, ending = min(run.bound, point.value * (1 - ROUNDING)), run.ending
+    if run.bound > point.value * (1 + SAME_VALUE):
+        bound = -math.inf
+        ending = stalled("rounding spoilt the proof") if ending.status is Status.SUCCESS else ending
+    return Run(point, bound, ending, [*run.values[:-1], point.value], run.times)
 
 
 def confirm(
@@ -54,7 +59,9 @@ def confirm(
     It stays a success only if the bound holds for that, and for the rounded margins that
     predictions use. `sizes` are those of the columns, and tell which to blame.
     """
-    exact, rounded = sums.exact_loss(weights), float(sums.evaluate(weights)[0][-1])
+    exact, rounded = (
+        float(sums.evaluate(weights, of)[0][-1]) for of in (np.arange(sums.columns), None)
+    )
     value = exact + penalty.value(weights[:-1])
     noise = max(abs(rounded - exact), abs(value - run.point.value))
     run = moved(run, replace(run.point, value=value))

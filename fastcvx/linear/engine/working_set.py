@@ -12,7 +12,7 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.sums.local import Sketch
-from fastcvx.solvers.factor import DAMPING, factor_work
+from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work
 from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
@@ -23,6 +23,8 @@ NEARLY_ACTIVE, MAX_PADDING = 0.8, 1.3
 MAX_MATRIX_SIDE = 2_500
 # A model on a matrix takes about this many sweeps.
 MATRIX_SWEEPS = 80
+# Sweeps that have not ended a fit in this many steps are crawling along a flat valley.
+MAX_SWEPT_STEPS = 50
 # Columns in use are the frequent ones: about this many times as full as the mean column.
 FULLNESS = 4
 # A step whose curvature is off by more than this factor says that the matrix is beyond mending.
@@ -128,7 +130,7 @@ class WorkingSet:
             return True
         # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
-        return side <= SMALL_SIZE or side * side <= stored
+        return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > MAX_SWEPT_STEPS
 
     def _coordinates(self) -> Indices:
         width = self._sums.width
@@ -147,8 +149,11 @@ class WorkingSet:
         if suits_matrix:
             terms = point, scaling, self._coordinates()
             self._hessian = self._budget.hessian(*terms)
-            if self._budget.struggling and (root := self._budget.root(*terms)) is not None:
-                self._hessian, self._root = root.T @ root, root
+            # Close columns show as huge weights or as a crawl. Copies alone are not worth the test.
+            if point.cache.exact is not None or self._budget.steps > MAX_SWEPT_STEPS:
+                self._root = self._budget.root(*terms, Cholesky(self._hessian))
+            if self._root is not None:
+                self._hessian = self._root.T @ self._root
         elif local is not None:
             self._columns = local.design.standard_columns(scaling)
 

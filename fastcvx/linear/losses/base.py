@@ -14,6 +14,9 @@ from fastcvx.solvers.objective import Vector
 Grams = Callable[[Pairs], Array]
 Costs = Vector | float
 
+# This share of a position's curvature holds its shift against rounding, and lets L1 pull along it.
+LOOSE_PIN = 1e-11
+
 
 class Loss:
     """A convex loss ℓ ≥ 0 of a row's label and its `width` margins. The defaults suit one margin.
@@ -61,11 +64,15 @@ class Loss:
         """For each row of `margins`, what can be taken from all of them with no change in ℓ."""
         return None
 
+    def remainders(self, slopes: Array) -> list[Array]:
+        """What must be added to rounded `slopes` to make them a dual point exactly."""
+        return []
+
     def centre(self, values: Array) -> None:
         """Remove from each row of `values`, in place, the shift that the loss ignores."""
 
-    def pin(self, hessian: Array, loose: int = 0) -> None:
-        """Add curvature against those shifts, in place; only a trace at `loose` positions."""
+    def pin(self, hessian: Array, loose: int = 0, trace: float = LOOSE_PIN) -> None:
+        """Add curvature against those shifts, in place; at `loose` positions, only a `trace`."""
 
     def shorten(self, weights: Array, reach: Vector | float) -> bool:
         """Shift each row w, in place, to the least ``reach·‖w‖₁ + ‖w‖²/2``, where reach may be inf.

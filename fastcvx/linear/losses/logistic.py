@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx import _core
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.arrays import Array, Indices, exact_sum
 from fastcvx.linear.data.rows import Pairs
-from fastcvx.linear.losses.base import Costs, Grams, Loss
+from fastcvx.linear.losses.base import LOOSE_PIN, Costs, Grams, Loss
 from fastcvx.solvers.objective import Vector
 
 Labels = NDArray[np.int32]
@@ -17,8 +17,6 @@ Mask = NDArray[np.bool_]
 
 # How many Gram rows a thinned Hessian spends on each row of data, over all pairs of classes.
 PAIRS_PER_ROW = 3
-# This share of a position's curvature holds its shift against rounding, and lets L1 pull along it.
-LOOSE_PIN = 1e-11
 
 
 class LogisticLoss(Loss):
@@ -130,16 +128,21 @@ class Multinomial(LogisticLoss):
     def level(self, margins: Array) -> Array:
         return np.asarray(margins.max(axis=1, keepdims=True))
 
+    def remainders(self, slopes: Array) -> list[Array]:
+        """A row's slopes sum to zero, so the label's, which alone is negative, takes the rest."""
+        return [np.where(slopes < 0, -exact_sum(slopes), 0.0)]
+
     def centre(self, values: Array) -> None:
         values -= (values @ self._averaging)[:, None]
 
-    def pin(self, hessian: Array, loose: int = 0) -> None:
+    def pin(self, hessian: Array, loose: int = 0, trace: float = LOOSE_PIN) -> None:
         """The gradient has no part along the shifts, so this changes no Newton step but keeps the
         matrix well conditioned. An L1 term does pull along them."""
         width, size = self.width, len(hessian) // self.width
         positions, diagonal = np.arange(size), hessian.diagonal().reshape(size, width)
-        firm = diagonal.min(axis=1) * (positions >= loose)
-        pin = np.maximum(firm, LOOSE_PIN * diagonal.max(axis=1))
+        least, most = diagonal.min(axis=1), diagonal.max(axis=1)
+        # More than the least curvature would hold back that class's own steps.
+        pin = np.where(positions >= loose, least, np.minimum(least, trace * most))
         blocks = hessian.reshape(size, width, size, width)
         blocks[positions, :, positions] += pin[:, None, None] / width
 

@@ -146,11 +146,17 @@ class NullBasis:
             probe, self._share
         )
 
+    def explained(self, image: Vector) -> Vector:
+        """The mix of independent coordinates whose product with the `Gram` is `image` on them."""
+        mix, scale = np.zeros_like(image), self._scale[self._basic]
+        if len(scale):
+            left = scale * image[self._basic]
+            mix[self._basic] = scale * linalg.lapack.dpotrs(self._factor, left, lower=True)[0]
+        return mix
+
     def _refined(self, vector: Vector) -> Vector:
-        vector, scale = vector.copy(), self._scale[self._basic]
-        for _ in range(2 if len(scale) else 0):
-            left = scale * self.gram.product(vector)[0][self._basic]
-            vector[self._basic] -= scale * linalg.lapack.dpotrs(self._factor, left, lower=True)[0]
+        for _ in range(2):
+            vector = vector - self.explained(self.gram.product(vector)[0])
         return vector
 
     def _keep_flat(self) -> None:

@@ -18,6 +18,8 @@ from fastcvx.solvers.objective import Point
 RESOLVED = 1e-10
 # More directions than this are tested as so many random mixes, each at the cost of a slow pass.
 MIXES = 4
+# A difference under this share of its terms is the error of forming it: the columns are dependent.
+EXACT = 1e-19
 # A difference within this share of its terms is what one rounding of a derived column leaves.
 ONE_ROUNDING = 1e-16
 # A larger one is more than noise if its squared score passes this, 5.5 standard errors.
@@ -29,7 +31,10 @@ NEGLIGIBLE = 1e-7
 
 
 def doubtful_directions(relations: NullSpace | None) -> Array | None:
-    """A few mixes of the columns that differ by under `RESOLVED`, as weights in user units."""
+    """A few mixes of the columns that differ by under `RESOLVED`, scaled to terms of size 1.
+
+    They are weights in the user's units, each as two parts whose sum has twice the digits.
+    """
     if not isinstance(relations, NullBasis):
         return None
     gram = relations.gram
@@ -38,20 +43,29 @@ def doubtful_directions(relations: NullSpace | None) -> Array | None:
     basis = relations.basis[:, gram.live[relations.free]]
     if not basis.size:
         return None
-    basis = basis / (gram.magnitudes @ np.abs(basis))
+    basis = basis * gram.data.mass**0.5 / (gram.magnitudes @ np.abs(basis))
     if basis.shape[1] > MIXES:
         basis = basis @ np.random.default_rng(0).normal(size=(basis.shape[1], MIXES))
-    return gram.scaling.to_weights(basis.ravel())
+    rough = gram.scaling.to_weights(basis.ravel())
+    images = (gram.scaling.pull_back(each, 1) for each in gram.data.total(_images, rough).T)
+    errors = np.column_stack([relations.explained(image) for image in images])
+    return np.array([rough, -gram.scaling.to_weights(errors.ravel())])
+
+
+def _images(sums: LocalSums, directions: Array) -> Array:
+    values = sums.design.exact_times(directions) * np.reshape(sums.terms.costs, (-1, 1))
+    return sums.design.transposed_times(values)
 
 
 def _measure(sums: LocalSums, state: State, directions: Array) -> tuple[Array, Array]:
     """For each margin and direction, the score, its variance and the curvature; and for each
     direction, the squares of the difference and of its rounded terms, and the rows that differ."""
-    values, rounded = sums.design.exact_terms(directions)
+    values, rounded = sums.design.exact_terms(directions[0], sums.design.times(directions[1]))
     slopes, squares = sums.slopes(state), values * values
     votes = np.sign(np.abs(values) - ROW_AGREEMENT * rounded) * (rounded > 0)
     by_margin = slopes @ values, slopes**2 @ squares, sums.curvature(state) @ squares
-    return np.array(by_margin), np.sum([squares, rounded * rounded, votes], axis=1)
+    costs = np.full(sums.rows, sums.terms.costs)
+    return np.array(by_margin), np.array([costs @ squares, costs @ rounded**2, votes.sum(axis=0)])
 
 
 def hidden_gain(
@@ -65,14 +79,15 @@ def hidden_gain(
         _measure, point.cache.state, directions
     )
     (score, variance, curvature), scaling, width = by_margin, problem.scaling, problem.sums.width
-    vectors = scaling.from_weights(directions).reshape(scaling.size, -1)
+    vectors = scaling.from_weights(directions[0]).reshape(scaling.size, -1)
     x, ridge = point.x.reshape(-1, width).T, problem.ridge.reshape(-1, width).T
     lasso = 0.0 if problem.lasso is None else problem.lasso.reshape(-1, width).T
     slope = np.abs(score + (ridge * x + lasso * np.sign(x)) @ vectors)
     slope = np.minimum(slope - (lasso * (x == 0)) @ np.abs(vectors), np.abs(score)).clip(0)
     gains = np.nan_to_num(slope**2 / (2 * (curvature + ridge @ vectors**2))).max(axis=0)
     telling = (score**2 > SIGNIFICANT * variance).any(axis=0) & (squares > ONE_ROUNDING**2 * terms)
-    real = (gains > gap) & (telling | (squares > FLAT**2 * terms) | (votes > 0))
+    real = (gains > gap) & (squares > EXACT**2 * problem.sums.mass)
+    real &= telling | (squares > FLAT**2 * terms) | (votes > 0)
     sizes = np.abs(vectors[: scaling.count, real]) * problem.reach[:, None]
     involved = (sizes > NEGLIGIBLE * sizes.max(axis=0, initial=0)).any(axis=1)
     return float(gains[real].sum()), np.flatnonzero(involved)

@@ -13,7 +13,7 @@ from typing import Any
 from fastcvx.linear.engine.methods import ROUGH, horizon, iterates
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
-from fastcvx.linear.engine.publish import moved
+from fastcvx.linear.engine.publish import SAME_VALUE, moved
 from fastcvx.linear.statistics.collinearity import shortest, without_relations
 from fastcvx.linear.statistics.null_space import (
     CURVED,
@@ -40,8 +40,6 @@ FADED = 100
 RUNAWAY, LOSS_SPARED, ROW_SPARED, MAX_STEPS_BACK = 1e5, 1e-8, 1e-6, 300
 # The tolerance of a run that looks for separation on behalf of a slow method.
 SCOUT_TOL = 1e-6
-# The shortest optimum may raise the loss by this share, through the rounding of its weights.
-SAME_LOSS = 1e-9
 
 
 class Examination:
@@ -137,7 +135,7 @@ def _shortened(problem: Problem, ended: Run, x: Vector) -> Run:
     if (x == ended.point.x).all():
         return ended
     point = problem.evaluate(x)
-    if point.value <= (1 + SAME_LOSS) * ended.point.value:
+    if point.value <= (1 + SAME_VALUE) * ended.point.value:
         return moved(ended, point)
     if ended.ending.status is not Status.SUCCESS:
         return ended

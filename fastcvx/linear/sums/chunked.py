@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Array, aligned
+from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
 from fastcvx.linear.data.chunked.inputs import labelled_chunks
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix
@@ -190,12 +190,9 @@ class ChunkedSums:
         whole = self._totals.sum()
         return np.asarray(self.with_strength(1.0).total(_share_of_mean, method, arguments, whole))
 
-    def evaluate(self, weights: Array) -> tuple[Vector, State]:
-        sums, losses = self.total(_evaluate, weights)
-        return sums, State(partial(_state_at, weights), np.array(losses))
-
-    def exact_loss(self, weights: Array) -> float:
-        return self.total(LocalSums.exact_loss, weights)
+    def evaluate(self, weights: Array, exact: Indices | None = None) -> tuple[Vector, State]:
+        sums, losses = self.total(_evaluate, weights, exact)
+        return sums, State(partial(_state_at, weights, exact), np.array(losses))
 
     def row_squares(self, scaling: Scaling) -> Any:
         return scaling
@@ -314,12 +311,12 @@ def _at_state(
     return method(part, state_of and state_of(part), *arguments)
 
 
-def _state_at(weights: Array, part: LocalSums) -> Any:
-    return part.evaluate(weights)[1]
+def _state_at(weights: Array, exact: Indices | None, part: LocalSums) -> Any:
+    return part.evaluate(weights, exact)[1]
 
 
-def _evaluate(part: LocalSums, weights: Array) -> tuple[Vector, list[float]]:
-    sums = part.evaluate(weights)[0]
+def _evaluate(part: LocalSums, weights: Array, exact: Indices | None) -> tuple[Vector, list[float]]:
+    sums = part.evaluate(weights, exact)[0]
     return sums, [float(sums[-1])]
 
 

@@ -212,18 +212,28 @@ class LocalSums:
     def row_squares(self, scaling: Scaling) -> Any:
         return self.design.row_squares(scaling)
 
-    def evaluate(self, weights: Array) -> tuple[Vector, State]:
-        """The flat gradient followed by the loss, and the state."""
-        return self._pass.evaluate(weights)
+    def evaluate(self, weights: Array, exact: Indices | None = None) -> tuple[Vector, State]:
+        """The flat gradient followed by the loss, and the state.
 
-    def exact_loss(self, weights: Array) -> float:
-        """The loss at margins that cancellation has not spoilt."""
+        The terms of the `exact` columns, the intercept and the offset are summed in twice the
+        precision, so that they may cancel.
+        """
+        if exact is None:
+            return self._pass.evaluate(weights)
+        rest = weights.copy()
+        rest[exact] = rest[-1] = 0
         offset = 0.0 if self.terms.offset is None else self.terms.offset
-        margins = self.design.exact_times(weights, offset)
+        margins = self.design.exact_times(weights - rest, offset)
         if (level := self.loss.level(margins)) is not None:
-            margins = self.design.exact_times(weights, -level) + offset
-        alone = self.on(Rows(np.zeros((self.rows, 1))), margins)
-        return float(alone.evaluate(np.zeros((2, self.width)))[0][-1])
+            margins = self.design.exact_times(weights - rest, -level) + offset
+        return self.on(self.design, margins).evaluate(rest)
+
+    def exact_gradient(self, state: State, columns: Indices) -> list[Array]:
+        """Arrays whose exact sum is the gradient in `columns` and the intercept."""
+        slopes = self.slopes(state)
+        factors = np.vstack([slopes, *self.loss.remainders(slopes)])
+        parts = self.design.exact_transposed(columns, factors)
+        return [each for part in parts for each in np.hsplit(part, len(factors) // self.width)]
 
     def product(self, state: State, direction: Array) -> Vector:
         """The flat Hessian times `direction`, followed by the curvature along it."""

@@ -16,9 +16,19 @@ Indices = NDArray[np.intp]
 
 # Up to this size a problem is solved on all its coordinates.
 SMALL_SIZE = 200
+# Rounds of sweeps and Newton steps, after which a new model serves better.
 MAX_ROUNDS = 20
 # Steps too small to change the value, and no smaller than earlier ones, before a stall.
 MAX_IDLE_STEPS = 15
+# A step that promises this many times the whole value has met curvature that has vanished, and one
+# that rises by this many times its promise has run into a wall.
+MAX_PROMISE = WALL = 10
+# Other steps are cut to this share, and none to less than the second.
+CUT, DEEPEST_CUT = 0.4, 1e-8
+# Falls below these shares of the value cannot be seen in it, and cannot be seen in the gradient.
+UNSEEN, IDLE = 1e-15, 1e-18
+# A Newton step leaves about this share of the fall that it promised.
+LEFT = 1e-3
 
 
 class CoordinateModel:
@@ -60,6 +70,9 @@ class CoordinateModel:
     def move(self, chosen: Indices, step: Vector) -> None:
         """Add `step` to x[chosen]."""
         raise NotImplementedError
+
+    def damp(self, curvature: Vector) -> None:
+        """Add `curvature` to the diagonal, unless the model bounds its steps by itself."""
 
     def minimise(self) -> None:
         """Sweeps find the signs. Where they crawl, Newton steps on those signs finish."""
@@ -112,6 +125,9 @@ class MatrixModel(CoordinateModel):
         self._gradient, self._hessian = gradient, np.ascontiguousarray(hessian)
         self.sweeps_per_solve = 8 + len(x) // 20
 
+    def damp(self, curvature: Vector) -> None:
+        self._hessian, self._root = self._hessian + np.diag(curvature), None
+
     def sweep(self) -> float:
         return float(_core.linear.matrix_sweep(self._hessian, self.lasso, self.x, self._gradient))
 
@@ -155,6 +171,19 @@ def _working_set(point: Point, lasso: Vector) -> Indices:
     return np.flatnonzero(in_use)
 
 
+def _target(objective: Objective, point: Point, chosen: Indices) -> Vector:
+    """The minimum of the model, with more curvature if it promises too much or cannot move."""
+    gradient = point.gradient[chosen]
+    model = objective.coordinate_model(point, chosen)
+    model.minimise()
+    promised = abs(gradient @ (point.x[chosen] - model.x))
+    if not 0 < promised < MAX_PROMISE * abs(point.value):
+        model = objective.coordinate_model(point, chosen)
+        model.damp(gradient / abs(point.value) * gradient / 2)
+        model.minimise()
+    return model.x
+
+
 def _search(
     objective: Objective, point: Point, chosen: Indices, target: Vector, lasso: Vector
 ) -> Point | None:
@@ -170,13 +199,25 @@ def _search(
         predicted = float(point.gradient[chosen] @ step) + lasso_change
         trial = objective.evaluate(x)
         rise = trial.value - point.value
-        blind = -predicted < 1e-15 * abs(point.value) and rise <= VALUE_NOISE * abs(point.value)
+        blind = -predicted < UNSEEN * abs(point.value) and rise <= VALUE_NOISE * abs(point.value)
         end_slope = float(trial.gradient[chosen] @ step) + lasso_change
         if blind or (predicted < 0 and decreases(point, trial, predicted, end_slope)):
-            trial.remaining = abs(predicted) / 1000
+            trial.remaining = LEFT * abs(predicted)
             return trial
-        length *= 0.4 if rise < -10 * predicted else 0.05
+        steep = end_slope > rise > -WALL * predicted > 0
+        length *= _before_wall(predicted, rise, end_slope) if steep else CUT
     return None
+
+
+def _before_wall(predicted: float, rise: float, end_slope: float) -> float:
+    """The share of a step that ends where a steep term, such as a huge row's loss, sets in.
+
+    Far past that point the term is linear, so the tangents meet there. Near it the term is
+    exponential, and has to fade by the ratio of the slopes.
+    """
+    back = (rise - predicted) / (end_slope - predicted)
+    faded = back * math.log(1 - end_slope / predicted)
+    return max(1 - (faded if faded < CUT else back), DEEPEST_CUT)
 
 
 @method("cd", Offer.GRADIENT | Offer.COORDINATE_MODEL, takes_prox=True)
@@ -192,10 +233,10 @@ def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
         chosen = _working_set(point, lasso)
         if not len(chosen):
             return stalled("no coordinate can move")
-        model = objective.coordinate_model(point, chosen)
-        model.minimise()
-        following = _search(objective, point, chosen, model.x, lasso[chosen])
-        if following is not None and following.remaining < 1e-18 * abs(point.value):
+        following = _search(
+            objective, point, chosen, _target(objective, point, chosen), lasso[chosen]
+        )
+        if following is not None and following.remaining < IDLE * abs(point.value):
             idle = 0 if following.remaining < least / 2 else idle + 1
             least = min(least, following.remaining)
         if following is None or idle > MAX_IDLE_STEPS:

@@ -1,0 +1,78 @@
+"""On hostile data, what a logistic fit reports is true of its public weights, and the fit ends."""
+
+import math
+import warnings
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import fastcvx as fc
+
+from .hostile import exact_margins, hostile, seeds
+
+PENALTIES = [(0.0, False), (1.0, False), (0.5, False), (0.0, True)]
+# These two may need a million steps, so most of their runs are cut short.
+SLOW, SHORT, UNCUT = ("gd", "sgd"), 60, 200
+
+
+def exact_objective(problem, coef, intercept, C, l1_ratio):
+    margins = exact_margins(problem.values, coef, intercept, problem.offset)
+    margins = np.pad(margins, ((0, 0), (problem.classes - margins.shape[1], 0)))
+    rows = np.arange(len(margins))
+    rivals = margins - margins[rows, problem.y, None]
+    top = rivals.argmax(axis=1)
+    odds = np.exp(rivals - rivals[rows, top, None])
+    odds[rows, top] = 0
+    loss = problem.weights @ (rivals[rows, top] + np.log1p(odds.sum(axis=1)))
+    if math.inf == C:
+        return loss
+    coef = coef.astype(np.longdouble)
+    return C * loss + l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef * coef).sum() / 2
+
+
+def fits(seed, problem, C, l1_ratio):
+    """The name, weights and result of each way to fit the problem."""
+    options = {"l1_ratio": l1_ratio, "fit_intercept": problem.fit_intercept}
+    options["class_weight"] = problem.class_weight
+    rows = {"sample_weight": problem.sample_weight, "offset": problem.offset}
+
+    def fit(X=problem.X, **settings):
+        model = fc.LogisticRegression(C=C, **options, **settings).fit(X, problem.y, **rows)
+        return model.coef_, model.intercept_, model.result_
+
+    for solver in ["auto", "cd", *["newton", "newton-cg", "lbfgs"] * (not l1_ratio), *SLOW]:
+        cut = solver in SLOW and seed % UNCUT != UNCUT - 1
+        yield solver, *fit(solver=solver, max_iter=SHORT if cut else None)
+    yield "tight", *fit(tol=1e-11)
+    path = fc.logistic_path(problem.X, problem.y, [problem.C / 10, C], **options, **rows)
+    yield "path", path.coefs[1], path.intercepts[1], path.results[1]
+    if seed % 10 == 0:
+        X = da.from_array(problem.values, chunks=(len(problem.y) // 2 + 1, -1))
+        yield "dask", *fit(X)
+
+
+def check(seed):
+    """The result of each fit, once all have been checked against one another."""
+    problem, (l1_ratio, unpenalised) = hostile(seed), PENALTIES[seed // 10 % 4]
+    C = math.inf if unpenalised else problem.C
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The fit ended")
+        ends = {
+            name: (exact_objective(problem, coef, intercept, C, l1_ratio), result)
+            for name, coef, intercept, result in fits(seed, problem, C, l1_ratio)
+        }
+    best = min(value for value, _ in ends.values())
+    for name, (value, result) in ends.items():
+        where = f"{name}, l1_ratio={l1_ratio}, C={C:g} on {problem}: {result.message}"
+        assert result.fun == pytest.approx(float(value), rel=1e-9, abs=1e-300), where
+        assert result.gap is None or result.fun - result.gap <= best * (1 + 1e-14), where
+        if result.success:
+            tol = {"sgd": 1e-2, "tight": 1e-11}.get(name, 1e-6)
+            assert result.gap <= tol * (result.fun - result.gap), where
+    return {name: result for name, (_, result) in ends.items()}
+
+
+@pytest.mark.parametrize("seed", seeds(80))
+def test_what_a_fit_reports_is_true(seed):
+    check(seed)
