@@ -29,8 +29,6 @@ MAX_COUPLING = 3000
 MAX_SWEEPS = 1000
 # The interpreter's share of a sweep, in the units of `threads.split`.
 SWEEP_WORK = 50_000
-# Without a bend, Newton's method needs this many times the matrices.
-KINK_MATRICES = 4
 # Newton's method must halve its gap within so many steps, the more the dearer a matrix is. Else it
 # is finding the support vectors one at a time.
 PATIENCE = 15, 100
@@ -83,14 +81,14 @@ def fit_classes(
             f"C times the sum of the weights is {costs.sum():g}, but must lie between "
             f"{1 / MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
         )
-    shared = _survey(Basis(rows, constant), loss, costs) if rest is None else None
+    shared = _survey(Basis(rows, constant), costs) if rest is None else None
 
     @np.errstate(all="ignore")
     def solve(positive: int) -> Result:
         basis, own = Basis(rows.counted(), constant), labels == positive
         own_costs = costs if rest is None else np.where(own, costs, C * rest)
         problem = Problem(loss, 2.0 * own - 1, own_costs)
-        survey = shared or _survey(basis, loss, problem.costs)
+        survey = shared or _survey(basis, own_costs)
         objective = HingeObjective(problem, basis, survey.sizes, tol)
         iterates, goal = _relay(objective, survey, seed), objective.goal
         ended = run(objective, iterates, goal, max_iter=max_iter, verbose=verbose)
@@ -105,10 +103,9 @@ def fit_classes(
 
 
 @np.errstate(all="ignore")
-def _survey(basis: Basis, loss: Hinge, costs: Vector) -> Survey:
+def _survey(basis: Basis, costs: Vector) -> Survey:
     rows = basis.rows
     sweeps = matrix_work(rows, rows.rows) / (rows.work + SWEEP_WORK)
-    sweeps *= 1 if loss.bend else KINK_MATRICES
     if sweeps > MIN_SWEEPS and rows.row_major:
         squares = rows.row_squares(Scaling.identity(rows.columns)) + basis.constant**2
         if costs @ squares / rows.rows < (MAX_MAGNITUDE if is_wide(rows) else MAX_COUPLING):

@@ -18,6 +18,8 @@ from fastcvx.solvers.status import Status
 CLEARANCE = 1 / 8
 # Above this share of the objective, a gain is large beside any gap that would end the run.
 SMALL_GAIN = 0.01
+# Enough rows to show the quartiles of the margins.
+SAMPLED_ROWS = 200
 
 
 class HingeObjective(Objective):
@@ -28,7 +30,7 @@ class HingeObjective(Objective):
     basis : Basis
         The coordinates of the vectors that methods pass in, `original` or a rotation of it.
     best : Point
-        The lowest point so far in the original coordinates, with the highest bound.
+        The lowest point so far in the original coordinates, with its margins and the highest bound.
     worst : float
         Its value, or that at the rounded margins that predictions use if that is higher.
     reached : float
@@ -42,8 +44,8 @@ class HingeObjective(Objective):
         self.problem, self.original, self.basis, self.sizes = problem, basis, basis, sizes
         self.goal, self.mass = RelativeGap(tol, self._error_share), float(problem.costs.sum())
         self.best = Point(np.zeros(basis.rows.columns + 1), self.mass, np.zeros(0), bound=0.0)
-        self.worst = self.reached = self.mass
-        self.latest, self._blur = np.zeros(basis.rows.rows), 0.0
+        self.worst, self.reached, self._blur = self.mass, self.mass, 0.0
+        self.latest = self.best.cache = np.zeros(basis.rows.rows)
 
     @property
     def gap(self) -> float:
@@ -100,7 +102,8 @@ class HingeObjective(Objective):
                 close = blur <= TRUSTED_SHARE * tol * value
                 value, worst = (value + blur, value) if close else self._public_values(found)
                 if worst <= self.worst * tie:
-                    self.best, self.worst = Point(found, value, np.zeros(0), self.best.bound), worst
+                    self.best = Point(found, value, np.zeros(0), self.best.bound, cache=margins)
+                    self.worst = worst
 
     def _public_values(self, x: Vector) -> tuple[float, float]:
         """The exact objective of the weights that the user would get, and their `worst`."""
@@ -142,8 +145,13 @@ class HingeObjective(Objective):
         curvature = self.mass / (loss.bend or math.inf) + (self.original.constant or 1e-150) ** -2
         margin = min(pull / curvature, 1.0)
         null = self.mass * (1 - precision) - margin * (pull - curvature * margin / 2)
+        # A few huge rows can hold all the gain, so it counts only as far as typical margins spread.
+        every = len(costs) // SAMPLED_ROWS + 1
+        scores = np.sort(signs[::every] * point.cache[::every])
+        spread = float(scores[3 * len(scores) // 4] - scores[len(scores) // 4])
         # By strong convexity the optimum gains at least its weights' penalty.
-        gain = max(null - self.worst, float(point.x[:-1] @ point.x[:-1]) / 2, math.ulp(0.0))
+        least = float(point.x[:-1] @ point.x[:-1]) / 2 or math.ulp(0.0)
+        gain = max(min(null - self.worst, self.mass * spread), least)
         error = self.gap
         if error > self.goal.tol * gain and gain < SMALL_GAIN * point.value:
             error = min(error, self._summed_gap(point.x))

@@ -18,10 +18,8 @@ from fastcvx.solvers.objective import LinearMap, Vector
 CG_STEP_WORK, CG_COLUMN_WORK = 200_000, 20
 # They are taken to need this many steps until they have been tried.
 FIRST_CG_STEPS = 10
-# They stop at this share of the squared residual, and that share of the fall left to gain.
-CG_ACCURACY, CG_FALL = 1e-2, 0.1
-# Rounding can make them need this many times the steps of exact arithmetic, and that many more.
-CG_SLACK, CG_SPARE = 2, 50
+# They stop at this share of the squared residual, or after twice the steps that theory needs.
+CG_ACCURACY, CG_SLACK = 1e-2, 2
 # A matrix serves several steps, each of which changes about one of its rows in this many.
 REUSE = 4
 # An update takes two sums where a new matrix takes one. The second call costs this many rows.
@@ -88,16 +86,10 @@ class NewtonSystem:
         diagonal = part.squares(weights)
         diagonal += max(np.sort(diagonal)[-len(used) - 1] if len(used) < len(target) else 0, 1)
         steps = conjugate_gradients(product, target, lambda vector: vector / diagonal)
-        solution, falls = np.zeros_like(target), [0.0, 0.0]
-        limit = CG_SLACK * min(len(used), len(target)) + CG_SPARE
-        for solution, residual, left in itertools.islice(steps, limit):
-            falls.append(float(solution @ target))
-            # The matrix is at least I, so the residual's square bounds the fall that is left.
-            # Short of that, the fall must level off: one steep direction can fill the residual.
-            level = (len(falls) - 2) * (falls[-1] - falls[-3]) < falls[-1] / 2
-            if left < CG_ACCURACY and (level or residual @ residual < CG_FALL * falls[-1]):
+        solution, count = np.zeros_like(target), 0
+        for solution, _, left in itertools.islice(steps, CG_SLACK * min(len(used), len(target))):  # noqa: B007
+            count += 1
+            if left < CG_ACCURACY:
                 break
-        self._cg_work = (len(falls) - 2) * (
-            part.rows.work + CG_STEP_WORK + CG_COLUMN_WORK * len(target)
-        )
+        self._cg_work = count * (part.rows.work + CG_STEP_WORK + CG_COLUMN_WORK * len(target))
         return solution
