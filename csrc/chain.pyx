@@ -84,3 +84,24 @@ def mark_pairs(batch, const int32_t[::1] labels, uint8_t[:, ::1] seen):
             for j in range(indptr[i], indptr[i + 1]):
                 if not values or values[j] != 0:
                     seen[indices[j], labels[i] >> 3] |= 1 << (labels[i] & 7)
+
+
+def add_columns(batch, const double[::1] factors, bint squared, double[::1] out):
+    """out[f] += Σ factors[i]·|x[i, f]|, or the same with x², over all rows."""
+    cdef const int64_t *indptr = longs(batch.indptr)
+    cdef const int32_t *indices = ints(batch.indices)
+    cdef const double *values = doubles(batch.values)
+    cdef const double *dense = doubles(None if batch.dense is None else batch.dense.reshape(-1))
+    cdef Py_ssize_t i, j, count = out.shape[0]
+    cdef double size, factor
+    with nogil:
+        for i in range(factors.shape[0]):
+            factor = factors[i]
+            if not indptr:
+                for j in range(count):
+                    size = abs(dense[i * count + j])
+                    out[j] += factor * size * (size if squared else 1.0)
+                continue
+            for j in range(indptr[i], indptr[i + 1]):
+                size = abs(values[j]) if values else 1.0
+                out[indices[j]] += factor * size * (size if squared else 1.0)

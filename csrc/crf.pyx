@@ -6,6 +6,7 @@ include "chain/memory.pxi"
 include "chain/unary.pxi"
 include "chain/viterbi.pxi"
 include "chain/forward_backward.pxi"
+include "chain/sequence_loss.pxi"
 
 
 def marginals(double[:, :, ::1] work, const int64_t[::1] starts, factors,
@@ -19,24 +20,7 @@ def marginals(double[:, :, ::1] work, const int64_t[::1] starts, factors,
             if starts[s + 1] > starts[s]:
                 log_partitions[s] = forward_backward(
                     &chain, &work[0, at, 0], starts[s + 1] - starts[s], &work[1, 0, 0],
-                    &work[2, 0, 0], &work[3, at, 0], 1.0, NULL)
-
-
-cdef double subtract_truth(
-    const Links *links, const double *unary, const int32_t *labels, Py_ssize_t length,
-    double weight, double *residual, double *bigrams,
-) noexcept nogil:
-    """Take `weight` from the count of each true label and bigram. Returns the true score."""
-    cdef Py_ssize_t i, at, width = links.width
-    cdef double score = 0
-    for i in range(length):
-        score += unary[i * width + labels[i]]
-        residual[i * width + labels[i]] -= weight
-        if i:
-            at = table_at(links, i - 1) - links.transition + labels[i - 1] * width + labels[i]
-            score += links.transition[at]
-            bigrams[at] -= weight
-    return score
+                    &work[2, 0, 0], &work[3, at, 0])
 
 
 cdef void add_early_products(
@@ -72,22 +56,25 @@ cdef int add_late_products(
 
 def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::1] labels,
                const double[::1] weights, Py_ssize_t first, Py_ssize_t last, double[::1] gradient,
-               double[:, :, ::1] work):
-    """Σ weight·(log Z − true score) over sequences first to last. Adds to any `gradient`.
+               double[:, :, ::1] work, double precision, double floor, double[::1] doubts):
+    """Σ weight·(log Z − true score) over sequences first to last.
 
+    Adds to any `gradient`, and gives each row's `doubts` its weight·(1 − p(true label)). A term is
+    rounded by at most `precision` of itself plus `floor`.
     `work` is (4, rows, width), with rows for any sequence. As many as fit are taken at a time.
     """
     cdef Design design = design_of(batch, layout)
     cdef Chain chain = chain_of(factors)
     cdef const int64_t *starts = design.starts
-    cdef Py_ssize_t s, stop, at, length, width = design.width
+    cdef Py_ssize_t i, s, stop, at, length, width = design.width
     cdef double[::1] products = np.zeros(design.intercept_at - design.transition_at)
     cdef double *unary = &work[0, 0, 0]
     cdef double *forward = &work[1, 0, 0]
     cdef double *backward = &work[2, 0, 0]
     cdef double *residual = &work[3, 0, 0]
     cdef double *bigrams = &products[0] if gradient is None else &gradient[design.transition_at]
-    cdef double loss, total = 0
+    cdef double total = 0
+    cdef Loss loss
     with nogil:
         while first < last:
             stop = first + 1
@@ -96,13 +83,12 @@ def likelihood(batch, layout, const double[::1] theta, factors, const int32_t[::
             unary_scores(&design, &theta[0], starts[first], starts[stop], unary)
             for s in range(first, stop):
                 at, length = (starts[s] - starts[first]) * width, starts[s + 1] - starts[s]
-                loss = forward_backward(
-                    &chain, unary + at, length, forward + at, backward + at, residual + at,
-                    weights[s], bigrams)
-                loss -= subtract_truth(
-                    &chain.links, unary + at, &labels[starts[s]], length, weights[s],
-                    residual + at, bigrams)
-                total += weights[s] * loss
+                sequence_loss(
+                    &chain, unary + at, &labels[starts[s]], length, forward + at, backward + at,
+                    residual + at, weights[s], bigrams, precision, floor / weights[s], &loss)
+                total += weights[s] * loss.value
+                for i in range(starts[s], starts[s + 1]):
+                    doubts[i] = -residual[(i - starts[first]) * width + labels[i]]
                 if gradient is None:
                     continue
                 add_early_products(&chain, forward + at, backward + at, length, &products[0])

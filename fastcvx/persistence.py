@@ -51,7 +51,7 @@ _ESTIMATORS = {
 _OPTIONAL = ("feature_names_in_",)
 _RESULT = (
     *("x", "fun", "gap", "success", "message", "nit", "history"),
-    *("passes", "separating_columns"),
+    *("passes", "separating_columns", "n_fallbacks", "fallback_sequences"),
 )
 _SPLITTERS = (
     *("KFold", "GroupKFold", "StratifiedKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),

@@ -221,7 +221,7 @@ def test_label_types(round_trip, labels):
 
 
 ATOMS = st.integers() | st.text() | st.binary() | st.floats(allow_nan=False) | st.booleans()
-LABELS = st.recursive(ATOMS | st.none(), lambda inner: st.tuples(inner, inner), max_leaves=3)
+LABELS = st.recursive(ATOMS, lambda inner: st.tuples(inner, inner | st.none()), max_leaves=3)
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -166,8 +166,3 @@ cdef inline Py_ssize_t effort(
 ) noexcept nogil:
     """The work of scoring and decoding `rows` and of stepping on `pairs`, for `heed_signals`."""
     return (rows * design.width // 8 + pairs + 1) * (design.row_size + design.width) // 2
-
-
-cdef inline Py_ssize_t budget(Py_ssize_t nodes, Py_ssize_t length) noexcept nogil:
-    """Search nodes for a sequence, at `nodes` a position: at most about 0.15 s of them."""
-    return min(nodes * length, 1 << 23)

@@ -1,7 +1,5 @@
 # Dual coordinate ascent for the CRF. See chain/training/crf_dual.py.
 
-from libc.math cimport fabs
-
 cdef extern from "chain/sum_product.h" nogil:
     double fc_dot(const double *x, const double *y, Py_ssize_t count)
     double fc_move_one(double *v, double *theta, double move, double l1, double inverse_l2)
@@ -118,6 +116,7 @@ def ascend(dual, layout, factors, const int32_t[::1] labels, const double[::1] w
     cdef double *bigrams = &tables[0, 0]
     cdef double *products = &tables[1, 0]
     cdef Penalty penalty = Penalty(&slope[0], &theta[0], l1, 1 / (1 - l1), &tables[2, 0])
+    cdef Loss loss
     cdef double entropy, gain, distance, step, better, growth, curvature
     with nogil:
         for visit in range(order.shape[0]):
@@ -131,17 +130,19 @@ def ascend(dual, layout, factors, const int32_t[::1] labels, const double[::1] w
             refresh(&chain, &design, scoring, barrier)
             unary_scores(&design, scoring, top, top + length, unary)
             memset(bigrams, 0, 2 * size * sizeof(double))
-            entropy = forward_backward(
-                &chain, unary, length, &work[1, 0], &work[2, 0], change, 1, bigrams)
-            entropy -= subtract_truth(
-                &chain.links, unary, &labels[top], length, 1, change, bigrams)
+            sequence_loss(
+                &chain, unary, &labels[top], length, &work[1, 0], &work[2, 0], change, 1, bigrams,
+                1, INFINITY, &loss)
             add_late_products(&chain.links, &work[1, 0], &work[2, 0], length, products)
             for k in range(size):
                 bigrams[k] += products[k] * chain.factors[k]
             for k in range(cells):
                 # What is forbidden has no mass, and 0·∞ must count as 0.
                 unary[k] = unary[k] if unary[k] > -INFINITY else 0.0
-            entropy -= fc_dot(change, unary, cells) + fc_dot(bigrams, transition, size)
+            entropy = loss.value - fc_dot(change, unary, cells) - fc_dot(bigrams, transition, size)
+            # Its terms cancel, and so their rounding is taken off. No entropy is negative.
+            entropy -= 2 * ULPS * (loss.size + loss.value)
+            entropy = entropy if entropy > 0 else 0.0
             fc_add_row(change, -1, &kept_unary[top, 0], cells)
             fc_add_row(bigrams, -1, &kept_bigrams[s, 0], size)
             gain = fc_dot(change, unary, cells) + fc_dot(bigrams, transition, size)

@@ -13,7 +13,6 @@ cdef enum:
 cdef struct Labelling:
     double mass
     int32_t loss
-    int32_t proven_loss
     int32_t n_cells
     int32_t n_links
     int32_t idle  # Visits since it last had mass.
@@ -57,7 +56,7 @@ cdef class Dual:
         self.owners = problem, costs, reach
         self.design = training_design(problem)
         self.truth, self.costs, self.reach = ints(problem.labels), doubles(costs), doubles(reach)
-        self.oracle = Oracle(longest, self.design.width, edit, TRAINING_AREA)
+        self.oracle = Oracle(longest, self.design.width, edit, True)
         self.scratch = <double *>zeros(problem.layout.size, sizeof(double))
         self.tables = np.empty((2, longest * self.design.width))
         self.table, self.prefix = &self.tables[0, 0], &self.tables[1, 0]
@@ -67,7 +66,7 @@ cdef class Dual:
         self.blocks = <Block *>zeros(len(costs), sizeof(Block))
         self.n_blocks = len(costs)
         for s in range(self.n_blocks):
-            self.append(self.blocks + s, Labelling(1.0, 0, 0, 0, 0, 0))
+            self.append(self.blocks + s, Labelling(1.0, 0, 0, 0, 0))
             self.blocks[s].gram[0] = 0.0
 
     def __dealloc__(self):
@@ -84,11 +83,11 @@ cdef class Dual:
         free(self.gains)
         free(self.moves)
 
-    def sweep(self, double[::1] theta, const int64_t[::1] order, double[:, ::1] expected,
-              bint ask, Py_ssize_t nodes):
+    def sweep(self, double[::1] theta, const int64_t[::1] order, double[::1] expected,
+              bint ask, const int64_t[::1] nodes):
         """Visit the sequences in `order`. With `ask`, each first takes in the oracle's labelling.
 
-        expected[:, s] gets the mean loss and the mean proven loss of sequence s.
+        expected[s] gets the mean loss of sequence s.
         """
         cdef Py_ssize_t j, p, s, first, length, work = 0
         cdef Block *block
@@ -104,16 +103,13 @@ cdef class Dual:
                 if ask:
                     unary_scores(&self.design, &theta[0], first, first + length, self.table)
                     memcpy(self.prefix, self.table, length * self.design.width * sizeof(double))
-                    self.oracle.solve(
-                        self.prefix, self.truth + first, length, budget(nodes, length))
-                    is_new = self.offer(
-                        s, self.oracle.path, self.oracle.loss, self.oracle.proven_loss)
+                    self.oracle.solve(self.prefix, self.truth + first, length, nodes[s])
+                    is_new = self.offer(s, self.oracle.path, self.oracle.loss)
                 if block.count > 1:
                     self.visit(s, &theta[0], ask, is_new)
-                    expected[0, s] = expected[1, s] = 0.0
+                    expected[s] = 0.0
                     for p in range(block.count):
-                        expected[0, s] += block.labellings[p].mass * block.labellings[p].loss
-                        expected[1, s] += block.labellings[p].mass * block.labellings[p].proven_loss
+                        expected[s] += block.labellings[p].mass * block.labellings[p].loss
                 heed_signals(&work, effort(&self.design, length, block.n_pairs))
 
     def refresh(self):
@@ -183,9 +179,7 @@ cdef class Dual:
         block.n_pairs += n_pairs
         return 0
 
-    cdef bint offer(
-        self, Py_ssize_t s, const int32_t *path, Py_ssize_t loss, Py_ssize_t proven_loss
-    ) except -1 nogil:
+    cdef bint offer(self, Py_ssize_t s, const int32_t *path, Py_ssize_t loss) except -1 nogil:
         """Append `path` to sequence s, unless it is there."""
         cdef Block *block = self.blocks + s
         cdef const int32_t *truth = self.truth + self.design.starts[s]
@@ -195,11 +189,12 @@ cdef class Dual:
         for p in range(block.count):
             if (block.labellings[p].n_cells == n_cells
                     and memcmp(pairs, self.fresh, n_cells * sizeof(Pair)) == 0):
+                block.labellings[p].loss = loss  # It grows if the sequence has fallen back.
                 return False
             pairs += block.labellings[p].n_cells + block.labellings[p].n_links
         cdef Py_ssize_t n_links = link_pairs(
             &self.design, truth, path, length, self.fresh + n_cells)
-        self.append(block, Labelling(0.0, loss, proven_loss, n_cells, n_links, 0))
+        self.append(block, Labelling(0.0, loss, n_cells, n_links, 0))
         return True
 
     cdef int visit(self, Py_ssize_t s, double *theta, bint is_scored, bint is_new) except -1 nogil:

@@ -118,18 +118,19 @@ cdef inline double log_sum(
 
 cdef double sum_logarithms(
     const Chain *chain, const double *unary, Py_ssize_t length, double *forward, double *shares,
-    double *marginals, double weight, double *bigrams,
+    double *marginals, const int32_t *labels, double weight, double *bigrams,
 ) except? -1 nogil:
     """The same for any scores, at K² exponentials a position. Returns the log partition function.
 
     The backward pass hands each label's marginal to its predecessors in proportion to their
-    forward terms, so marginals sum to 1 whatever was rounded. `bigrams`, unless NULL, gains
-    `weight` times the bigram marginals.
+    forward terms, so marginals sum to 1 whatever was rounded. Unless `labels` is NULL, `weight`
+    times each wrong bigram's marginal moves in `bigrams` from the true one to it.
     """
     cdef const Links *links = &chain.links
     cdef Py_ssize_t i, j, k, work = 0, count = links.n_labels, width = links.width
     cdef double *row = forward
     cdef const double *table
+    cdef double *counts
     cdef double mass, total = 0
     memset(marginals, 0, length * width * sizeof(double))
     for i in range(length):
@@ -154,37 +155,33 @@ cdef double sum_logarithms(
             log_sum(forward + i * width, table + k, width, count, shares)
             for j in range(count):
                 marginals[i * width + j] += mass * shares[j]
-                if bigrams:
-                    bigrams[table - links.transition + j * width + k] += weight * mass * shares[j]
+                if labels and (j != labels[i] or k != labels[i + 1]):
+                    counts = bigrams + (table - links.transition)
+                    counts[j * width + k] += weight * mass * shares[j]
+                    counts[labels[i] * width + labels[i + 1]] -= weight * mass * shares[j]
     return total
+
+
+cdef void add_edges(const Links *links, double *unary, Py_ssize_t length) noexcept nogil:
+    """Give `unary` the start and end scores, and -inf as its padding."""
+    cdef Py_ssize_t i, k, width = links.width
+    for k in range(links.n_labels):
+        unary[k] += links.start[k]
+        unary[(length - 1) * width + k] += links.end[k]
+    for i in range(length if links.n_labels < width else 0):
+        for k in range(links.n_labels, width):
+            unary[i * width + k] = -INFINITY
 
 
 cdef double forward_backward(
     const Chain *chain, double *unary, Py_ssize_t length, double *forward, double *backward,
-    double *marginals, double weight, double *bigrams,
+    double *marginals,
 ) except? -1 nogil:
-    """The log partition function, for length ≥ 1; -inf without a feasible path.
-
-    `unary` gains the start and end scores. `marginals` are scaled by `weight`. The weighted bigram
-    marginals are either left in `forward` and `backward`, as `sum_products` says, or added to
-    `bigrams` with those two cleared.
-    """
-    cdef const Links *links = &chain.links
-    cdef Py_ssize_t i, k, width = links.width, size = length * width
+    """Fill `marginals` for length ≥ 1. Returns log Z, which is -inf without a feasible path."""
     cdef double log_partition
-    for k in range(links.n_labels):
-        unary[k] += links.start[k]
-        unary[size - width + k] += links.end[k]
-    for i in range(length if links.n_labels < width else 0):
-        for k in range(links.n_labels, width):
-            unary[i * width + k] = -INFINITY
-    if sum_products(chain, unary, length, forward, backward, marginals, &log_partition):
-        if weight != 1:
-            fc_flush_and_scale(backward, 0, weight, size)
-    else:
+    add_edges(&chain.links, unary, length)
+    if not sum_products(chain, unary, length, forward, backward, marginals, &log_partition):
         log_partition = sum_logarithms(
-            chain, unary, length, forward, backward, marginals, weight, bigrams)
-        memset(forward, 0, size * sizeof(double))
-        memset(backward, 0, size * sizeof(double))
-    fc_flush_and_scale(marginals, NEGLIGIBLE, weight, size)
+            chain, unary, length, forward, backward, marginals, NULL, 0, NULL)
+    fc_flush_and_scale(marginals, NEGLIGIBLE, 1, length * chain.links.width)
     return log_partition

@@ -56,16 +56,17 @@ cdef class Oracle:
     cdef Links links
     cdef bint edit
     cdef double unit
-    cdef double max_area  # Of length × shift. Past it a distance is only bounded.
+    cdef bint relative  # Whether scores count from each row's true label, which keeps their digits.
+    cdef const double *allowances  # NULL, or what each row adds to its wrong labels.
 
     cdef int32_t *path
     cdef double score  # Of `path`, with unit·loss.
     cdef double bound  # No path scores more. It equals `score` if the answer is exact.
     cdef double truth_score
-    cdef Py_ssize_t loss, proven_loss  # proven_loss ≤ the distance of `path` ≤ loss.
+    cdef Py_ssize_t loss  # The distance of `path`.
 
     cdef const int32_t *truth
-    cdef Py_ssize_t length, nodes, work, trial_loss, trial_proven
+    cdef Py_ssize_t length, nodes, work, trial_loss
     cdef double regret
     cdef const double *prefix
     cdef double *costs
@@ -79,10 +80,11 @@ cdef class Oracle:
     cdef int64_t *tickets  # A hash table of children: entries below `issued` are stale.
     cdef int64_t issued
     cdef Step *trail
-    cdef Py_ssize_t room, trail_room
+    cdef double *layers  # For `best_banded_path`.
+    cdef Py_ssize_t room, trail_room, layer_room
 
-    def __cinit__(self, Py_ssize_t longest, Py_ssize_t width, bint edit, double max_area):
-        self.edit, self.max_area, self.unit, self.issued = edit, max_area, 1.0, 1
+    def __cinit__(self, Py_ssize_t longest, Py_ssize_t width, bint edit, bint relative):
+        self.edit, self.relative, self.unit, self.issued = edit, relative, 1.0, 1
         self.path = <int32_t *>zeros(longest, sizeof(int32_t))
         self.trial = <int32_t *>zeros(longest, sizeof(int32_t))
         self.across = <int8_t *>zeros(longest, sizeof(int8_t))
@@ -102,45 +104,55 @@ cdef class Oracle:
         free(self.ranked)
         free(self.tickets)
         free(self.trail)
+        free(self.layers)
 
     cdef int solve(
         self, double *table, const int32_t *truth, Py_ssize_t length, Py_ssize_t nodes
     ) except -1 nogil:
         """Answer for a sequence of length ≥ 1, making at most about `nodes` search states.
 
-        `table` holds its unary scores, and is overwritten.
+        `table` holds its unary scores, and is overwritten. Negative `nodes` ask for the distance
+        of `best_banded_path`.
         """
         cdef Py_ssize_t i, k, width = self.links.width
-        cdef double total = self.links.start[truth[0]], unit = self.unit, own
+        cdef double total = self.links.start[truth[0]], own, shift
         for i in range(length):
             if i:
                 total += table_at(&self.links, i - 1)[truth[i - 1] * width + truth[i]]
             own = table[i * width + truth[i]]
+            shift = self.unit + (self.allowances[i] if self.allowances else 0.0)
+            if self.relative:
+                own, shift = 0.0, shift - own
             for k in range(i * width, (i + 1) * width):
-                table[k] += unit
+                table[k] += shift
             table[i * width + truth[i]] = own
             total += own
         self.truth_score = total + self.links.end[truth[length - 1]]
+        if nodes < 0:
+            if length > self.layer_room:
+                self.layers = <double *>resized(
+                    self.layers, (length + 1) * COLUMNS * width, sizeof(double))
+                self.layer_room = length
+            self.score = self.bound = best_banded_path(
+                &self.links, table, truth, length, self.unit, self.layers, self.path, &self.loss)
+            return 0
         self.prefix, self.truth, self.length, self.nodes = table, truth, length, nodes
         self.score = self.bound = best_path(&self.links, table, length, table, self.path)
         cdef Py_ssize_t saving = self.measure(self.path)
-        self.loss, self.proven_loss = self.trial_loss, self.trial_proven
+        self.loss = self.trial_loss
         if saving and -INFINITY < self.score < INFINITY:
-            self.regret = unit * saving
+            self.regret = self.unit * saving
             self.bound -= self.least_regret()
             self.score -= self.regret
         return 0
 
     cdef Py_ssize_t measure(self, const int32_t *path) except -1 nogil:
-        """Set trial_loss and trial_proven for `path`, and return its saving.
-
-        An exact distance d takes length·d/64 steps, so it is sought only within `max_area`.
-        """
+        """Set trial_loss for `path`, and return its saving. Distance d takes length·d/64 steps."""
         cdef Py_ssize_t i, first = 0, last = self.length, errors = 0, distance, radius = 32
         cdef const int32_t *truth = self.truth
         for i in range(last):
             errors += path[i] != truth[i]
-        self.trial_loss = self.trial_proven = errors
+        self.trial_loss = errors
         if not self.edit or errors <= 2:  # A shift costs an insertion and a deletion.
             return 0
         while path[first] == truth[first]:
@@ -149,10 +161,10 @@ cdef class Oracle:
             last -= 1
         truth, path, last = truth + first, path + first, last - first
         distance = banded_distance(truth, path, last, radius, self.matches, self.across)
-        if radius < (distance - 1) // 2 <= self.max_area / last:
+        if radius < (distance - 1) // 2:
             radius = (distance - 1) // 2
             distance = banded_distance(truth, path, last, radius, self.matches, self.across)
-        self.trial_loss, self.trial_proven = distance, min(distance, 2 * radius + 2)
+        self.trial_loss = distance
         return errors - distance
 
     cdef double least_regret(self) except -1 nogil:
@@ -162,7 +174,7 @@ cdef class Oracle:
         cdef double least = 0.0
         if self.score - self.truth_score < self.regret:
             memcpy(self.path, self.truth, self.length * sizeof(int32_t))
-            self.regret, self.loss, self.proven_loss = max(self.score - self.truth_score, 0), 0, 0
+            self.regret, self.loss = max(self.score - self.truth_score, 0), 0
         self.dive()
         while least < self.regret and self.nodes > 0:
             least = max(least, self.search(band, keep, True))
@@ -178,7 +190,7 @@ cdef class Oracle:
         regret += self.unit * max(self.measure(self.trial) - saving, 0)
         if regret < self.regret:
             self.path, self.trial, self.regret = self.trial, self.path, regret
-            self.loss, self.proven_loss = self.trial_loss, self.trial_proven
+            self.loss = self.trial_loss
         return 0
 
     cdef inline void price(self, Py_ssize_t i, int32_t following) noexcept nogil:

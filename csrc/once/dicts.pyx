@@ -40,7 +40,7 @@ cdef str text(name):
 @cython.final
 cdef class Encoder:
     cdef dict vocabulary
-    cdef bint learn
+    cdef bint learn, keep_zeros
     cdef Names names  # None, or every name of the vocabulary that `spell` takes.
     cdef Name[QUEUE] queue
     cdef double[QUEUE] values
@@ -49,8 +49,8 @@ cdef class Encoder:
     cdef double[::1] data
     cdef Py_ssize_t size
 
-    def __init__(self, dict vocabulary not None, bint learn, Py_ssize_t rows):
-        self.vocabulary, self.learn = vocabulary, learn
+    def __init__(self, dict vocabulary not None, bint learn, bint keep_zeros, Py_ssize_t rows):
+        self.vocabulary, self.learn, self.keep_zeros = vocabulary, learn, keep_zeros
         self.indices, self.data = np.empty(rows, np.int32), np.empty(rows)
         if len(vocabulary) < NAMES_PER_ROW * rows:
             self.copy_vocabulary()
@@ -130,7 +130,7 @@ cdef class Encoder:
         return 0
 
     cdef inline int append(self, int32_t column, double value) except -1:
-        if column != UNSEEN and value != 0:
+        if column != UNSEEN and (value != 0 or self.keep_zeros):
             if self.size == self.indices.shape[0]:
                 self.reserve(4 * self.size)
             self.indices[self.size], self.data[self.size] = column, value
@@ -192,10 +192,10 @@ cdef class Encoder:
         return 0
 
 
-def encode(list sequences not None, dict vocabulary not None, bint learn):
+def encode(list sequences not None, dict vocabulary not None, bint learn, bint keep_zeros):
     """data, indices and indptr, with a row for each position. `learn` adds to `vocabulary`."""
     cdef int64_t[::1] indptr = np.zeros(sum(map(len, sequences)) + 1, np.int64)
-    cdef Encoder encoder = Encoder(vocabulary, learn, indptr.shape[0])
+    cdef Encoder encoder = Encoder(vocabulary, learn, keep_zeros, indptr.shape[0])
     cdef Py_ssize_t i, t, row = 0
     for i, sequence in enumerate(sequences):
         for t, features in enumerate(sequence):

@@ -23,6 +23,9 @@ def likelihood(
     last: int,
     gradient: NDArray[np.float64] | None,
     work: NDArray[np.float64],
+    precision: float,
+    floor: float,
+    doubts: NDArray[np.float64],
 ) -> float: ...
 def ascend(
     dual: DualPoint,

@@ -9,8 +9,10 @@ class Names:
 
 @final
 class Encoder:
-    def __init__(self, vocabulary: dict[str, int], learn: bool, rows: int) -> None: ...
+    def __init__(
+        self, vocabulary: dict[str, int], learn: bool, keep_zeros: bool, rows: int
+    ) -> None: ...
 
 def encode(
-    sequences: list[Any], vocabulary: dict[str, int], learn: bool
+    sequences: list[Any], vocabulary: dict[str, int], learn: bool, keep_zeros: bool
 ) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int64]]: ...

@@ -12,13 +12,13 @@ _Longs = NDArray[np.int64]
 
 @final
 class Oracle:
-    def __new__(cls, longest: int, width: int, edit: bool, max_area: float) -> Self: ...
+    def __new__(cls, longest: int, width: int, edit: bool, relative: bool) -> Self: ...
 
 @final
 class Dual:
     def __new__(cls, problem: Problem, costs: _Floats, reach: _Floats, edit: bool) -> Self: ...
     def sweep(
-        self, theta: _Floats, order: _Longs, expected: _Floats, ask: bool, nodes: int
+        self, theta: _Floats, order: _Longs, expected: _Floats, ask: bool, nodes: _Longs
     ) -> None: ...
     def add_image(self, out: _Floats, reach: _Floats) -> None: ...
     def refresh(self) -> None: ...
@@ -37,7 +37,7 @@ def answer(
     problem: Problem,
     theta: _Floats,
     edit: bool,
-    nodes: int,
+    nodes: _Longs,
     first: int,
     last: int,
     answers: Answers,
@@ -59,7 +59,8 @@ def subgradient_steps(
     steps: _Floats,
     reach: _Floats,
     edit: bool,
-    nodes: int,
+    nodes: _Longs,
+    paths: _Ints,
     losses: _Ints,
 ) -> None: ...
-def recentre(theta: _Floats, state: _Floats, share: float, momentum: float) -> float: ...
+def recentre(theta: _Floats, state: _Floats, share: float, momentum: float) -> None: ...

@@ -1,9 +1,11 @@
 """What the chain estimators share: everything but the objective and its solver."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,8 +23,16 @@ from fastcvx.chain.data.weights import Weights
 from fastcvx.chain.inference.lexicon import best_words
 from fastcvx.chain.inference.nbest import nbest
 from fastcvx.chain.scores import Scores, no_path
-from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.loop import PATIENCE, Goal, Run, run
+from fastcvx.solvers.objective import Iterates, Objective, Vector
 from fastcvx.solvers.result import Result
+from fastcvx.solvers.status import Ending, Status
+
+# The slowest pace that counts as progress halves the gap in this many iterations. Proofs of pure L1
+# and of the hinge take thousands in all.
+HORIZON = 2**11
+# A stall names the columns with values past this, whose squares use up most of float64's digits.
+LARGE = 1e5
 
 
 class ChainModel(BaseEstimator):
@@ -35,6 +45,8 @@ class ChainModel(BaseEstimator):
     all_possible_states: bool
     warm_start: bool
     n_jobs: int | None
+    max_iter: int | None
+    verbose: bool | int | None
 
     classes_: NDArray[Any]
     vocabulary_: dict[str, int] | None
@@ -44,9 +56,32 @@ class ChainModel(BaseEstimator):
         """Refuse bad values of the subclass's own parameters."""
         raise NotImplementedError
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
-        """Minimise from `x0`. The string is advice for the warning, should the run fall short."""
+    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
+        """Minimise from `x0`, through `_run`. The dict has further entries for `result_`."""
         raise NotImplementedError
+
+    def _run(
+        self,
+        objective: Objective,
+        iterates: Iterates,
+        goal: Goal,
+        patience: int = PATIENCE,
+        done: int = 0,
+    ) -> Run:
+        """The loop, for a fit that has already made `done` iterations."""
+        left = None if self.max_iter is None else self.max_iter - done
+        ended = run(
+            objective,
+            iterates,
+            goal,
+            max_iter=left,
+            verbose=self.verbose,
+            horizon=HORIZON,
+            patience=patience,
+        )
+        if ended.ending.status is Status.MAX_ITER:
+            return replace(ended, ending=Ending(Status.MAX_ITER, str(self.max_iter)))
+        return ended
 
     def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model.
@@ -77,9 +112,11 @@ class ChainModel(BaseEstimator):
             x0 = np.zeros(problem.layout.size)
             if earlier:
                 self._carry_over(problem, x0, *earlier)
-            result, advice = self._solve(problem, x0)
-            self._store(problem, result)
-            warn_unless_converged(result, advice)
+            ended, entries = self._solve(problem, x0)
+            if ended.ending.status is Status.STALLED:
+                ended = replace(ended, ending=ended.ending.adding(self._diagnosis(problem)))
+            self._store(problem, Result(ended.result(), **entries))
+            warn_unless_converged(self.result_)
         return self
 
     def predict(self, X: Any, lexicon: Any = None) -> list[Any]:
@@ -153,7 +190,10 @@ class ChainModel(BaseEstimator):
         with threads.using(self.n_jobs):
             scores = self._scores(X)
             codes, lengths = scores.best_paths(), scores.batch.lengths
-        truth = label_codes.encode(label_codes.label_lists(y, lengths), self.classes_)
+        y = label_codes.label_lists(y, lengths)
+        truth = label_codes.encode(y, self.classes_)
+        if truth.size and truth.min() < 0:
+            label_codes.check_labels(y, range(len(y)))
         weights = np.repeat(_sequence_weights(sample_weight, lengths), lengths)
         return float(np.average(codes == truth, weights=weights / weights.max()))
 
@@ -166,8 +206,10 @@ class ChainModel(BaseEstimator):
     def _problem(self, X: list[Any], y: Any, sample_weight: ArrayLike | None) -> Problem:
         """Check the training set, and set the attributes that describe it."""
         self.__dict__.pop("feature_names_in_", None)
-        if holds_dicts(X):
-            batch, self.vocabulary_ = encode_dicts(X)
+        dicts = holds_dicts(X)
+        as_crfsuite = dicts and not self.all_possible_states and self.feature_map is None
+        if dicts:
+            batch, self.vocabulary_ = encode_dicts(X, keep_zeros=as_crfsuite)
         else:
             batch, self.vocabulary_ = stack(X, keep_dense=self.feature_map is not None), None
             if (names := _column_names(X, None)) is not None:
@@ -192,10 +234,12 @@ class ChainModel(BaseEstimator):
             batch,
             labels,
             weights[used],
+            kept,
             self.allowed_,
             fit_intercept=bool(self.fit_intercept),
             position_weights=bool(self.position_weights),
             all_possible_states=bool(self.all_possible_states),
+            as_crfsuite=as_crfsuite,
         )
 
     def _carry_over(
@@ -229,6 +273,20 @@ class ChainModel(BaseEstimator):
         layout.transition(x0)[:, :, : len(labels)] = transition * np.outer(old_label, old_label)
         layout.biases(x0)[:, : len(labels)] = earlier.biases[:, labels] * old_label
         layout.project(x0)
+
+    def _diagnosis(self, problem: Problem) -> str:
+        """What to change about a fit that has stalled."""
+        largest = abs(sparse.csr_array(problem.batch.matrix())).max(axis=0).toarray().ravel()
+        columns = np.unique(problem.features[largest > LARGE] % max(problem.n_features, 1)).tolist()
+        names = list(self.vocabulary_ or getattr(self, "feature_names_in_", {}))
+        if not columns:
+            return "; rounding limits the proof, so raise tol or lower C"
+        if names and self.feature_map_ is None:
+            columns = [names[column] for column in columns]
+        return (
+            f"; columns {columns!r:.200} are too large for a proof in float64, "
+            "so centre and scale them, and drop any that nearly repeats another"
+        )
 
     def _store(self, problem: Problem, result: Result) -> None:
         weights, flat = Weights.unpack(

@@ -1,7 +1,6 @@
 """The linear-chain conditional random field."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,16 @@ from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.scores import no_path
 from fastcvx.chain.training.crf_dual import DualLikelihood
 from fastcvx.chain.training.working_set import orthant_steps
-from fastcvx.solvers.loop import RelativeGap, run
+from fastcvx.solvers.loop import PATIENCE, RelativeGap, Run
+from fastcvx.solvers.methods.dual import dual_ascent, hand_over, shrinks
 from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Vector
-from fastcvx.solvers.result import Result
-from fastcvx.solvers.status import Status
 
 TOL = 1e-4
 # The dual hands over once this many iterations have failed to halve its gap.
 DUAL_PATIENCE = 10
+# With L1, the bound can rest for hundreds of iterations while the last signs settle.
+L1_PATIENCE = 600
 
 
 class ChainCRF(ChainModel):
@@ -164,38 +164,24 @@ class ChainCRF(ChainModel):
         if self.solver == "dual" and (self.l1_ratio == 1 or self.position_weights):
             raise ValueError("solver='dual' takes neither l1_ratio=1 nor position_weights=True")
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
+    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
         problem.check_costs(float(self.C))
         rng = np.random.default_rng(check_seed(self.random_state))
-        objective = DualLikelihood(problem, float(self.C), float(self.l1_ratio), rng)
-        if x0.any() and not objective.value(x0) < objective.value(np.zeros(len(x0))):
-            x0 = np.zeros(len(x0))
+        tol = check_stopping(self.tol, self.max_iter, TOL)
+        objective = DualLikelihood(problem, float(self.C), float(self.l1_ratio), tol, rng)
+        if x0.any():
+            x0 = min(0 * x0, x0, key=lambda x: objective.evaluate(x, gradient=False).value)
         if self.solver == "dual" or (self.solver == "auto" and objective.dual_pays()):
-            iterates = _dual_first(objective, x0, rng)
+            ascent, pace = dual_ascent(objective, x0, rng), shrinks(2, DUAL_PATIENCE)
+            iterates = hand_over(ascent, pace, lambda best: _quasi_newton(objective, best.x))
         else:
             iterates = _quasi_newton(objective, x0)
-        goal = RelativeGap(check_stopping(self.tol, self.max_iter, TOL))
-        ended = run(objective, iterates, goal, max_iter=self.max_iter, verbose=self.verbose)
-        advice = "Rounding limits the proof: raise tol, lower C or shrink the largest features."
-        return ended.result(), advice if ended.ending.status is Status.STALLED else ""
+        goal = RelativeGap(tol, objective.error_share)
+        return self._run(objective, iterates, goal, L1_PATIENCE if objective.l1 else PATIENCE), {}
 
 
 def _quasi_newton(objective: DualLikelihood, x0: Vector) -> Iterates:
+    objective.release_dual()
     if objective.l1:
         return orthant_steps(objective, x0)
     return lbfgs(objective, objective.curvature.start(x0.copy()))
-
-
-def _dual_first(objective: DualLikelihood, x0: Vector, rng: np.random.Generator) -> Iterates:
-    """Dual ascent while its gap keeps falling, and quasi-Newton steps from its best point after."""
-    best = point = objective.evaluate(x0)
-    gaps, bound = [math.inf] * DUAL_PATIENCE, 0.0
-    while True:
-        yield point
-        best, bound = point if point.value < best.value else best, max(bound, point.bound)
-        gaps.append(best.value - bound)
-        if not 0 < gaps[-1] < gaps[-1 - DUAL_PATIENCE] / 2:
-            break
-        point = objective.dual_epoch(point, rng)
-    objective.release_dual()
-    return (yield from _quasi_newton(objective, best.x))

@@ -1,5 +1,6 @@
 """The structured SVM on label chains."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,10 @@ from fastcvx.chain.base import ChainModel
 from fastcvx.chain.data.layout import Layout
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.inference.decode import LOSSES
-from fastcvx.chain.training.hinge import ChainHinge, label_major
-from fastcvx.chain.training.hinge_dual import ChainHingeDual
-from fastcvx.solvers import loop
-from fastcvx.solvers.methods.dual import dual_ascent
-from fastcvx.solvers.methods.sgd import sgd
-from fastcvx.solvers.methods.subgradient import subgradient
-from fastcvx.solvers.objective import Vector
-from fastcvx.solvers.result import Result
+from fastcvx.chain.training.hinge import ChainHinge
+from fastcvx.chain.training.hinge_fit import in_rounds, steps
+from fastcvx.solvers.loop import Run
+from fastcvx.solvers.objective import Point, Vector
 
 DEFAULT_TOL = 1e-2
 # The kernels number a sequence's (position, label) cells in 32 bits.
@@ -35,7 +32,8 @@ class ChainSVM(ChainModel):
     C : float
         The weight of the loss against the penalty. A penalty ``λ‖θ‖²`` is ``C = 1/(2λ)``.
     loss : {"edit", "hamming"}
-        ``dist``: the Levenshtein distance, or the number of wrong positions.
+        ``dist``: the Levenshtein distance, or the number of wrong positions. A sequence that is
+        too long and noisy for the exact search falls back to alignments that shift by one place.
     fit_intercept : bool
         Add a score for each label anywhere, at the start and at the end. They are penalised.
     position_weights : bool
@@ -50,6 +48,7 @@ class ChainSVM(ChainModel):
         If False, keep weights only for the (feature, label) pairs seen in training.
     solver : {"auto", "sgd", "gd"}
         Dual block-coordinate ascent, stochastic subgradient steps, or full subgradient steps.
+        The last two hand over to the first if they all but stop.
     tol : float, optional
         Stop once the proven gap is at most this share of the optimum. None is 0.01.
     max_iter : int, optional
@@ -81,7 +80,8 @@ class ChainSVM(ChainModel):
         Whether predictions are strs, as `y` held.
     n_features_in_, n_iter_ : int
     result_ : Result
-        The objective, its proven gap and their history.
+        The objective, its proven gap and their history. ``fallback_sequences`` lists the
+        ``n_fallbacks`` sequences of `X` whose ``dist`` is the banded edit distance.
 
     Examples
     --------
@@ -129,37 +129,31 @@ class ChainSVM(ChainModel):
         check_choice("solver", self.solver, ("auto", "sgd", "gd"))
         check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Result, str]:
-        C, edit, given = float(self.C), self.loss == "edit", problem.layout
+    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
+        C, given = float(self.C), problem.layout
         tol = check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
         rng = np.random.default_rng(check_seed(self.random_state))
         _check_limits(problem, C)
-        problem = label_major(problem)
+        problem = replace(
+            problem, layout=replace(given, label_major=problem.batch.dense is not None)
+        )
         x0 = _rearranged(x0, given, problem.layout)
         x0[given.barred] = 0
-        objective: ChainHinge
-        if self.solver == "auto":
-            objective = ChainHingeDual(problem, C, edit, x0)
-            iterates = dual_ascent(objective, x0, rng)
-        elif self.solver == "sgd":
-            objective = ChainHinge(problem, C, edit)
-            iterates = sgd(objective, x0, rng)
-        else:
-            objective = ChainHinge(problem, C, edit, subgradients=True)
-            iterates = subgradient(objective, x0, strong_convexity=1.0)
-        result = loop.run(
-            objective,
-            iterates,
-            loop.RelativeGap(tol),
-            max_iter=self.max_iter,
-            callback=lambda point: objective.watch(point, tol),
-            verbose=self.verbose,
-        ).result()
-        result.x = _rearranged(result.x, problem.layout, given)
-        advice = (
-            'With loss="hamming", inference is always exact.' if objective.search.capped else ""
-        )
-        return result, advice
+        objective = ChainHinge(problem, C, self.loss == "edit", tol, x0)
+        lift = objective.lift()
+        if lift > 1:
+            objective = ChainHinge(problem, lift * C, objective.edit, tol, 0 * x0)
+        ended = in_rounds(objective, steps(objective, self.solver, rng), tol, self._run)
+        values = [value / lift for value in ended.values]
+        point = Point(_rearranged(ended.point.x, problem.layout, given) / lift, values[-1], x0[:0])
+        fallbacks = problem.sequences[objective.search.fallbacks]
+        ending = ended.ending
+        if len(fallbacks):
+            ending = ending.adding(
+                f"; {len(fallbacks)} of the sequences use the banded edit distance"
+            )
+        entries = {"n_fallbacks": len(fallbacks), "fallback_sequences": fallbacks}
+        return Run(point, ended.bound / lift, ending, values, ended.times), entries
 
 
 def _check_limits(problem: Problem, C: float) -> None:

@@ -138,7 +138,7 @@ def test_a_lexicon_without_the_length_falls_back():
         ["é", "猫", "B-NP"],
         ["a", "a\0", ""],
         [(1, 2), (1, 3), ()],
-        [None, 1, "1"],
+        [(), 1, "1"],
         [0.5, 1.0, np.inf],
         [2**70, 2**63, -1],
         list(Colour),

@@ -224,9 +224,12 @@ def test_the_dual_hands_over_when_it_is_slow():
     assert_same_optimum(*(fc.ChainCRF(C=100, solver=s).fit(X, y) for s in ("lbfgs", "dual")))
 
 
-def test_agrees_with_crfsuite(tmp_path):
+@pytest.mark.parametrize("values", [[1], [False, False, True], [0, 0, 0, 2.5], [-1, 0, 1, 0.5]])
+def test_agrees_with_crfsuite(tmp_path, values):
     crfsuite = pytest.importorskip("pycrfsuite")
-    X, y = tagging_data(100)
+    (X, y), rng = tagging_data(100), np.random.default_rng(0)
+    for features in itertools.chain.from_iterable(X):
+        features[f"v{rng.integers(5)}"] = values[rng.integers(len(values))]
     y = [list(map(str, labels)) for labels in y]
     params = {"c1": 0.1, "c2": 0.2, "feature.possible_transitions": True, "epsilon": 1e-7}
     trainer = crfsuite.Trainer(params={**params, "delta": 1e-10}, verbose=False)

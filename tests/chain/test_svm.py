@@ -14,6 +14,7 @@ from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
+from fastcvx.chain.training import search
 
 DISTANCES = {"edit": Levenshtein.distance, "hamming": Hamming.distance}
 NO_C_AFTER_A = [
@@ -161,13 +162,53 @@ def test_huge_separable_features_keep_a_true_bound(scale):
     assert result.fun - result.gap <= (1 + 1e-9) / (4 * scale**2) <= result.fun * (1 + 1e-8)
 
 
-def test_an_open_edit_search_is_reported():
-    X, y = sequences(2, 250, 2, 2)
-    X = [0.1 * x for x in X]
-    with pytest.warns(ConvergenceWarning, match='node cap.*loss="hamming"'):
-        edit = fc.ChainSVM(tol=1e-3).fit(X, y).result_
-    hamming = fc.ChainSVM(loss="hamming").fit(X, y).result_
-    assert not edit.success and 0 < edit.fun - edit.gap < hamming.fun
+def banded_distance(truth, path):
+    """The edit distance over alignments that shift by at most one place."""
+    table = {(0, 0): 0, (0, 1): 1, (1, 0): 1}
+    for i, j in itertools.product(range(1, len(truth) + 1), repeat=2):
+        if abs(i - j) <= 1:
+            shifted = min(table.get(cell, np.inf) for cell in [(i - 1, j), (i, j - 1)])
+            table[i, j] = min(shifted + 1, table[i - 1, j - 1] + (truth[i - 1] != path[j - 1]))
+    return table[len(truth), len(truth)]
+
+
+@pytest.mark.parametrize("variant", ["plain", "positions", "constraints"])
+@pytest.mark.parametrize(("solver", "tol"), [("auto", 1e-6), ("sgd", 3e-2), ("gd", 3e-2)])
+def test_the_fallback_proves_the_banded_objective(each_build, monkeypatch, solver, tol, variant):
+    monkeypatch.setattr(search, "LONGEST", 0)
+    monkeypatch.setitem(DISTANCES, "edit", banded_distance)
+    y = [[0, 0, 1, 1, 0, 0], [], [1, 2, 2, 1, 0], [0], [2, 1, 0, 1]]
+    X = [np.random.default_rng(s).normal(size=(len(labels), 3)) for s, labels in enumerate(y)]
+    model = fc.ChainSVM(C=0.03, solver=solver, tol=tol, **VARIANTS[variant]).fit(X, y)
+    rows = written_out(X[:1] + X[2:], y[:1] + y[2:], VARIANTS[variant])
+    assert model.result_.fallback_sequences.tolist() == [0, 2, 3, 4]
+    assert model.result_.fun == pytest.approx(objective(flat_weights(model), 0.03, *rows), 1e-12)
+
+
+@pytest.mark.parametrize(("length", "labels"), [(40, 5), (50, 5), (250, 2), (5000, 3)])
+def test_noisy_sequences_of_any_length_fall_back(length, labels, tmp_path):
+    rng, count = np.random.default_rng(0), 10 if length < 1000 else 1
+    X, y = rng.normal(size=(count, length, 10)), rng.integers(labels, size=(count, length))
+    model = fc.ChainSVM().fit([*X, X[0, :4]], [*y, y[0, :4]])
+    result = model.result_
+    assert result.success and result.gap <= 0.01 * (result.fun - result.gap)
+    assert 0 < result.n_fallbacks == len(result.fallback_sequences)
+    assert count not in result.fallback_sequences and f"{result.n_fallbacks} of" in result.message
+    assert len(result.history["fun"]) == result.nit + 1 and result.history["fun"][-1] == result.fun
+    ends = dict.fromkeys(DISTANCES, flat_weights(model) @ flat_weights(model) / 2)
+    for loss, (x, codes) in itertools.product(
+        ends, zip([*X, X[0, :4]], [*y, y[0, :4]], strict=True)
+    ):
+        unary = x @ model.coef_.T + model.intercept_
+        unary[[0, -1]] += model.start_, model.end_
+        own = unary[range(len(x)), codes].sum() + model.transition_[codes[:-1], codes[1:]].sum()
+        found = fc.loss_augmented_viterbi(unary, model.transition_, codes, loss, max_nodes=10**4)
+        ends[loss] += 0.1 * (found.score - own)
+    assert ends["edit"] - 1e-9 <= result.fun <= ends["hamming"] + 1e-9
+    fc.save(model, tmp_path / "model.npz")
+    loaded = fc.load(tmp_path / "model.npz").result_
+    assert loaded.n_fallbacks == result.n_fallbacks
+    np.testing.assert_array_equal(loaded.fallback_sequences, result.fallback_sequences)
 
 
 def test_an_unreachable_tolerance_ends():
@@ -188,7 +229,7 @@ def ocr(in_fold_zero):
 )
 def test_the_ocr_optimum(loss, low, high):
     result = fc.ChainSVM(loss=loss, fit_intercept=False, tol=1e-4).fit(*ocr(False)).result_
-    assert low <= result.fun - result.gap <= result.fun <= high
+    assert low <= result.fun - result.gap <= result.fun <= high and not result.n_fallbacks
 
 
 @pytest.mark.parametrize(("on_fold_zero", "limit"), [(False, 0.128), (True, 0.208)])
@@ -246,3 +287,12 @@ def test_an_interrupted_refit_leaves_the_earlier_model():
 def test_bad_settings_are_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         fc.ChainSVM(**option).fit(*tiny(1))
+
+
+def test_sentences_keep_the_exact_distance(data_dir):
+    text = (data_dir / "conll2000.train.txt").read_text().split("\n\n")[:300]
+    tokens = [list(map(str.split, sentence.splitlines())) for sentence in text]
+    X = [[{"word": word, "tag": tag} for word, tag, _ in sentence] for sentence in tokens]
+    y = [[chunk for *_, chunk in sentence] for sentence in tokens]
+    result = fc.ChainSVM(all_possible_states=False).fit(X, y).result_
+    assert result.success and result.n_fallbacks == 0

@@ -115,6 +115,13 @@ class Batch:
             return self
         return _compress([self.dense], self.starts, self.n_features)
 
+    def without_zeros(self) -> "Batch":
+        """The same sparse rows, without the zeros that they store."""
+        if self.values is None or self.indices is None or (kept := self.values != 0).all():
+            return self
+        parts = self.values[kept], self.indices[kept], starts_of(kept)[self.indptr]
+        return Batch.of_parts(*parts, self.n_features, self.starts)
+
     def split(self, row_work: float, overhead: float = 0) -> list[tuple[int, int]]:
         """Blocks (first, last) of whole sequences with about equal numbers of rows."""
         rows = threads.split(self.n_rows, row_work * self.n_rows, overhead)

@@ -63,8 +63,6 @@ def allowed_table(allowed_transitions: Any, classes: list[Any]) -> NDArray[np.bo
             f"{type(allowed_transitions).__name__}"
         )
     codes = {label: code for code, label in enumerate(classes)}
-    if None in codes:
-        raise ValueError("None cannot be a label: in allowed_transitions it is the start or end")
     codes[None] = count
     allowed = np.zeros((count + 1, count + 1), bool)
     for i, pair in enumerate(allowed_transitions):

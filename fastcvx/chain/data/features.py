@@ -30,7 +30,7 @@ def holds_dicts(X: list[Any]) -> bool:
 
 
 def encode_dicts(
-    X: list[Any], vocabulary: dict[str, int] | None = None
+    X: list[Any], vocabulary: dict[str, int] | None = None, *, keep_zeros: bool = False
 ) -> tuple[Batch, dict[str, int]]:
     """A row for each position, and each name's column.
 
@@ -49,6 +49,6 @@ def encode_dicts(
         raise ValueError(f"vocabulary_ must be a dict, not a {type(vocabulary).__name__}")
     learn = vocabulary is None
     vocabulary = {} if vocabulary is None else vocabulary
-    data, indices, indptr = _core.dicts.encode(X, vocabulary, learn)
+    data, indices, indptr = _core.dicts.encode(X, vocabulary, learn, keep_zeros)
     starts = starts_of(list(map(len, X)))
     return Batch.of_parts(data, indices, indptr, len(vocabulary), starts), vocabulary

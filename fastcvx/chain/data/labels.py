@@ -37,13 +37,8 @@ def find_classes(y: list[Any], used: NDArray[np.bool_]) -> NDArray[Any]:
         found = list(dict.fromkeys(itertools.chain.from_iterable(itertools.compress(y, used))))
     except TypeError:
         found = []
-    if not found or not all(map(is_label, found)):
-        for i in np.flatnonzero(used):
-            for t, label in enumerate(y[i]):
-                if not is_label(label):
-                    raise ValueError(
-                        f"y[{i}][{t}] is {label!r:.60}, but a label must be hashable and not NaN"
-                    )
+    if not found or not all(label is not None and is_label(label) for label in found):
+        check_labels(y, np.flatnonzero(used))
     if len(found) < 2:
         raise ValueError(f"y has only one class, {found[0]!r}: at least two are needed")
     if len(found) > MAX_LABELS:
@@ -60,6 +55,16 @@ def find_classes(y: list[Any], used: NDArray[np.bool_]) -> NDArray[Any]:
         if kept == found and (type(kept[0]) is type(found[0]) or isinstance(found[0], np.generic)):
             return classes
     return np.fromiter(found, object, len(found))
+
+
+def check_labels(y: list[Any], sequences: Iterable[int]) -> None:
+    """Refuse a label of these sequences that is missing or has no hash."""
+    for i in sequences:
+        for t, label in enumerate(y[i]):
+            if label is None or not is_label(label):
+                raise ValueError(
+                    f"y[{i}][{t}] is {label!r:.60}, but a label must be hashable, not NaN or None"
+                )
 
 
 def class_list(classes: NDArray[Any]) -> list[Any]:

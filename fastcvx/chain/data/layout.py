@@ -188,6 +188,22 @@ def seen_pairs(batch: Batch, labels: Codes, n_labels: int) -> tuple[Offsets, Off
     return starts_of(np.bitwise_count(seen).sum(axis=1)), 8 * byte[which] + bit
 
 
+def crfsuite_pairs(
+    batch: Batch, labels: Codes, n_labels: int, weights: Floats
+) -> tuple[Offsets, Offsets]:
+    """The pairs that CRFsuite keeps: those that are stored, even as 0, unless their sum is < 0."""
+    indptr, seen = seen_pairs(replace(batch, values=None), labels, n_labels)
+    if batch.values is None or batch.values.min() >= 0:
+        return indptr, seen
+    costs = np.repeat(weights, batch.lengths)
+    by_label = sparse.csr_array(
+        (costs, labels, np.arange(len(labels) + 1)), (len(labels), n_labels)
+    )
+    sums = (by_label.T.tocsr() @ batch.matrix()).T.tocsr()
+    kept = sums[np.repeat(np.arange(batch.n_features), np.diff(indptr)), seen] >= 0
+    return starts_of(kept)[indptr], seen[kept]
+
+
 def used_columns(batch: Batch, n_positions: int) -> tuple[Batch, Offsets]:
     """The batch without the features that it never uses, and the feature of each column left.
 

@@ -6,7 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx.chain.data.batch import Batch, mostly_zero
-from fastcvx.chain.data.layout import MAX_WEIGHTS, Layout, list_slots, seen_pairs, used_columns
+from fastcvx.chain.data.layout import (
+    MAX_WEIGHTS,
+    Layout,
+    crfsuite_pairs,
+    list_slots,
+    seen_pairs,
+    used_columns,
+)
 from fastcvx.chain.tables import Codes, Floats, Offsets
 
 # C times a sample weight, times sums of squared features, must neither overflow nor vanish.
@@ -23,6 +30,8 @@ class Problem:
     """One for each row. Every sequence's labels are a feasible path."""
     sample_weight: Floats
     """One for each sequence."""
+    sequences: Offsets
+    """Where each stands in the user's X."""
     features: Offsets
     """The feature of each column of `batch`: see `layout.used_columns`."""
     n_positions: int
@@ -34,11 +43,13 @@ class Problem:
         batch: Batch,
         labels: Codes,
         sample_weight: Floats,
+        sequences: Offsets,
         allowed: NDArray[np.bool_],
         *,
         fit_intercept: bool,
         position_weights: bool,
         all_possible_states: bool,
+        as_crfsuite: bool,
     ) -> "Problem":
         n_labels, n_features = len(allowed) - 1, batch.n_features
         n_positions = int(batch.lengths.max()) if position_weights else 1
@@ -56,8 +67,15 @@ class Problem:
         if all_possible_states:
             layout = Layout(*shape)
         else:
-            layout = Layout(*shape, *list_slots(*seen_pairs(batch, labels, n_labels), n_labels)[:2])
-        return cls(batch, layout, labels, sample_weight, features, n_positions, n_features)
+            if as_crfsuite:
+                pairs = crfsuite_pairs(batch, labels, n_labels, sample_weight)
+                batch = batch.without_zeros()
+            else:
+                pairs = seen_pairs(batch, labels, n_labels)
+            layout = Layout(*shape, *list_slots(*pairs, n_labels)[:2])
+        return cls(
+            batch, layout, labels, sample_weight, sequences, features, n_positions, n_features
+        )
 
     def check_costs(self, C: float) -> None:
         cost = C * float(self.sample_weight.max())

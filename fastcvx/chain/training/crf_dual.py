@@ -1,6 +1,6 @@
 """Dual coordinate ascent for the CRF: one sequence's distribution at a time.
 
-Each sequence keeps its marginals and a lower bound on its entropy (see `likelihood`), and a step
+Each sequence keeps its marginals and a lower bound on its entropy (see `proof`), and a step
 mixes in the model's own distribution. With many rare features, sequences hardly interact, and
 this needs a tenth of the passes of L-BFGS.
 """
@@ -15,6 +15,7 @@ from fastcvx._core import threads
 from fastcvx.chain.data.batch import Batch
 from fastcvx.chain.inference.marginals import Factors
 from fastcvx.chain.training.likelihood import Likelihood
+from fastcvx.chain.training.proof import Plane
 from fastcvx.solvers.objective import Offer, Point, Vector
 
 # Epochs between two evaluations of the primal, unless the end seems near.
@@ -45,6 +46,7 @@ class DualPoint:
     """v."""
     theta: Vector
     """soft(v, l1)/l2. Without an L1 part it is the same array as `slope`."""
+    epochs: int = 0
 
 
 class DualLikelihood(Likelihood):
@@ -89,9 +91,13 @@ class DualLikelihood(Likelihood):
             self._visit(dual, rng.permutation(np.repeat(np.arange(count), visits.astype(np.intp))))
             if self.weights @ dual.gaps < self.wanted:
                 break
-        theta = dual.theta.copy()
-        bound = float(self.weights @ dual.entropies) - self.l2 * float(theta @ theta) / 2
-        return Point(theta, self.value(theta), np.empty(0), max(bound, 0.0))
+        point = self.evaluate(dual.theta.copy(), gradient=False)
+        # v is summed step by step, so every visit adds its rounding.
+        doubts = self.proof.row_costs * dual.epochs
+        plane = Plane(float(self.weights @ dual.entropies), dual.slope, doubts)
+        if point.value < math.inf:
+            point.bound = self.proof.add(plane, point.x, point.value)
+        return point
 
     def release_dual(self) -> None:
         self._point = None
@@ -118,6 +124,7 @@ class DualLikelihood(Likelihood):
     def _visit(self, dual: DualPoint, order: np.ndarray, given: Vector | None = None) -> None:
         layout, labels = self.problem.layout, self.problem.labels
         factors = Factors(layout.links(dual.theta))
+        dual.epochs += 1
         # Short calls, so that Ctrl-C is seen.
         work = np.cumsum(dual.batch.lengths[order]) * self.row_work // threads.MAX_BLOCK_WORK
         for part in np.split(order, np.flatnonzero(np.diff(work)) + 1):

@@ -20,6 +20,9 @@ from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 
+# A column whose c·x² is past 1/STIFF may owe that to a few outliers, whose curvature changes by
+# orders of magnitude as they are fitted. M is then built anew after about STIFF_STEPS.
+STIFF, STIFF_STEPS = 1e-8, 10
 SAMPLE_ROWS = 16_000
 # A label's Hessian is taken from this many of its most uncertain rows for each of its columns.
 ROWS_PER_COLUMN = 8
@@ -54,13 +57,19 @@ class Curvature:
         self._inverse: LinearMap | None = None
 
     def inverse_at(self, theta: Vector) -> LinearMap | None:
-        if self._asked == self._due and (self.diagonal or self.rank):
+        if self._asked == self._due and (self.diagonal or self.rank or self._stiff):
             self._inverse = self._blocks(theta) if self.rank else self._softened_diagonal(theta)
             self._due = max(3 * self._due, 5)
+            if self._stiff:
+                self._due = min(self._due, self._asked + STIFF_STEPS + self._asked // 10)
         elif not self._asked and (self.batch.dense is not None or self.batch.values is not None):
             self._inverse = partial(np.multiply, self._slot_scales)
         self._asked += 1
         return self._inverse
+
+    @cached_property
+    def _stiff(self) -> bool:
+        return bool(self._scales.min(initial=1) < STIFF)
 
     def _affordable_rank(self) -> int:
         """How many directions get Hessians, so that applying them costs a fraction of a pass."""
@@ -152,7 +161,8 @@ class Curvature:
                 out[: layout.transition_at] += (batch.dense[top:bottom].T ** 2 @ variances).ravel()
 
         diagonal = 1 + self._survey(theta, visit)
-        return partial(np.multiply, np.sqrt(self._slot_scales) / np.sqrt(diagonal))
+        scales = np.sqrt(self._slot_scales) / np.sqrt(diagonal)
+        return partial(np.multiply, np.maximum(scales, 1 / diagonal) if self._stiff else scales)
 
     @cached_property
     def _sample(self) -> tuple[Any, Vector, Vector | None, float]:

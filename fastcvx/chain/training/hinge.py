@@ -8,7 +8,8 @@ Any masses α on each sequence's labellings that sum to one prove a lower bound 
 """
 
 import dataclasses
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,10 +18,19 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._core.caching import cached_property
+from fastcvx.chain.data.batch import Batch
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.tables import Codes, aligned_copy
-from fastcvx.chain.training.search import SearchBudget
+from fastcvx.chain.training.proof import PRECISION, ULPS, Plane, Proof
+from fastcvx.chain.training.search import Search
+from fastcvx.solvers.methods.dual import shrinks
 from fastcvx.solvers.objective import Objective, Offer, Point, Schedule, Vector
+from fastcvx.solvers.penalty import Penalty
+
+# Where rounding matters, θ is lengthened by this share, which takes margins clear of their kinks.
+CLEARANCE = 1e-8
+# Once the gap is proven, work on the direction of θ goes on while this many iterations halve it.
+DIRECTION_PATIENCE = 20
 
 
 class Answers(NamedTuple):
@@ -28,29 +38,31 @@ class Answers(NamedTuple):
 
     paths: Codes
     losses: Codes
-    """(n, 2): each path's distance from the truth, from above and from below."""
     hinges: Vector
     """(n, 2): each sequence's hinge from above, and that of its path."""
+    allowances: Vector | None
+    """What each row adds to its wrong labels, so that rounding cannot hide a hinge."""
 
 
 class ChainHinge(Objective):
-    """The objective, with subgradients and stochastic steps. Dense rows need label-major θ."""
+    """The objective, its best point and its stochastic steps. Dense rows need label-major θ."""
 
     offers = Offer.STOCHASTIC_EPOCH
 
-    def __init__(self, problem: Problem, C: float, edit: bool, *, subgradients: bool = False):
-        self.problem, self.edit, self._subgradients = problem, edit, subgradients
+    def __init__(self, problem: Problem, C: float, edit: bool, tol: float, x0: Vector) -> None:
+        self.problem, self.edit, self._tol, layout = problem, edit, tol, problem.layout
         self.costs = C * problem.sample_weight
-        layout = problem.layout
         # Kernels point into this cached array, so two threads must not each make their own.
         self._slot_index = layout.slot_index
         self.is_open = np.ones(layout.n_columns + layout.size - layout.transition_at)
         """1 or 0 for each column and then each later slot."""
         self.is_open[-3 * layout.width :] = layout.fit_intercept
-        self.search = SearchBudget(problem.batch.n_rows)
-        self.bound = 0.0
-        """The best D(α) so far. All mass on the truth gives 0."""
-        self._mean_w, self._mean_loss = np.zeros(layout.size), 0.0
+        self.search = Search(problem.batch.lengths, edit)
+        self.proof = Proof(problem, self.costs, Penalty(1.0), tol)
+        self.best = self.evaluate(x0)
+        self._mean: Plane | None = None
+        self.dual_gaps: list[float] = []
+        """The gap by the labellings found, after each iteration of dual ascent."""
 
     @contextmanager
     def barred(self, theta: Vector) -> Iterator[Vector]:
@@ -60,67 +72,103 @@ class ChainHinge(Objective):
         theta[self.problem.layout.barred] = 0
 
     def evaluate(self, x: Vector) -> Point:
-        """The value counts the search's open bounds, whose sum is the point's `cache`."""
-        problem, batch, layout = self.problem, self.problem.batch, self.problem.layout
-        count = len(batch)
-        answers = Answers(
-            np.empty(batch.n_rows, np.int32), np.empty((count, 2), np.int32), np.empty((count, 2))
-        )
+        """The value counts what the search left open, the point's `slack`. `cache` has Answers."""
+        batch, allowances = self.problem.batch, self._allowances(x)
+        hinges = np.tile([math.inf, 0.0], (len(batch), 1))
+        paths, losses = np.empty(batch.n_rows, np.int32), np.empty(len(batch), np.int32)
+        if allowances is not None:
+            x = x * (1 + min(CLEARANCE + 4 * allowances.max(), self._tol / 8))
+        return self._answered(x, Answers(paths, losses, hinges, allowances))
+
+    def _answered(self, x: Vector, answers: Answers) -> Point:
+        problem, batch, nodes = self.problem, self.problem.batch, self.search.nodes
         with self.barred(aligned_copy(x)) as theta:
             threads.map_blocks(
-                lambda block: _core.margin.answer(
-                    problem, theta, self.edit, self.search.nodes, *block, answers
-                ),
-                batch.split(layout.row_work(batch) + 4 * self.search.nodes),
+                lambda rows: _core.margin.answer(problem, theta, self.edit, nodes, *rows, answers),
+                batch.split(problem.layout.row_work(batch) + self.search.row_work),
             )
-        above, found = answers.hinges.T
-        unproven = above - found + answers.losses[:, 0] - answers.losses[:, 1]
-        value = float(x @ x / 2 + self.costs @ np.maximum(above, 0))
-        gradient = x + self._slope(answers.paths) if self._subgradients else np.empty(0)
-        open_bounds, slack = float(self.costs @ (above - found)), float(self.costs @ unproven)
-        self.search.record(value, slack)
-        return Point(x, value, gradient, self.bound, cache=open_bounds, slack=slack)
+        above, found = np.maximum(answers.hinges.T, 0)
+        value, slack = float(x @ x / 2 + self.costs @ above), float(self.costs @ (above - found))
+        return Point(x, value, np.empty(0), self.proof.bound, cache=answers, slack=slack)
 
-    def _slope(self, paths: Codes) -> Vector:
-        """Σₛ cₛ·d(s, pathₛ)."""
+    def _allowances(self, x: Vector) -> Vector | None:
+        """The rounding of each row's scores, unless it is too small to show in the value."""
+        proof, layout, square = self.proof, self.problem.layout, float(x @ x)
+        harmless = PRECISION * max(proof.bound, square / 2)
+        if proof.largest_error(proof.row_costs) * math.sqrt(len(x) * square) <= harmless:
+            return None
+        sizes, table = np.abs(x), np.empty((len(proof.row_costs), layout.width))
+        _core.chain.scores(self._absolute, layout, sizes, 0, len(table), table)
+        allowances = 2 * ULPS * (1 + table.max(axis=1) + sizes[layout.transition_at :].max())
+        return allowances if proof.row_costs @ allowances > harmless else None
+
+    @cached_property
+    def _absolute(self) -> Batch:
+        batch = self.problem.batch
+        dense, values = (None if x is None else np.abs(x) for x in (batch.dense, batch.values))
+        return dataclasses.replace(batch, dense=dense, values=values)
+
+    def lift(self) -> float:
+        """The factor by which C must grow for the scores to show beside the distances, from 1 up.
+
+        Far below a distance of 1, θ and the objective are both in proportion to C. A bound scales
+        down too, since the optimum is concave in C.
+        """
+        # About the most that ‖w‖·‖d‖ can be.
+        score = 4 * self.proof.squares.sum() * self.problem.batch.lengths.max()
+        return max(1.0, float(min(PRECISION, self._tol) / score))
+
+    def keep(self, point: Point) -> Point:
+        """The best point so far, by the labellings that were found, with the best bound."""
+        best = min(self.best, point, key=lambda each: each.value - each.slack)
+        bound = self.proof.bound
+        self.best = dataclasses.replace(best, bound=bound, remaining=best.value - bound)
+        return self.best
+
+    def close(self, needed: Callable[[Point], bool]) -> bool:
+        """Search on at the best point, while that is cheap or `needed`. False if it was neither."""
+        changed, (above, found) = False, self.best.cache.hinges.T
+        while (above > found).any() and self.search.widen(above > found, needed(self.best)):
+            changed, self.best = True, self._answered(self.best.x, self.best.cache)
+        return changed
+
+    def prove(self, plane: Plane) -> None:
+        self.proof.add(plane, self.best.x, self.best.value)
+
+    def plane(self, losses: Vector | Codes, w: Vector) -> Plane:
+        """The plane of masses with these mean `losses`. A wrong labelling loses 1 or more."""
+        doubts = np.repeat(self.costs * np.minimum(losses, 1), self.problem.batch.lengths)
+        return Plane(float(self.costs @ losses), w, doubts)
+
+    def image(self, paths: Codes) -> Vector:
+        """w for all mass on `paths`."""
         batch, layout = self.problem.batch, self.problem.layout
 
         def part(block: tuple[int, int]) -> Vector:
             out = np.zeros(layout.size)
-            _core.margin.add_paths(self.problem, paths, self.costs, self.is_open, *block, out)
+            _core.margin.add_paths(self.problem, paths, -self.costs, self.is_open, *block, out)
             return out
 
         return threads.sum_blocks(part, batch.split(layout.row_work(batch), layout.size))
 
-    def lower_bound(self, point: Point, wanted: float) -> float:
-        return self.bound
+    def error_share(self, point: Point) -> float:
+        """The gap beside what θ gains, or beside what a feature of noise would if that is more.
 
-    def watch(self, point: Point, tol: float) -> None:
-        """Tell the search budget about an iterate. May end the run, by StopIteration."""
-        self.search.adjust(point.value, max(point.bound, self.bound), tol)
-
-    @cached_property
-    def squares(self) -> Vector:
-        """About Σ cₛ·x² over all rows, for each column and then each later slot."""
-        batch, layout = self.problem.batch, self.problem.layout
-        if batch.indices is None:
-            columns = np.einsum("ij,ij->j", batch.matrix(), batch.matrix())
-        else:
-            columns, step = np.zeros(batch.n_features), max(2**18, batch.n_features)
-            for first in range(0, batch.n_stored, step):  # bincount copies its input.
-                part = slice(first, first + step)
-                weights = None if batch.values is None else batch.values[part] ** 2
-                columns += np.bincount(batch.indices[part], weights, batch.n_features)
-        links = layout.intercept_at - layout.transition_at
-        tail = batch.n_rows / layout.n_labels / layout.n_tables, batch.n_rows, len(batch)
-        tail_squares = np.repeat(tail, [links, layout.width, 2 * layout.width])
-        return self.costs.mean() * np.concatenate([columns, tail_squares])
+        It is 0 once dual ascent has slowed down, as a hinge may never reach its rounding.
+        """
+        proof, layout = self.proof, self.problem.layout
+        if not shrinks(2, DIRECTION_PATIENCE)(self.dual_gaps):
+            return 0.0
+        noise = (self.costs.mean() * proof.squares * proof.effects)[: layout.n_columns or None]
+        gain = layout.spread(proof.effects) @ point.x**2
+        gain = max(gain, noise.min(where=noise > 0, initial=math.inf))
+        return float(2 * max(point.value * (1 - 8 * ULPS) - point.slack - proof.bound, 0) / gain)
 
     def schedule(self) -> Schedule:
         """Each epoch's share of the way to its own w: about 2/epochs, but at first so small that a
         step moves a sequence's margins by less than one."""
         batch = self.problem.batch
-        curvature = self.squares[: batch.n_features].sum() / len(batch) + self.costs.max()
+        curvature = self.proof.squares[: batch.n_features].sum() / len(batch) + self.costs.max()
         size = min(0.5 / curvature, 0.5)
         return Schedule(size, size / 2)
 
@@ -130,31 +178,20 @@ class ChainHinge(Objective):
         """θ ← θ − ηₖ·(θ + n·cₛ·d) for each sequence once, in random order.
 
         With γ = schedule(epoch), the epoch ends at (1 − γ)·x + γ·w, where w is the dual image of
-        the labellings that it met. Their average over epochs proves the bound.
+        the labellings that it met. Their average, with weight epoch², proves the bound.
         """
         count, share = len(self.costs), schedule(epoch)
         scales = 1 - share + share * np.arange(count) / count
-        losses = np.empty((count, 2), np.int32)
+        paths, losses = np.empty_like(self.problem.labels), np.empty(count, np.int32)
         with self.barred(aligned_copy((1 - share) * x)) as theta:
             _core.margin.subgradient_steps(
-                self.problem,
-                theta,
-                rng.permutation(count),
-                scales,
-                -share * self.costs,
-                self.is_open,
-                self.edit,
-                self.search.nodes,
-                losses,
+                *(self.problem, theta, rng.permutation(count), scales, -share * self.costs),
+                *(self.is_open, self.edit, self.search.nodes, paths, losses),
             )
-        weight = 3 / (epoch + 3)
-        self._mean_w += weight * (x + (theta - x) / share - self._mean_w)
-        self._mean_loss += weight * (float(self.costs @ losses[:, 1]) - self._mean_loss)
-        self.bound = max(self.bound, float(self._mean_loss - self._mean_w @ self._mean_w / 2))
+        w = x + (theta - x) / share
+        if ULPS * np.abs(x).max() > PRECISION * share * np.abs(w).max():
+            w = self.image(paths)  # The step was too short to be read back from θ.
+        plane = self.plane(losses, w)
+        self._mean = (self._mean or plane).towards(plane, 3 / (epoch + 3))
+        self.prove(self._mean)
         return theta, theta
-
-
-def label_major(problem: Problem) -> Problem:
-    """`problem` in the layout that the SVM's kernels need."""
-    layout = dataclasses.replace(problem.layout, label_major=problem.batch.dense is not None)
-    return dataclasses.replace(problem, layout=layout)

@@ -1,14 +1,12 @@
-"""The objective of the chain CRF, and the lower bounds that prove its gap.
+"""The objective of the chain CRF.
 
     f(θ) = L(θ) + l1·‖θ‖₁ + ½·l2·‖θ‖²,    L(θ) = Σ cₛ·(log Zₛ(θ) − score of the truth)
 
-Any distributions pₛ over labellings give L(θ) ≥ H − v·θ for all θ, with H = Σ cₛ·entropy(pₛ) and
-v = Σ cₛ·(the truth's features − their mean under pₛ). So the optimum is at least
-H − ‖soft(v, l1)‖²/(2·l2), or H itself once ‖v‖∞ ≤ l1. The model's own distributions at θ have
-v = −∇L(θ) and H = L(θ) + v·θ, and entropy is concave, so mixtures of pairs (H, v) are valid too.
+The model's own distributions at θ give the plane of `proof` with v = −∇L(θ) and H = L(θ) + v·θ.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +15,13 @@ from fastcvx._core import threads
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.inference.marginals import Factors
 from fastcvx.chain.training.curvature import Curvature
-from fastcvx.prox import L1
+from fastcvx.chain.training.proof import NEGLIGIBLE, PRECISION, Plane, Proof
+from fastcvx.solvers.methods.owlqn import Orthant
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector
+from fastcvx.solvers.penalty import Penalty
 
-# The share of each iterate in the running mixture of dual points.
+# The share of each iterate in the running mixture of planes. ‖v‖∞ is set by the weights that swing
+# most between iterates, and about twenty iterates average that out.
 MIXING = 0.05
 # Short sequences are taken together up to this many rows, whose tables stay in cache.
 TILE_ROWS = 256
@@ -34,84 +35,85 @@ class Likelihood(Objective):
     """The gap that would have ended the run at the last iterate."""
 
     def __init__(
-        self, problem: Problem, C: float, l1_ratio: float, rng: np.random.Generator
+        self, problem: Problem, C: float, l1_ratio: float, tol: float, rng: np.random.Generator
     ) -> None:
-        self.problem, self.weights = problem, C * problem.sample_weight
+        self.problem, self.weights, self.tol = problem, C * problem.sample_weight, tol
         self.l1, self.l2 = l1_ratio, 1 - l1_ratio
-        self.prox = L1(l1_ratio) if l1_ratio else None
+        self.penalty = Penalty(self.l2, l1_ratio or None)
+        self.prox, self.proof = self.penalty.prox, Proof(problem, self.weights, self.penalty, tol)
         batch, layout = problem.batch, problem.layout
+        # A pass scores and scatters each row, and runs over its bigrams three times.
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4
         self.curvature = Curvature(problem, self.weights, self.row_work, l1_ratio > 0, rng)
-        self._mixture: tuple[float, Vector] | None = None
+        self._precision = min(PRECISION, NEGLIGIBLE * tol)
+        self._mixture: Plane | None = None
         self._tile_rows = max(TILE_ROWS, int(batch.lengths.max()))
 
-    def evaluate(self, x: Vector) -> Point:
-        total = self._summed(x, len(x))
-        loss, gradient = float(total[-1]), total[:-1]
+    def evaluate(self, x: Vector, *, gradient: bool = True) -> Point:
+        """With the gradient, the point's `cache` is its plane."""
         with np.errstate(all="ignore"):
-            value, entropy = loss + self.penalty(x), loss - float(gradient @ x)
-        if not math.isfinite(value + entropy):
-            return Point(x, math.inf, gradient)
-        gradient += x if self.l2 == 1 else self.l2 * x
-        return Point(x, value, gradient, cache=entropy)
-
-    def value(self, x: Vector) -> float:
-        """f(x) without its gradient."""
-        return float(self._summed(x, 0)[-1]) + self.penalty(x)
-
-    def penalty(self, x: Vector) -> float:
-        return self.l2 * float(x @ x) / 2 + (self.prox.value(x) if self.prox else 0.0)
+            penalty, doubts = self.penalty.value(x), np.empty(self.problem.batch.n_rows)
+            total = self._summed(x, len(x) * gradient, penalty / len(self.weights), doubts)
+            loss, slope = float(total[-1]), total[:-1]
+            height = (
+                loss - float(slope @ x) - 2 * self._precision * (loss + penalty)
+                if gradient
+                else 0.0
+            )
+        if not math.isfinite(loss + penalty + height):
+            return Point(x, math.inf, slope)
+        if not gradient:
+            return Point(x, loss + penalty, slope)
+        whole = slope + (x if self.l2 == 1 else self.l2 * x)
+        return Point(x, loss + penalty, whole, cache=Plane(height, slope, doubts))
 
     def lower_bound(self, point: Point, wanted: float) -> float:
         self.wanted = wanted
-        if point.cache is None:
-            return point.bound
-        if not self.l1:
-            with np.errstate(over="ignore"):
-                return max(point.value - float(point.gradient @ point.gradient) / 2, 0.0)
-        entropy, slope = point.cache, self.l2 * point.x - point.gradient
-        # ‖v‖∞ is set by the coordinates that swing most between iterates, and those average out.
-        mixed_entropy, mixed_slope = self._mixture or (entropy, slope)
-        self._mixture = (
-            mixed_entropy + MIXING * (entropy - mixed_entropy),
-            mixed_slope + MIXING * (slope - mixed_slope),
-        )
-        return max(self._dual(entropy, slope), self._dual(*self._mixture), 0.0)
+        if point.cache is not None:
+            if self.l1:
+                self._mixture = (self._mixture or point.cache).towards(point.cache, MIXING)
+                self._prove(self._mixture, point)
+            self._prove(point.cache, point)
+        return self.proof.bound
 
-    def own_bound(self, point: Point) -> float:
-        """With an L1 part, the bound from the model's distributions at `point` alone."""
-        if point.cache is None:
-            return 0.0
-        return self._dual(point.cache, self.l2 * point.x - point.gradient)
+    def _prove(self, plane: Plane, point: Point) -> None:
+        self.proof.add(plane, point.x, point.value)
+
+    def error_share(self, point: Point) -> float:
+        """The error beside θ, both in the scores and in the features' weights alone.
+
+        The gap bounds the error. Where that is too coarse, a diagonal Newton step estimates it.
+        """
+        proof, layout = self.proof, self.problem.layout
+        effects, stiffness = layout.spread(proof.effects), layout.spread(1 + proof.squares)
+        sizes, unary = point.x**2, slice(layout.transition_at)
+        gains = sizes @ effects, sizes[unary] @ stiffness[unary]
+        errors: tuple[Any, ...] = (2 * (point.value - proof.bound),) * 2
+        if errors[0] > self.tol * min(gains) and point.cache is not None:
+            orthant, steps = Orthant(point.x, point.gradient, self.l1), np.zeros(len(sizes))
+            steps[orthant.free] = np.abs(orthant.slopes)
+            steps -= layout.spread(proof.errors(point.cache.doubts))
+            steps = (np.maximum(steps, 0) / stiffness) ** 2
+            errors = steps @ effects, steps[unary] @ stiffness[unary]
+        pairs = zip(errors, gains, strict=True)
+        return max(error and (error / gain if gain else math.inf) for error, gain in pairs)
 
     def preconditioner(self, point: Point) -> LinearMap | None:
         return self.curvature.inverse_at(point.x)
 
-    def _dual(self, entropy: float, slope: Vector) -> float:
-        """The bound from (H, v), or from its mixture with the truth's (0, 0) that has ‖v‖∞ ≤ l1."""
-        sizes = np.abs(slope)
-        excess = sizes[sizes > self.l1] - self.l1
-        shrunk = entropy * self.l1 / (self.l1 + float(excess.max(initial=0)))
-        with np.errstate(over="ignore"):
-            return (
-                max(shrunk, entropy - float(excess @ excess) / 2 / self.l2) if self.l2 else shrunk
-            )
-
-    def _summed(self, x: Vector, size: int) -> Vector:
+    def _summed(self, x: Vector, size: int, floor: float, doubts: Vector) -> Vector:
         """∇L(x) if `size` is that of x, or nothing if it is 0; and then L(x)."""
         batch, layout, labels = self.problem.batch, self.problem.layout, self.problem.labels
-        with np.errstate(invalid="ignore"):
-            factors = Factors(layout.links(x))
+        factors = Factors(layout.links(x))
 
         def part(block: tuple[int, int]) -> Vector:
             out = np.zeros(size + 1)
-            gradient = out[:-1] if size else None
             with self.curvature.workspaces.borrow(self._tile_rows) as work:
                 out[-1] = _core.crf.likelihood(
-                    batch, layout, x, factors, labels, self.weights, *block, gradient, work
+                    *(batch, layout, x, factors, labels, self.weights, *block),
+                    *(out[:-1] if size else None, work, self._precision, floor, doubts),
                 )
             return out
 
-        with np.errstate(all="ignore"):
-            total = threads.sum_blocks(part, batch.split(self.row_work, size))
+        total = threads.sum_blocks(part, batch.split(self.row_work, size))
         return layout.project(total) if size else total

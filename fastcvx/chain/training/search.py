@@ -1,53 +1,47 @@
 """How hard training searches for the labelling with the highest score plus edit distance."""
 
-import math
+import numpy as np
+from numpy.typing import NDArray
 
-from fastcvx.solvers.status import stalled
+from fastcvx.chain.tables import Offsets
 
-FIRST_NODES, MAX_NODES = 64, 2**16
-# About 2 s and 0.05 s. Up to the second, nodes are added even if the last ones gained little.
-MAX_NODES_A_PASS, CHEAP_NODES_A_PASS = 2**27, 2**21
+# Nodes for each position. There are none at first, as early steps need only a violating labelling.
+FIRST_NODES, GROWTH, MAX_NODES = 64, 4, 2**16
+# Nodes for one sequence, about 0.15 s, and for one pass, about 2 s.
+MAX_NODES_A_SEQUENCE, MAX_NODES_A_PASS = 2**23, 2**27
+# Past this many nodes a pass, about 0.02 s, plus about the cost of its rows, the search grows
+# only if the proof needs it, and if its last growth closed this share of the open rows.
+CHEAP_NODES_A_PASS, CHEAP_NODES_A_ROW, PAID_OFF = 2**20, 16, 0.25
+# A distance takes length/64 steps a position, which past this length outweighs Viterbi itself.
+LONGEST = 2**12
+# In place of a sequence's nodes: it has fallen back to alignments that shift by at most one place.
+BANDED = -1
 
 
-class SearchBudget:
-    """The search's nodes for each position.
+class Search:
+    """Each sequence's nodes. They grow until its search closes, or else it falls back."""
 
-    There are none at first, as early steps need only a violating labelling. They grow while the
-    slack, the part of the objective that the search left unproven, is what keeps the gap open.
-    """
+    def __init__(self, lengths: Offsets, edit: bool) -> None:
+        self.nodes = np.where(edit & (lengths > LONGEST), BANDED, 0).astype(np.int64)
+        self.row_work = 0
+        """About what the search adds to the cost of a row, in the units of `threads.split`."""
+        self._lengths, self._level, self._open_before = lengths, 0, np.inf
 
-    def __init__(self, n_rows: int) -> None:
-        self.nodes = 0
-        self.capped = False
-        """Whether more nodes are not to be had, or have stopped helping."""
-        self._n_rows = n_rows
-        self._value, self._slack, self._slack_before = math.inf, 0.0, math.inf
-        self._iterations, self._progress_at, self._progress_gap = 0, 0, math.inf
+    @property
+    def fallbacks(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.nodes == BANDED)
 
-    def record(self, value: float, slack: float) -> None:
-        """Note the latest evaluation."""
-        self._value, self._slack = value, slack
-
-    def adjust(self, value: float, bound: float, tol: float) -> None:
-        """After an iteration, add nodes. Raises StopIteration if they are needed but capped."""
-        gap, allowed = value - bound, tol * bound
-        self._iterations += 1
-        if gap < 0.9 * self._progress_gap:
-            self._progress_at, self._progress_gap = self._iterations, gap
-        if gap <= allowed or self._slack <= gap / 4:
-            return
-        rest = self._value - self._slack - bound
-        stuck = self._iterations - self._progress_at > max(10, self._progress_at // 2)
-        settled = stuck or rest <= max(allowed, self._slack / 10) / 2
-        if self.capped and settled:
-            raise StopIteration(stalled("the edit-distance search reached its node cap"))
-        if self.nodes == 0:
-            self.nodes = FIRST_NODES
-        elif settled:
-            more = min(4 * self.nodes, MAX_NODES, MAX_NODES_A_PASS // self._n_rows)
-            hopeless = self._slack > max(0.9 * self._slack_before, 2 * allowed)
-            costly = more * self._n_rows > CHEAP_NODES_A_PASS
-            self.capped = more <= self.nodes or (hopeless and costly)
-            if not self.capped:
-                self.nodes, self._slack_before = more, self._slack
-                self._progress_at = self._iterations
+    def widen(self, is_open: NDArray[np.bool_], needed: bool) -> bool:
+        """Add nodes, or else let the open sequences fall back if `needed`. False if neither."""
+        more, rows = max(GROWTH * self._level, FIRST_NODES), int(self._lengths[is_open].sum())
+        paid_off, self._open_before = rows <= (1 - PAID_OFF) * self._open_before, rows
+        cheap = CHEAP_NODES_A_PASS + CHEAP_NODES_A_ROW * self._lengths.sum()
+        limit = max(cheap, MAX_NODES_A_PASS if needed and paid_off else 0)
+        if more <= MAX_NODES and more * rows <= limit:
+            self._level, self.row_work = more, 4 * more
+            nodes = np.minimum(more * self._lengths, MAX_NODES_A_SEQUENCE)
+            np.copyto(self.nodes, nodes, where=self.nodes != BANDED)
+            return True
+        if needed:
+            self.nodes[is_open], self._open_before = BANDED, np.inf
+        return needed

@@ -12,6 +12,7 @@ import numpy as np
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.tables import Offsets, aligned_zeros
 from fastcvx.chain.training.likelihood import MIXING, Likelihood
+from fastcvx.chain.training.proof import Plane
 from fastcvx.solvers.line_search import STALLED
 from fastcvx.solvers.methods.owlqn import owlqn
 from fastcvx.solvers.objective import Iterates, LinearMap, Point, Vector
@@ -30,7 +31,7 @@ class Restricted(Likelihood):
     def __init__(self, whole: Likelihood, point: Point) -> None:
         problem, self.slots, self._places = _restrict(whole.problem, _near(whole, point))
         problem = replace(problem, sample_weight=whole.weights)
-        super().__init__(problem, 1.0, whole.l1, whole.curvature.rng)
+        super().__init__(problem, 1.0, whole.l1, whole.tol, whole.curvature.rng)
         self._whole_size, self._theta = len(point.x), aligned_zeros(problem.layout.size)
         self._theta[self._places] = point.x[self.slots]
         inverse = self.curvature.inverse_at(self._theta)
@@ -51,10 +52,14 @@ class Restricted(Likelihood):
         wide[self.slots] = x
         return wide
 
-    def _summed(self, x: Vector, size: int) -> Vector:
+    def _summed(self, x: Vector, size: int, floor: float, doubts: Vector) -> Vector:
         self._theta[self._places] = x
-        total = super()._summed(self._theta, size and len(self._theta))
-        return np.append(total[self._places], total[-1]) if size else total
+        total = super()._summed(self._theta, len(self._theta), floor, doubts)
+        return np.append(total[self._places], total[-1])
+
+    def _prove(self, plane: Plane, point: Point) -> None:
+        """This bound only tells when to end a round, so it may ignore rounding."""
+        self.proof.bound = max(self.proof.bound, self.proof.least(plane.height, plane.slope))
 
 
 def orthant_steps(whole: Likelihood, x0: Vector) -> Iterates:
@@ -87,7 +92,8 @@ def _rounds(whole: Likelihood, point: Point, steps: int) -> Iterates:
             return (yield from owlqn(whole, point.x, whole.l1))
         point = whole.evaluate(part.widened(found.x))
         # The gradient at the mean of the iterates is about the mean of their gradients.
-        point.bound = whole.own_bound(whole.evaluate(part.widened(mean)))
+        middle = whole.evaluate(part.widened(mean))
+        whole.proof.add(middle.cache, middle.x, middle.value)
         yield point
 
 
