@@ -54,7 +54,7 @@ class LinearSVC(LinearClassifier):
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels of the rows with positive weight.
+        The sorted labels. One whose rows all have weight 0 is never predicted.
     n_iter_ : int
         The most that any class took.
     result_ : Result

@@ -22,6 +22,7 @@ REACH = 0.99
 
 
 def interior(objective: HingeObjective) -> Iterates:
+    """`masses` holds β and cap − β as two rows, and `slacks` the surplus and the shortfall."""
     (loss, _, costs), original = objective.problem, objective.original
     # The optimal masses sum to at most twice the objective, so a cap above that changes nothing.
     cap = np.minimum(loss.top * costs, 4 * objective.best.value)
@@ -35,7 +36,8 @@ def interior(objective: HingeObjective) -> Iterates:
         ease = 1 / (loss.bend / costs + (slacks / masses).sum(axis=0))
         if not np.isfinite(ease).all():
             break
-        if (basis := objective.basis) and objective.sharpen(ease):
+        basis = objective.basis
+        if objective.sharpen(ease):
             x = objective.basis.from_original(basis.to_original(x))
         margins, duals = objective.margins(x), np.minimum(masses[0] / costs, loss.top)
         v = objective.combine(duals)

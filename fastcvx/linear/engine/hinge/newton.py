@@ -21,8 +21,8 @@ from fastcvx.solvers.objective import Iterates, Vector
 FIRST_DAMPING = 2.0
 # The anchor moves once the decrease that is left is this share of the damping term.
 INNER_ACCURACY = 0.2
-# The damping then falls by this factor.
-SHRINK = 0.4
+# The damping then falls by the first factor if that took under `EASY` steps, else by the second.
+SHRINKS, EASY = (0.4, 0.8), 6
 # One step alone shows that a damping above this hardly matters yet, so it falls by that factor.
 STIFF, STIFF_SHRINK = 10, 0.05
 # Wide rows can often be separated. Steps then find the support vectors one at a time, unless the
@@ -71,8 +71,9 @@ def newton(objective: HingeObjective, gram: Array | None) -> Iterates:
         remaining, held = min(remaining, abs(expected)), costs @ (duals - anchor) ** 2 / 2
         if damping and (not step or decrease <= INNER_ACCURACY * damping * held):
             anchor = objective.duals(margins, anchor, damping)[0]
-            damping *= STIFF_SHRINK if count == anchored + 1 and damping > STIFF else SHRINK
-            anchored = count
+            steps, anchored = count - anchored, count
+            damping *= STIFF_SHRINK if steps == 1 and damping > STIFF else SHRINKS[steps >= EASY]
+            damping = max(damping, math.ulp(1.0))  # Margins cannot resolve a narrower kink.
         elif not step:
             break
     return STALLED
