@@ -144,11 +144,10 @@ class Fitter:
     def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
         """`ended`, less its bound if nearly dependent columns hid more than it may leave."""
         point, wanted = ended.point, RelativeGap(self.settings.tol).wanted(ended.point)
-        gap = point.value - ended.bound if ended.bound > 0 else wanted
-        wanted = max(wanted, gap)
+        gap = point.value - ended.bound if ended.bound > 0 else 0.0
         directions = doubtful_directions(relations)
         if problem.penalised:
-            loose = loose_columns(problem, point, wanted)
+            loose = loose_columns(problem, point, max(wanted, gap))
             if len(loose) > 1 and affords_matrix(problem.sums, len(loose)):
                 if (key := loose.tobytes()) not in self._doubtful:
                     scaling = self.statistics.scaling(0.0).take(loose)
@@ -156,8 +155,9 @@ class Fitter:
                 directions = self._doubtful[key]
         if directions is None:
             return ended
-        gain, columns = hidden_gain(problem, point, directions, gap)
-        if gap + gain <= wanted:
+        room = wanted - gap if ended.ending.status is Status.SUCCESS else max(wanted, gap)
+        gain, columns = hidden_gain(problem, point, directions, room)
+        if gain <= room:
             return replace(ended, bound=ended.bound - gain)
         return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
 

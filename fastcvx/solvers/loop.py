@@ -121,6 +121,8 @@ class Run:
         """The run as users see it."""
         values = np.array(self.values)
         gaps = np.maximum(values - self.bound, 0.0)
+        if values[-1] - gaps[-1] > self.bound > -math.inf:  # The subtraction rounded the gap down.
+            gaps[-1] = math.nextafter(gaps[-1], math.inf)
         return Result(
             x=self.point.x,
             fun=float(self.point.value),

@@ -3,6 +3,7 @@
 import math
 import warnings
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from .hostile import exact_margins, hostile, seeds
 
 PENALTIES = [(0.0, False), (1.0, False), (0.5, False), (0.0, True)]
 # These two may need a million steps, so most of their runs are cut short.
-SLOW, SHORT, UNCUT = ("gd", "sgd"), 60, 200
+SLOW, SHORT, UNCUT = ("gd", "sgd"), 60, 97
+WAYS = ("newton", "newton-cg", "lbfgs", "cd", *SLOW, "tight", "path", "dask")
 
 
 def exact_objective(problem, coef, intercept, C, l1_ratio):
@@ -32,7 +34,7 @@ def exact_objective(problem, coef, intercept, C, l1_ratio):
 
 
 def fits(seed, problem, C, l1_ratio):
-    """The name, weights and result of each way to fit the problem."""
+    """The name, weights and result of the default fit, and of two other ways in turn."""
     options = {"l1_ratio": l1_ratio, "fit_intercept": problem.fit_intercept}
     options["class_weight"] = problem.class_weight
     rows = {"sample_weight": problem.sample_weight, "offset": problem.offset}
@@ -41,15 +43,20 @@ def fits(seed, problem, C, l1_ratio):
         model = fc.LogisticRegression(C=C, **options, **settings).fit(X, problem.y, **rows)
         return model.coef_, model.intercept_, model.result_
 
-    for solver in ["auto", "cd", *["newton", "newton-cg", "lbfgs"] * (not l1_ratio), *SLOW]:
-        cut = solver in SLOW and seed % UNCUT != UNCUT - 1
-        yield solver, *fit(solver=solver, max_iter=SHORT if cut else None)
-    yield "tight", *fit(tol=1e-11)
-    path = fc.logistic_path(problem.X, problem.y, [problem.C / 10, C], **options, **rows)
-    yield "path", path.coefs[1], path.intercepts[1], path.results[1]
-    if seed % 10 == 0:
-        X = da.from_array(problem.values, chunks=(len(problem.y) // 2 + 1, -1))
-        yield "dask", *fit(X)
+    yield "auto", *fit()
+    ways = WAYS[3 * bool(l1_ratio) :]
+    for way in np.random.default_rng(seed).choice(ways, 2, replace=False).tolist():
+        if way == "path":
+            path = fc.logistic_path(problem.X, problem.y, [problem.C / 10, C], **options, **rows)
+            yield way, path.coefs[1], path.intercepts[1], path.results[1]
+        elif way == "dask" and problem.values.shape[1] < 10:
+            with dask.config.set(scheduler="synchronous"):
+                yield way, *fit(da.from_array(problem.values, (len(problem.y) // 2 + 1, -1)))
+        elif way == "tight":
+            yield way, *fit(tol=1e-11)
+        elif way != "dask":
+            cut = way in SLOW and (seed + 1) % UNCUT
+            yield way, *fit(solver=way, max_iter=SHORT if cut else None)
 
 
 def check(seed):

@@ -18,7 +18,7 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
 from fastcvx.linear.sums.local import Sketch, State
-from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work, refined_root
+from fastcvx.solvers.factor import DAMPING, MAX_REFINED, Cholesky, factor_work, refined_root
 from fastcvx.solvers.methods.prox_newton import MAX_PROMISE
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
@@ -157,7 +157,8 @@ class CurvatureBudget:
         self, point: Point, scaling: Scaling, coordinates: Indices | slice, factor: Cholesky
     ) -> Array | None:
         """A root of that Hessian that tells close columns apart, if its `factor` cannot."""
-        if factor.pivot >= (SINGLE_PIVOT if self._in_single else DOUBLE_PIVOT):
+        wide = (scaling.size - self._sums.rows) * self._sums.width > MAX_REFINED
+        if wide or factor.pivot >= (SINGLE_PIVOT if self._in_single else DOUBLE_PIVOT):
             return None
         problem, sketch, width = self._problem, self.latest.sketch, self._sums.width
         state, ridge = sketch.state(point.cache.state), problem.ridge[coordinates]

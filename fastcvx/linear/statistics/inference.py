@@ -92,7 +92,7 @@ def summarise(
         if separation is None:
             if (directions := doubtful_directions(collinear)) is not None:
                 gain, columns = hidden_gain(problem, point, directions, EXAMINED * fun)
-                if gain:
+                if gain > EXAMINED * fun:
                     raise ValueError(imprecise(columns, names).message)
             unknown, limit = is_collinear, problem
             free = np.zeros(0, np.intp) if collinear is None else collinear.free

@@ -69,11 +69,12 @@ def _measure(sums: LocalSums, state: State, directions: Array) -> tuple[Array, A
 
 
 def hidden_gain(
-    problem: Problem, point: Point, directions: Array, gap: float
+    problem: Problem, point: Point, directions: Array, room: float
 ) -> tuple[float, Indices]:
-    """What is left to gain along `directions` beyond a proven `gap`, and the columns in them.
+    """What is left to gain along `directions`, and the columns in them.
 
-    A difference that is only the rounding of the data gains nothing: its columns are dependent.
+    Past `room`, a difference that is only the rounding of the data does not count: its columns
+    are dependent.
     """
     by_margin, (squares, terms, votes) = problem.sums.total_at(
         _measure, point.cache.state, directions
@@ -84,10 +85,12 @@ def hidden_gain(
     lasso = 0.0 if problem.lasso is None else problem.lasso.reshape(-1, width).T
     slope = np.abs(score + (ridge * x + lasso * np.sign(x)) @ vectors)
     slope = np.minimum(slope - (lasso * (x == 0)) @ np.abs(vectors), np.abs(score)).clip(0)
-    gains = np.nan_to_num(slope**2 / (2 * (curvature + ridge @ vectors**2))).max(axis=0)
+    # Twice what a Newton step promises, as curvature fades on the way.
+    gains = np.nan_to_num(slope**2 / (curvature + ridge @ vectors**2)).sum(axis=0)
     telling = (score**2 > SIGNIFICANT * variance).any(axis=0) & (squares > ONE_ROUNDING**2 * terms)
-    real = (gains > gap) & (squares > EXACT**2 * problem.sums.mass)
-    real &= telling | (squares > FLAT**2 * terms) | (votes > 0)
+    real = squares > EXACT**2 * problem.sums.mass
+    if gains[real].sum() > room:
+        real &= telling | (squares > FLAT**2 * terms) | (votes > 0)
     sizes = np.abs(vectors[: scaling.count, real]) * problem.reach[:, None]
     involved = (sizes > NEGLIGIBLE * sizes.max(axis=0, initial=0)).any(axis=1)
     return float(gains[real].sum()), np.flatnonzero(involved)
