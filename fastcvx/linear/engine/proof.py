@@ -143,14 +143,19 @@ def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tup
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
     ridge = problem.ridge + curvature.damping
     ridge[problem.weighted :] += ROUNDING * point.cache.loss
-    pull = 0.0 if problem.lasso is None else problem.lasso * np.sign(point.x)
+    target = -point.gradient
+    if problem.lasso is None:
+        sums.loss.centre(target.reshape(-1, sums.width))  # No step can mend a shift.
+    else:
+        target -= problem.lasso * np.sign(point.x)
     steps = conjugate_gradients(
         lambda vector: problem.loss_product(sums, state, vector) + ridge * vector,
-        -(point.gradient + pull),
+        target,
         curvature.solve,
     )
+    untouched = point.gradient + target
     for step, residual, _ in steps:
-        yield step, -residual - pull - ridge * step
+        yield step, untouched - residual - ridge * step
 
 
 def _corrected(
