@@ -22,7 +22,7 @@ from fastcvx._minimize.spectrum import (
     squared_norm,
 )
 from fastcvx._row_order import check_row_order
-from fastcvx.solvers.objective import Offer, Point, Vector
+from fastcvx.solvers.objective import Offer, Point, Vector, norm
 
 __all__ = ["absolute", "hinge", "least_squares", "logistic", "maximum", "quadratic"]
 
@@ -73,10 +73,16 @@ class _Quadratic(Ready):
 
     def __init__(self, matrix: Any, b: Vector, c: float) -> None:
         self._matrix, self._b, self._c, self.size = matrix, b, c, len(b)
+        self._sizes = np.array([np.sqrt(matrix.diagonal()), np.abs(b)])
 
     def evaluate(self, x: Vector) -> Point:
         gradient = self._matrix @ x - self._b
         return Point(x, float(x.dot(gradient - self._b)) / 2 + self._c, gradient)
+
+    def value_error(self, point: Point) -> float:
+        # No entry of a semidefinite matrix exceeds the geometric mean of its two diagonal ones.
+        roots, slopes = self._sizes @ np.abs(point.x)
+        return float(self.eps * (roots * roots + slopes + abs(self._c)))
 
     def hessian(self, point: Point) -> Any:
         return self._matrix
@@ -111,7 +117,7 @@ class _LeastSquares(Ready):
         ):
             self.offers = _QUADRATIC & ~Offer.HESSIAN  # AᵀA could dwarf A.
         self._anchor: Point | None = None
-        self._by_gram = False
+        self._by_gram, self._lengths, self._target = False, np.zeros(self.size), norm(b)
 
     def for_run(self) -> Ready:
         """A run on a tall matrix works through AᵀA, which its strong convexity needs anyway."""
@@ -119,6 +125,7 @@ class _LeastSquares(Ready):
         if self.size > min(DENSE_SIZE, self.n_samples) or self.size**2 > stored:
             return self
         run = copy.copy(self)
+        run._lengths = np.sqrt(self._gram.diagonal())
         run._by_gram, run._gram, run._range = True, self._gram, self._range
         return run
 
@@ -141,6 +148,10 @@ class _LeastSquares(Ready):
     def _gram(self) -> Any:
         gram = self._transpose @ self._matrix
         return gram.toarray() if sparse.issparse(gram) else gram
+
+    def value_error(self, point: Point) -> float:
+        error = self.eps * (float(self._lengths @ np.abs(point.x)) + self._target)
+        return error * (math.sqrt(2 * abs(point.value)) + error)
 
     def hessian(self, point: Point) -> Any:
         return self._gram
@@ -188,13 +199,13 @@ class _Kinks(Ready):
         self.n_samples, self.size = matrix.shape
         self.compiled = hasattr(matrix, "row_norms")
 
-    def _point(self, x: Vector, z: Vector, u: Vector, width: float) -> Point:
+    def _point(self, x: Vector, z: Vector, u: Vector, width: float | None) -> Point:
         """The value, with the plane and the smoothed value of the multipliers `u`."""
         losses, pull = np.maximum(self._low * z, z), self._weight * u
         value, gradient = float(self._weight.dot(losses)), self._transpose @ pull
         if self._l2:
             value, gradient = value + self._l2 * float(x.dot(x)) / 2, gradient + self._l2 * x
-        if not width:
+        if width is None:
             return Point(x, value, gradient)
         slack = float(self._weight.dot(losses - u * z))
         smooth = value - slack - width / 2 * float(pull.dot(u))
@@ -202,7 +213,7 @@ class _Kinks(Ready):
 
     def evaluate(self, x: Vector) -> Point:
         z = self._matrix @ x - self._b
-        return self._point(x, z, np.maximum(np.sign(z), self._low), 0.0)
+        return self._point(x, z, np.maximum(np.sign(z), self._low), None)
 
     def smoothed(self, x: Vector, blur: float) -> Point:
         z, width = self._matrix @ x - self._b, 2 * blur / (self._weight.sum() or 1.0)

@@ -17,7 +17,7 @@ from fastcvx.solvers.objective import Vector
 
 __all__ = ["L1", "Box", "ElasticNet", "GroupL2", "L2Ball", "NonNegative", "Simplex", "SquaredL2"]
 
-# A projection or an average of feasible points misses a constraint by up to this share.
+# A projection or an average of feasible points misses a sum or a norm by up to this share.
 _ROUNDING = 1e-12
 
 
@@ -43,6 +43,7 @@ def _entry(parameter: Any, j: int) -> float:
 
 class _Term:
     strong_convexity = 0.0
+    constrains = True
 
     def __repr__(self) -> str:
         shown = (f"{name}={value!r}" for name, value in vars(self).items() if name[0] != "_")
@@ -57,6 +58,8 @@ class ElasticNet(_Term):
     l1, l2 : float or array of shape (n,)
         Non-negative weights. Zero leaves a coordinate unpenalised.
     """
+
+    constrains = False
 
     def __init__(self, l1: ArrayLike = 1.0, l2: ArrayLike = 1.0) -> None:
         self.l1, self.l2 = _parameter("l1", l1), _parameter("l2", l2)
@@ -134,6 +137,8 @@ class GroupL2(_Term):
         Non-negative.
     """
 
+    constrains = False
+
     def __init__(self, groups: Sequence[Sequence[int]], weight: ArrayLike = 1.0) -> None:
         members = [np.asarray(group) for group in groups]
         for g, group in enumerate(members):
@@ -186,13 +191,11 @@ class Box(_Term):
         empty = (self.lower > self.upper) | np.isposinf(self.lower) | np.isneginf(self.upper)
         if np.any(empty):
             raise ValueError(f"lower and upper leave no room at coordinate {np.argmax(empty)}")
-        self._floor = self.lower - _ROUNDING * np.abs(self.lower)
-        self._ceiling = self.upper + _ROUNDING * np.abs(self.upper)
 
     def value(self, x: ArrayLike) -> float:
         """0 inside the box and inf outside."""
         x = _vector(x, self.lower, self.upper)
-        return 0.0 if ((x >= self._floor) & (x <= self._ceiling)).all() else math.inf
+        return 0.0 if ((x >= self.lower) & (x <= self.upper)).all() else math.inf
 
     def prox(self, x: ArrayLike, step: Any = 1.0) -> Vector:
         """Clip `x` to the box."""

@@ -14,7 +14,7 @@ from fastcvx._minimize.probes import GradientCheck as GradientCheck
 from fastcvx._minimize.probes import check_convexity as check_convexity
 from fastcvx._minimize.probes import check_gradient as check_gradient
 from fastcvx._minimize.probes import sample_constants
-from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.ready import Ready, is_ready
 from fastcvx.solvers.objective import Schedule as Schedule
 
 __all__ = [
@@ -65,7 +65,7 @@ def constants(objective: Ready, radius: float = math.inf) -> Constants:
     radius : float
         The Lipschitz constant holds for ``‖x‖ ≤ radius``. A quadratic has none on all of ℝⁿ.
     """
-    if not isinstance(objective, Ready):
+    if not is_ready(objective):
         raise ValueError("objective must come from fc.objectives; use estimate_constants otherwise")
     radius = radius if radius == math.inf else check_number("radius", radius, ends="[)")
     return Constants(

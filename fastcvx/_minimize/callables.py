@@ -1,18 +1,19 @@
 """The user's scipy-style callables as an `Objective`."""
 
+import contextlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastcvx._minimize.ready import GradientPartials
-from fastcvx.solvers.objective import Objective, Offer, Point, Vector
+from fastcvx._minimize.differences import Differences
+from fastcvx._minimize.ready import Function, GradientPartials
+from fastcvx.solvers.objective import Offer, Point, Prox, Vector
 
 FLOAT = np.dtype(np.float64)
-EPS = float(np.finfo(np.float64).eps)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 
 
@@ -39,15 +40,10 @@ def probe(value: Callable[[Vector], float], x: Vector) -> float:
 
 
 @dataclass(eq=False)
-class Callables(Objective):
+class Callables(Function):
     """A function of an array of `shape`. A point where it is NaN counts as outside its domain.
 
-    Attributes
-    ----------
-    nan : str or None
-        What last returned NaN, and `nan_at` is the value of `nfev` then.
-    outside_at : int
-        The value of `nfev` when a point was last outside the domain.
+    So does one outside `constraint`, where nothing is called.
     """
 
     fun: Callable[..., Any]
@@ -57,14 +53,12 @@ class Callables(Objective):
     hess: Callable[..., Any] | None = None
     hessp: Callable[..., Any] | None = None
     partial: Callable[..., Any] | None = None
-    differences: bool = True
-    """Whether a missing `jac` is made up by central differences, or the gradient left empty."""
-    nfev: int = field(default=0, init=False)
-    njev: int = field(default=0, init=False)
-    nhev: int = field(default=0, init=False)
+    sample_jac: Callable[..., Any] | None = None
+    constraint: Prox | None = None
+    foreign = True
 
     def __post_init__(self) -> None:
-        for name in "fun", "jac", "hess", "hessp", "partial":
+        for name in "fun", "jac", "hess", "hessp", "partial", "sample_jac":
             given = getattr(self, name)
             optional = name != "fun" and given is None
             if not (callable(given) or optional or (name == "jac" and isinstance(given, bool))):
@@ -76,19 +70,30 @@ class Callables(Objective):
         if self.hess is not None or self.hessp is not None:
             self.offers |= Offer.HESSIAN_PRODUCT
         self.exact = callable(self.jac) or self.jac is True
-        self.eps, self.nan_at, self.outside_at, self.bottomless = EPS, 0, 0, False
-        self.nan: str | None = None
+        self._differences = Differences(lambda x: probe(self.value_at, x), self.constraint)
+        # A run on samples needs no whole gradient, so one is made up only for a probe.
+        self._sampled = self.sample_jac is not None
         self._latest: tuple[Point | None, Any] = None, None
 
     def given(self, x: Vector) -> Vector:
         """`x` as the callables get it: in the user's shape, and theirs to change."""
         return x.copy() if len(self.shape) == 1 else x.reshape(self.shape).copy()
 
+    @contextlib.contextmanager
+    def probed(self) -> Iterator[None]:
+        nan, sampled, self._sampled = self.nan, self._sampled, False
+        moments = self.nan_at / self.nfev, self.outside_at / self.nfev
+        yield
+        self.nan, self._sampled = nan, sampled
+        self.nan_at, self.outside_at = (int(moment * self.nfev) for moment in moments)
+
     def saw_nan(self, name: str) -> None:
         self.nan, self.nan_at = name, self.nfev
 
     def _call(self, x: Vector) -> tuple[float, Any]:
         """The value, and the raw gradient if `fun` returns both."""
+        if self.constraint is not None and self.constraint.value(x) == math.inf:
+            return math.inf, None
         self.nfev += 1
         try:
             value, gradient = self.fun(self.given(x), *self.args), None
@@ -118,7 +123,7 @@ class Callables(Objective):
         if getattr(output, "dtype", None) == np.float32:
             self.eps, self.value_noise = SINGLE_EPS, 100 * SINGLE_EPS
 
-    def value(self, x: Vector) -> float:
+    def value_at(self, x: Vector) -> float:
         return self._call(x)[0]
 
     def evaluate(self, x: Vector) -> Point:
@@ -132,8 +137,8 @@ class Callables(Objective):
             if self.njev == 1:
                 self._note_precision(gradient)
             gradient = checked_array("jac", gradient, self.shape)
-        elif self.differences:
-            gradient = np.array([self.difference(x, j, value) for j in range(len(x))])
+        elif not self._sampled:
+            gradient = self._differences.gradient(x, value, self.eps)
         else:
             return Point(x, value, np.empty(0))
         if not math.isfinite(gradient.dot(gradient)) and not np.isfinite(gradient).all():
@@ -142,33 +147,18 @@ class Callables(Objective):
             value = math.inf
         return Point(x, value, gradient)
 
-    def difference(self, x: Vector, j: int, value: float | None = None) -> float:
-        """The central difference along coordinate `j`; a one-sided one at the domain's edge."""
-        width, moved = self.eps ** (1 / 3) * max(abs(x[j]), 1.0), x.copy()
-        slope = math.nan
-        for _ in range(4):
-            moved[j] = high = x[j] + width
-            above = self.value(moved)
-            moved[j] = low = x[j] - width
-            below = self.value(moved)
-            if above == below == value != 0:
-                return self._wide_difference(x, j, value, width)
-            if max(above, below) < math.inf:
-                return float((above - below) / (high - low))
-            if math.isnan(slope) and value is not None and min(above, below) < math.inf:
-                slope = (above - value if above < below else value - below) / width
-            width /= 100
-        return slope
+    def difference(self, x: Vector, j: int) -> float:
+        """The slope along coordinate `j` from values; NaN outside the domain."""
+        value = self.value_at(x)
+        return self._differences.partial(x, j, value, self.eps) if value < math.inf else math.nan
 
-    def _wide_difference(self, x: Vector, j: int, value: float, width: float) -> float:
-        """The slope that the rounding of a large `value` hides at this `width`, if there is one."""
-        for wider in width * np.logspace(2, 16, 8):
-            move = np.eye(1, len(x), j)[0] * wider
-            above, below = probe(self.value, x + move), probe(self.value, x - move)
-            if not max(above, below) - value <= 100 * self.eps * abs(value):
-                falls = min(above, below) < value and max(above, below) < math.inf
-                return float((above - below) / (2 * wider)) if falls else 0.0
-        return 0.0
+    def sample_gradient(self, x: Vector, rows: Any) -> Vector:
+        assert self.sample_jac is not None
+        sampled = self.sample_jac(self.given(x), rows, *self.args)
+        gradient = checked_array("sample_jac", sampled, self.shape)
+        if math.isnan(gradient.dot(gradient)):
+            self.saw_nan("sample_jac returned NaN")
+        return gradient
 
     def hessian(self, point: Point) -> Any:
         """A dense array, a sparse one, or an operator that can only multiply."""

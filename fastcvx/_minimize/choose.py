@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from fastcvx._checks import check_count, check_number
-from fastcvx._minimize import goals
-from fastcvx._minimize.callables import Callables, checked_array
+from fastcvx._minimize.callables import checked_array
+from fastcvx._minimize.goal import MANY_VARIABLES
 from fastcvx._minimize.hessian_buyer import HessianBuyer
 from fastcvx._minimize.problem import Problem
-from fastcvx._minimize.ready import Ready
 from fastcvx._minimize.sampling import Sampler
 from fastcvx.solvers.methods.cd import cd
 from fastcvx.solvers.methods.cg import cg
 from fastcvx.solvers.methods.fista import fista
 from fastcvx.solvers.methods.gd import gd
-from fastcvx.solvers.methods.lbfgs import lbfgs
+from fastcvx.solvers.methods.lbfgs import lbfgs, memory_for
 from fastcvx.solvers.methods.mirror import mirror
 from fastcvx.solvers.methods.newton import newton
 from fastcvx.solvers.methods.newton_cg import newton_cg
@@ -60,6 +59,7 @@ class Options:
     lipschitz: float | None
     radius: float | None
     optimum: float | None
+    shape: tuple[int, ...]
 
     def check(self, method: str) -> None:
         """Refuse an option that `method` would ignore."""
@@ -92,8 +92,7 @@ def automatic(problem: Problem, options: Options) -> str:
     if options.step is not None:
         return "gd"
     n, base = len(problem.start.x), problem.base
-    preconditioned = isinstance(base, Ready) and base.compiled
-    if Offer.HESSIAN in problem.offers and options.memory is None and not preconditioned:
+    if Offer.HESSIAN in problem.offers and options.memory is None and not base.compiled:
         # Past a few hundred variables a Hessian is worth offering only if it is sparse.
         problem.hessians = HessianBuyer(base, cost=2 + min(n / 8, max(25, n / 200)))
     return "lbfgs"
@@ -111,7 +110,7 @@ def _rule(problem: Problem, options: Options, method: str) -> Any:
         problem.inverse_smoothness = check_number("step", step)
         return "fixed"
     textbook = step == "fixed" or method != "fista" or options.restart is False
-    if smoothness is None and textbook and isinstance(problem.base, Ready):
+    if smoothness is None and textbook:
         smoothness = problem.base.smoothness()
     if smoothness is not None and 0 < smoothness < math.inf:
         problem.inverse_smoothness = 1 / smoothness
@@ -144,8 +143,8 @@ def _schedule(problem: Problem, options: Options, method: str) -> Schedule | Non
     return None
 
 
-def _subgradient(problem: Problem, options: Options) -> Iterates:
-    x0, rule = problem.start.x, options.step
+def _subgradient(problem: Problem, options: Options, x0: Vector) -> Iterates:
+    rule, problem.slow = options.step, True
     schedule: Schedule | Distances | None = _schedule(problem, options, "subgradient")
     polyak = options.optimum is not None or (problem.alpha > 0 and problem.prox is None)
     if schedule is None and rule != "polyak" and (rule == "sqrt" or not polyak):
@@ -164,16 +163,10 @@ def _subgradient(problem: Problem, options: Options) -> Iterates:
 def _sgd(problem: Problem, options: Options, rng: np.random.Generator) -> Iterates:
     base, schedule = problem.base, _schedule(problem, options, "sgd")
     plain = schedule is not None or options.step is not None
-    n = base.n_samples if isinstance(base, Ready) else options.n_samples
+    n = base.n_samples or options.n_samples
 
     def gradient(x: Vector, draw: Any) -> Vector:
-        if isinstance(base, Ready):
-            sampled = base.sample_gradient(x, draw)
-        else:
-            sampled = options.sample_jac(base.given(x), draw, *base.args)
-            sampled = checked_array("sample_jac", sampled, base.shape)
-            if math.isnan(sampled.dot(sampled)):
-                base.saw_nan("sample_jac returned NaN")
+        sampled = base.sample_gradient(x, draw)
         return sum((term.evaluate(x).gradient for term in problem.terms), sampled)
 
     compiled = Offer.STOCHASTIC_EPOCH in problem.offers and options.batch_size is None and not plain
@@ -190,13 +183,15 @@ def _sgd(problem: Problem, options: Options, rng: np.random.Generator) -> Iterat
         problem.prover = subgradient(
             problem, problem.start.x, steps, strong_convexity=problem.alpha
         )
+    # Without whole gradients the scout needs differences, at two calls for each variable.
+    problem.scoutable = base.exact or len(problem.start.x) <= MANY_VARIABLES
     return sgd(problem, problem.start.x, rng, schedule, plain=plain)
 
 
 def _mirror(problem: Problem, options: Options) -> Iterates:
     x0, maps = problem.start.x, None
     if options.mirror is not None and options.mirror != "entropy":
-        shape = problem.base.shape if isinstance(problem.base, Callables) else x0.shape
+        shape, problem.scoutable = options.shape, False  # The map may hold a constraint.
         to_dual, to_primal = options.mirror
         maps = (
             lambda x: checked_array("mirror[0]", to_dual(x.reshape(shape).copy()), shape),
@@ -214,13 +209,9 @@ def _mirror(problem: Problem, options: Options) -> Iterates:
     return mirror(problem, x0, schedule, maps, options.keep or "best")
 
 
-def start(method: str, problem: Problem, options: Options, seed: Any) -> Iterates:
-    """The iterates of `method` on `problem`."""
-    x0 = problem.start.x
-    # A long memory pays where it can span a good part of the space.
-    memory = (
-        min(max(4_000_000 // len(x0) ** 2, 10), 100) if options.memory is None else options.memory
-    )
+def start(method: str, problem: Problem, options: Options, seed: Any, x0: Vector) -> Iterates:
+    """The iterates of `method` on `problem` from `x0`."""
+    memory = memory_for(len(x0)) if options.memory is None else options.memory
     match method:
         case "gd" | "ista":
             return gd(problem, x0, _rule(problem, options, method))
@@ -243,18 +234,4 @@ def start(method: str, problem: Problem, options: Options, seed: Any) -> Iterate
             return _sgd(problem, options, np.random.default_rng(seed))
         case "mirror":
             return _mirror(problem, options)
-    return _subgradient(problem, options)
-
-
-def goal(method: str, problem: Problem, tol: float, *, has_bound: bool) -> goals.Decrease:
-    """The proven gap if there will be one, and else the test that suits `method`."""
-    if has_bound:
-        return goals.Decrease(problem.start, tol)
-    if method in ("subgradient", "smoothing"):
-        return goals.PlaneTest(problem.start, tol)
-    if method in ("sgd", "mirror"):
-        return goals.PlateauTest(problem.start, tol)
-    # These methods zigzag or advance in bursts, so their recent steps understate what is left.
-    margin = 1000 if method in ("gd", "ista", "cg", "cd") else 5
-    depth = 1.0 if method in ("cg", "newton-cg") else 0.75
-    return goals.GradientTest(problem.start, tol, problem.prox is not None, margin, depth)
+    return _subgradient(problem, options, x0)

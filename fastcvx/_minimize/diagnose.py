@@ -1,37 +1,45 @@
 """Finding out what is wrong with a user's function, at little cost to a run where nothing is."""
 
-import itertools
 import math
 from collections import deque
-from typing import cast
 
 import numpy as np
 
-from fastcvx._minimize.callables import EPS, Callables, probe
-from fastcvx._minimize.goals import untouched
+from fastcvx._minimize.callables import probe
 from fastcvx._minimize.problem import Problem
-from fastcvx.solvers.methods.lbfgs import lbfgs
-from fastcvx.solvers.objective import Iterates, Offer, Point, Vector, norm
+from fastcvx._minimize.ready import Function
+from fastcvx._minimize.scout import has_run_off
+from fastcvx._minimize.tolerance import value_noise
+from fastcvx.solvers.objective import Point, Vector, nearest, norm
 from fastcvx.solvers.status import Ending, Status, stalled
 
 UNBOUNDED = Ending(
     Status.UNBOUNDED, ": the function keeps falling far from x0, and seems to have no minimum"
 )
-LONG_RUN = 2**17
 KINK = Ending(Status.KINK)
+# A run's first steps are checked against convexity, more of them if a proof rests on it, and then
+# one in `CHECK_EVERY`. Its trend is checked from `FIRST_TREND` on, at each doubling.
+FIRST_CHECKS, FIRST_CHECKS_OF_A_PROOF, CHECK_EVERY, FIRST_TREND = 3, 32, 16, 32
+# A difference of values is beyond doubt at this many times their noise.
+CERTAIN = 100
+# The gradient is tested after this many steps without a decrease, and the run ends after this many
+# in a row that met NaN.
+MAX_IDLE, MAX_NAN_STEPS = 5, 100
+# A run labours, as at a kink, if it takes this many gradients for a step, or this many steps.
+LABOURED_STEP, LABOURED_RUN = 4, 512
 
 
-def refuted_slope(source: Callables, point: Point, direction: Vector) -> float | None:
+def refuted_slope(source: Function, point: Point, direction: Vector) -> float | None:
     """The slope that the values show along the unit `direction`, if the gradient denies it.
 
     A convex function's subgradient lies between its backward and forward differences, at any
     width. Only four differences that agree with each other count, as rounding scatters them.
     """
     claimed, scale = float(point.gradient @ direction), max(norm(point.x), 1.0)
-    value = source.value(point.x)
+    value = source.value_at(point.x)
     for width in scale * np.logspace(-2, -10, 5):
         widths = width * np.array([1, -1, 0.13, -0.13])
-        values = np.array([probe(source.value, point.x + w * direction) for w in widths])
+        values = np.array([probe(source.value_at, point.x + w * direction) for w in widths])
         slopes = (values - value) / widths
         if not np.isfinite(slopes).all():
             continue
@@ -47,27 +55,26 @@ def refuted_slope(source: Callables, point: Point, direction: Vector) -> float |
 
 
 def wrong_gradient(problem: Problem, x: Vector) -> Ending | None:
-    """A message, if the user's gradient at `x` disagrees with the user's values."""
+    """An ending, if the user's gradient at or beside `x` disagrees with the user's values."""
     source = problem.base
-    if not (isinstance(source, Callables) and source.exact):
+    if not (source.foreign and source.exact):
         return None
-    nan, point = (source.nan, source.nan_at), source.evaluate(x)
-    message = None
-    for direction in point.gradient, np.random.default_rng(0).normal(size=len(x)):
-        if problem.fixed_sum:
-            direction = direction - direction.mean()
-            direction -= direction.mean()
-        if message is None and point.value < math.inf and direction.any():
-            direction = direction / norm(direction)
-            if (slope := refuted_slope(source, point, direction)) is not None:
-                claimed = point.gradient @ direction
-                message = Ending(
-                    Status.WRONG_GRADIENT,
-                    f"jac gives a slope of {claimed:.6g} where fun shows "
-                    f"{slope:.6g}; fc.theory.check_gradient names the coordinate",
-                )
-    source.nan, source.nan_at = nan
-    return message
+    with source.probed():
+        point = source.evaluate(x)
+        for way in -point.gradient, np.random.default_rng(0).normal(size=len(x)):
+            at, end = point, x + 1e-3 * max(norm(x), 1.0) / (norm(way) or 1.0) * way
+            if (inside := nearest(problem.prox, end)) is not end:
+                # The middle of a chord has room on both sides within the constraint.
+                at, way = source.evaluate((x + inside) / 2), inside - x
+            if at.value < math.inf and norm(way) > 0:
+                way = way / -norm(way)
+                if (slope := refuted_slope(source, at, way)) is not None:
+                    return Ending(
+                        Status.WRONG_GRADIENT,
+                        f"jac gives a slope of {at.gradient @ way:.6g} where fun shows "
+                        f"{slope:.6g}; fc.theory.check_gradient names the coordinate",
+                    )
+    return None
 
 
 def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
@@ -79,174 +86,91 @@ def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
         x = point.x + stretch * way
         if problem.prox is not None and problem.prox.value(x) == math.inf:
             return False
-        value = probe(lambda at: problem.evaluate(at).value, x)
+        value = problem.value_near(x)
         if not value < lowest:
             return False
         lowest = value
     return True
 
 
-def _has_run_off(problem: Problem, point: Point, share: float) -> bool:
-    """Whether `point` is lower than the start, very far off, and still has `share` of its slope."""
-    start = problem.start
-    far = norm(point.x) > 1e10 * max(norm(start.x), 1.0) and point.value < start.value
-    return far and norm(point.whole_gradient()) >= share * norm(start.gradient)
-
-
-def _scout_escapes(problem: Problem, point: Point) -> bool:
-    """Whether L-BFGS runs off from `point`. It finds a ray that slower methods only near."""
-    if problem.prox is not None or Offer.GRADIENT not in problem.offers:
-        return False
-    reach = 1e10 * max(norm(point.x), norm(problem.start.x))
-    try:
-        return any(norm(p.x) > reach for p in itertools.islice(lbfgs(problem, point.x, 30), 200))
-    except (ArithmeticError, ValueError):
-        return False
-
-
-def _eps(problem: Problem) -> float:
-    return problem.base.eps if isinstance(problem.base, Callables) else EPS
-
-
-def value_noise(problem: Problem, point: Point) -> float:
-    """The rounding error of the value at `point`, which cancellation can lift above eps·|f|."""
-    eps, rng = _eps(problem), np.random.default_rng(0)
-    nearby = (point.x * (1 + 4 * eps * rng.normal(size=len(point.x))) for _ in range(8))
-    changes = [abs(probe(lambda at: problem.evaluate(at).value, x) - point.value) for x in nearby]
-    return max(eps * abs(point.value), *(change if change < math.inf else 0 for change in changes))
-
-
-def at_rounding_level(problem: Problem, point: Point, noise: float = 0.0) -> bool:
-    """Whether a gradient step is lost in the rounding of x, or gains less than `noise`."""
-    if not point.gradient.size or (problem.prox is not None and point.landing is None):
-        return False
-    gradient, eps = point.whole_gradient(), _eps(problem)
-    slope, size = norm(gradient), norm(point.x) or 1.0
-    if slope <= 100 * eps * norm(point.gradient):
-        return True
-    # A kink also reverses the slope, but only a smooth function keeps raising it over this width.
-    width = eps**0.25 * size
-    for part in gradient, gradient * untouched(gradient, problem.start.gradient):
-        if not (slope := norm(part)):
-            continue
-        try:
-            nearby = problem.evaluate(point.x - width * (part / slope))
-        except (ArithmeticError, ValueError):
-            return False
-        curvature = float((point.gradient - nearby.gradient) @ (part / slope)) / width
-        if not curvature * width > 100 * slope:
-            return False
-        if slope / curvature > 100 * eps * size and slope / curvature * slope > noise:
-            return False
-    return True
-
-
 def at_kink(problem: Problem, point: Point) -> bool:
     """Whether the gradient jumps near `point`. A smooth one changes in proportion to the width."""
     source, start = problem.base, problem.start
-    if not (isinstance(source, Callables) and point.gradient.size):
+    if not (source.foreign and point.gradient.size):
         return False
     size = max(norm(point.x), norm(point.x - start.x)) or 1.0
     # Finite differences round a kink off over their own width.
     width = math.sqrt(source.eps) * size if source.exact else 3e-5 * max(size, 1.0)
 
     def jump(move: Vector) -> float:
-        ahead, behind = source.evaluate(point.x + move), source.evaluate(point.x - move)
+        ahead, behind = problem.probe(point.x + move), problem.probe(point.x - move)
         return norm(ahead.gradient - behind.gradient)
 
     least = source.eps ** (1 / 3) * norm(start.gradient)
     # One direction may run almost along the kink.
     for way in np.random.default_rng(0).normal(size=(3, len(point.x))):
         move = width / norm(way) * way
-        if least < (near := probe(jump, move)) < math.inf and probe(jump, 10 * move) < 3 * near:
+        if least < (near := jump(move)) < math.inf and jump(10 * move) < 3 * near:
             return True
     return False
 
 
 class Watch:
-    """Passes a method's iterates on, and ends the run when they show a fault in the problem.
+    """Looks at a method's iterates for a fault in the problem.
 
     Parameters
     ----------
-    rays : bool
-        Whether the function may be probed far from the iterates.
-    patience : int
-        From this many iterations on, a run has stalled if doubling its length gains next to
-        nothing.
     leave_kinks : bool
         Whether to end a run that labours at a kink, as another method will take over.
 
     Attributes
     ----------
     last : Point
-        The latest iterate passed on.
+        The latest iterate, which the caller sets.
     convex : bool
         False once the values and a right gradient have shown that the function is not.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        tol: float,
-        *,
-        keep_path: bool,
-        rays: bool,
-        patience: int,
-        leave_kinks: bool,
-    ) -> None:
-        self._leave_kinks = leave_kinks
-        self._problem, self._tol, self._rays, self._patience = problem, tol, rays, patience
-        self._source = problem.base if isinstance(problem.base, Callables) else None
-        self._checks_left = 3 if self._source is not None and self._source.exact else 0
-        self._idle = self._nan_run = self._calls = 0
-        self.last, self._abyss = problem.start, -1e100 * max(abs(problem.start.value), 1.0)
-        self.path = [problem.start.x] if keep_path else None
+    def __init__(self, problem: Problem, tol: float, *, leave_kinks: bool) -> None:
+        self._problem, self._source, self._tol = problem, problem.base, tol
+        self._leave_kinks, self.convex = leave_kinks, True
+        self._first_checks = FIRST_CHECKS_OF_A_PROOF if problem.alpha else FIRST_CHECKS
+        self._checks_left = FIRST_CHECKS
+        self._count = self._idle = self._nan_steps = self._calls = 0
+        self.last = self._earlier = problem.start
+        self._abyss = -1e100 * max(abs(problem.start.value), 1.0)
         # Where to test the gradient: None once the latest measurable step has confirmed it.
         self._doubtful: Vector | None = problem.start.x
-        self._unchecked: deque[tuple[Point, Point]] = deque(maxlen=3)
-        self.convex = True
+        self._unchecked: deque[tuple[Point, Point]] = deque(maxlen=FIRST_CHECKS)
 
-    def over(self, iterates: Iterates) -> Iterates:
-        earlier = self.last = next(iterates)
-        count, milestone, floor = 0, 16, -math.inf
-        early = 32 if self._problem.alpha else 3
-        try:
-            while True:
-                yield self.last
-                point, count = next(iterates), count + 1
-                fault = self._bad_value(point)
-                if not fault and (count <= early or count % 16 == 0):
-                    fault = self._bad_step(self.last, point)
-                    self._unchecked.clear()
-                else:
-                    self._unchecked.append((self.last, point))
-                if fault:
-                    return fault
-                if count == milestone:
-                    if count > 16 and (fault := self._bad_trend(earlier, floor, point, count)):
-                        return fault
-                    earlier, milestone, floor = point, 2 * milestone, self._problem.floor
-                self.last = point
-                if self.path is not None:
-                    self.path.append(point.x)
-        except StopIteration as stop:
-            return cast(Ending, stop.value)
+    def fault(self, point: Point) -> Ending | None:
+        """What the step from `last` to `point` shows to be wrong."""
+        count = self._count = self._count + 1
+        if fault := self._bad_value(point):
+            return fault
+        if count > self._first_checks and count % CHECK_EVERY:
+            self._unchecked.append((self.last, point))
+            return None
+        self._unchecked.clear()
+        fault = self._bad_step(self.last, point)
+        if not fault and count.bit_count() == 1:
+            fault = self._bad_trend(point) if count >= FIRST_TREND else None
+            self._earlier = point
+        return fault
 
     def _noise(self, point: Point) -> float:
         return self._problem.value_noise * (abs(self._problem.start.value) + abs(point.value))
 
     def _bad_value(self, point: Point) -> Ending | None:
         problem, source = self._problem, self._source
-        if source is not None:
-            if source.bottomless:
-                return UNBOUNDED
-            self._nan_run = self._nan_run + 1 if source.nan_at > self._calls else 0
-            self._calls = source.nfev
-            if self._nan_run == 100:
-                return stalled("every step has to back off")
-        if point.value < self._abyss:
+        if source.bottomless or point.value < self._abyss:
             return UNBOUNDED
-        if point.value < problem.floor and point.value < problem.floor - 100 * max(
+        if source.nan:
+            self._nan_steps = self._nan_steps + 1 if source.nan_at > self._calls else 0
+            self._calls = source.nfev
+            if self._nan_steps == MAX_NAN_STEPS:
+                return stalled("every step has to back off")
+        if point.value < problem.floor and point.value < problem.floor - CERTAIN * max(
             self._noise(point), value_noise(problem, point)
         ):
             return wrong_gradient(problem, self.last.x) or Ending(
@@ -255,11 +179,8 @@ class Watch:
                 "prove, so strong_convexity or optimum is too large",
             )
         self._idle += point.value >= self.last.value
-        if self._idle == 5 and point.value >= self.last.value:
-            if fault := wrong_gradient(problem, point.x):
-                return fault
-            if at_rounding_level(problem, self.last):
-                return stalled("the steps are at rounding level")
+        if self._idle == MAX_IDLE and point.value >= self.last.value:
+            return wrong_gradient(problem, point.x)
         return None
 
     def _bad_step(self, before: Point, point: Point) -> Ending | None:
@@ -285,7 +206,7 @@ class Watch:
             harmless = share * share * bend <= self._tol * (problem.start.value - point.value)
             self._doubtful = None if harmless and share <= 0.05 else before.x
         # A convex function changes by no less than its first slope and no more than its last.
-        if self._checks_left and not first - 100 * noise <= change <= last + 100 * noise:
+        if self._checks_left and not first - CERTAIN * noise <= change <= last + CERTAIN * noise:
             self._checks_left -= 1
             if fault := wrong_gradient(problem, before.x) or wrong_gradient(problem, point.x):
                 return fault
@@ -295,7 +216,7 @@ class Watch:
             if before.landing is None or point.landing is None:
                 return None
             bend = float((point.whole_gradient() - before.whole_gradient()).dot(step))
-        if bend < 0.99 * least and least > 100 * noise and square > 1e-8 * point.x.dot(point.x):
+        if bend < 0.99 * least and least > CERTAIN * noise and square > 1e-8 * point.x.dot(point.x):
             return wrong_gradient(problem, before.x) or Ending(
                 Status.WRONG_CONSTANT,
                 f"the curvature along a step was {bend / square:.6g}, "
@@ -303,48 +224,49 @@ class Watch:
             )
         return None
 
-    def _bad_trend(self, earlier: Point, floor: float, point: Point, count: int) -> Ending | None:
-        """Judge the second half of the run, which began at `earlier` with the bound `floor`."""
-        problem = self._problem
-        if count == 64 and (fault := self.doubt()):
+    def _bad_trend(self, point: Point) -> Ending | None:
+        """Judge the second half of the run."""
+        problem, source, count = self._problem, self._source, self._count
+        if count == 2 * FIRST_TREND and (fault := self.doubt()):
             return fault
-        if self._leave_kinks and self.convex and (source := self._source):
-            gradients = source.njev or source.nfev / (2 * len(point.x) + 1)
-            if (gradients > 4 * count or count >= 512) and at_kink(problem, point):
-                return KINK
-        gain, decrease = earlier.value - point.value, problem.start.value - point.value
-        if self._rays and problem.floor == -math.inf:
-            unabated = count >= 256 and gain > 0.4 * decrease
-            if _falls_forever(problem, earlier, point) or (
-                unabated and _scout_escapes(problem, point)
-            ):
-                return UNBOUNDED
-            if count >= 256 and _has_run_off(problem, point, 0.1):
-                return UNBOUNDED
-            if unabated and count >= LONG_RUN:
-                return Ending(
-                    Status.UNBOUNDED,
-                    f", or too ill-conditioned: no slowing down in {count} iterations",
-                )
-        least = self._tol / 1000 * decrease
-        if count < self._patience or abs(gain) > least or problem.floor > floor + least:
-            return None
-        if norm(point.whole_gradient()) < 0.9 * norm(earlier.whole_gradient()):
-            return None
-        return stalled(f"next to no progress in {count // 2} iterations")
+        with source.probed():
+            if self._leave_kinks and self.convex:
+                gradients = source.njev or source.nfev / (2 * len(point.x) + 1)
+                laboured = gradients > LABOURED_STEP * count or count >= LABOURED_RUN
+                if laboured and at_kink(problem, point):
+                    return KINK
+            unproven = problem.floor == -math.inf and problem.scoutable
+            return UNBOUNDED if unproven and _falls_forever(problem, self._earlier, point) else None
 
-    def doubt(self) -> Ending | None:
-        """A fault that the last steps show, which a run must pass before it counts as a success."""
+    def doubt(self, *, by_values: bool = False) -> Ending | None:
+        """A fault that the last steps show, which a run must pass before it counts as a success.
+
+        A run that goes `by_values` may only have levelled off because NaN held it back.
+        """
+        source = self._source
+        if by_values and source.nan and 2 * source.nan_at > source.nfev:
+            return stalled(source.nan)
         while self._unchecked:
             if fault := self._bad_step(*self._unchecked.popleft()):
                 return fault
         return None if self._doubtful is None else wrong_gradient(self._problem, self._doubtful)
 
-    def failure(self, ending: Ending) -> Ending:
-        """The cause behind a method's `ending`, when it has stalled or diverged."""
-        problem, point, source = self._problem, self.last, self._source
-        if (source and source.bottomless) or _has_run_off(problem, point, 1e-3):
+    def cause(self, point: Point) -> Ending | None:
+        """The fault that made a method stall or diverge at `point`, if there is one."""
+        if self._source.bottomless or has_run_off(self._problem, point):
             return UNBOUNDED
-        if fault := wrong_gradient(problem, point.x) or self.doubt():
-            return fault
-        return ending.adding(f", and {source.nan}") if source and source.nan else ending
+        return wrong_gradient(self._problem, point.x) or self.doubt()
+
+    def explained(self, stall: Ending, *, smooth: bool) -> Ending:
+        """`stall` with its likely reason."""
+        source = self._source
+        if source.nan:
+            return stall.adding(f", and {source.nan}")
+        blocked = 2 * source.outside_at > source.nfev
+        if smooth and self.convex and at_kink(self._problem, self.last):
+            return KINK
+        if blocked:
+            return stall.adding("; give a constraint that binds as prox, not as inf")
+        if smooth and not source.exact:
+            return stall.adding("; finite differences may be too coarse, so pass jac")
+        return stall

@@ -15,24 +15,24 @@ from fastcvx._core import threads
 from fastcvx._minimize import choose
 from fastcvx._minimize.callables import Callables
 from fastcvx._minimize.problem import Problem
-from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.ready import Function, Ready, is_ready
 from fastcvx._minimize.solve import Solver
 from fastcvx.prox import Simplex
-from fastcvx.solvers.objective import Offer, Point, Prox, Schedule, Vector
+from fastcvx.solvers.objective import TINY_STEP, Offer, Point, Prox, Schedule, Vector
 from fastcvx.solvers.result import Result
 
-Function = Callable[..., Any]
+Routine = Callable[..., Any]
 
 
 def minimize(
-    fun: Function | Ready,
+    fun: Routine | Ready,
     x0: ArrayLike,
     args: Any = (),
     *,
     method: str = "auto",
-    jac: Function | bool | None = None,
-    hess: Function | None = None,
-    hessp: Function | None = None,
+    jac: Routine | bool | None = None,
+    hess: Routine | None = None,
+    hessp: Routine | None = None,
     prox: Prox | None = None,
     terms: Ready | Sequence[Ready] = (),
     smoothness: float | None = None,
@@ -42,14 +42,14 @@ def minimize(
     optimum: float | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
-    callback: Function | None = None,
+    callback: Routine | None = None,
     step: float | str | Schedule | None = None,
     keep: str | None = None,
     restart: bool | None = None,
     memory: int | None = None,
-    mirror: str | tuple[Function, Function] | None = None,
-    partial: Function | None = None,
-    sample_jac: Function | None = None,
+    mirror: str | tuple[Routine, Routine] | None = None,
+    partial: Routine | None = None,
+    sample_jac: Routine | None = None,
     n_samples: int | None = None,
     batch_size: int | None = None,
     keep_path: bool = False,
@@ -147,15 +147,15 @@ def minimize(
         None if n_samples is None else check_count("n_samples", n_samples), batch_size,
         None if smoothness is None else check_number("smoothness", smoothness),
         None if lipschitz is None else check_number("lipschitz", lipschitz),
-        None if radius is None else check_number("radius", radius), optimum,
+        None if radius is None else check_number("radius", radius), optimum, shape,
     )  # fmt: skip
-    base = _base(fun, shape, args, jac, hess, hessp, options)
     terms = _checked_terms(terms, x)
     on_simplex = (method == "mirror" and mirror is None) or mirror == "entropy"
     if method == "mirror" or mirror is not None:
         _check_mirror(mirror, prox, x, on_simplex)
-        prox = None
+        prox = (prox or Simplex()) if on_simplex else None
     x = _feasible(prox, x)
+    base = _base(fun, args, jac, hess, hessp, prox, options)
     if not isinstance(random_state, np.random.Generator | np.random.RandomState | None):
         check_count("random_state", random_state, 0)
     if max_iter is not None:
@@ -165,54 +165,51 @@ def minimize(
 
     # Trial points may overflow or leave the domain, and the methods expect that. The user's
     # callables keep their own BLAS threads.
-    compiled = isinstance(base, Ready) and base.compiled
-    own_threads = threads.using(None) if compiled else contextlib.nullcontext()
+    own_threads = threads.using(None) if base.compiled else contextlib.nullcontext()
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"), own_threads:
         problem = Problem(base, terms, prox, x)
-        problem.fixed_sum |= on_simplex
         _check_start(problem, optimum)
         automatic = method == "auto"
         method = choose.automatic(problem, options) if automatic else method
         options.check(method)
         problem.alpha = _strong_convexity(problem, strong_convexity, smoothness)
         report = _reporter(callback, shape)
-        solver = Solver(problem, options, on_simplex, tol, random_state, report, keep_path, verbose)
-        result = solver.solve(method, max_iter, automatic=automatic)
+        solver = Solver(problem, options, automatic, tol, random_state, report, keep_path, verbose)
+        result = solver.solve(method, max_iter)
 
     result.x = result.x.reshape(shape)
     if keep_path:
         result.history["x"] = result.history["x"].reshape(-1, *shape)
-    if isinstance(base, Callables):
+    if base.foreign:
         result.update(nfev=base.nfev, njev=base.njev, nhev=base.nhev)
     return result
 
 
 def _base(
-    fun: Any, shape: tuple[int, ...], args: Any, jac: Any, hess: Any, hessp: Any, options: Any
-) -> Callables | Ready:
+    fun: Any, args: Any, jac: Any, hess: Any, hessp: Any, prox: Any, options: choose.Options
+) -> Function:
     args = args if isinstance(args, tuple) else (args,)
-    sample_jac, n = options.sample_jac, options.n_samples
-    if isinstance(fun, Ready):
+    sample_jac, n, shape = options.sample_jac, options.n_samples, options.shape
+    if is_ready(fun):
         given = {"args": args or None, "jac": jac, "hess": hess, "hessp": hessp}
         given |= {"partial": options.partial, "sample_jac": sample_jac, "n_samples": n}
         if unused := [name for name, value in given.items() if value is not None]:
             raise ValueError(f"{unused[0]} cannot be given with a ready objective")
         fun.vector("x0", np.zeros(shape))
         return fun.for_run()
-    if sample_jac is not None and not callable(sample_jac):
-        raise ValueError(f"sample_jac must be callable, not {sample_jac!r:.80}")
     if sample_jac is not None and n is not None and not jac:
 
         def jac(x: Vector, *args: Any) -> Any:
             return sample_jac(x, np.arange(n), *args)
 
-    return Callables(fun, shape, args, jac, hess, hessp, options.partial, sample_jac is None)
+    constraint = prox if getattr(prox, "constrains", True) else None
+    return Callables(fun, shape, args, jac, hess, hessp, options.partial, sample_jac, constraint)
 
 
 def _checked_terms(terms: Any, x: Vector) -> list[Ready]:
     terms = list(terms) if isinstance(terms, list | tuple) else [terms]
     for i, term in enumerate(terms):
-        if not isinstance(term, Ready) or Offer.SMOOTHING not in term.offers:
+        if not is_ready(term) or Offer.SMOOTHING not in term.offers:
             raise ValueError(f"terms[{i}] must be absolute, hinge or maximum from fc.objectives")
         term.vector("x0", x)
     return [term.for_run() for term in terms]
@@ -241,7 +238,7 @@ def _feasible(prox: Any, x: Vector) -> Vector:
         return x
     if not all(callable(getattr(prox, name, None)) for name in ("value", "prox")):
         raise ValueError(f"prox must have the methods value(x) and prox(x, step), not {prox!r:.80}")
-    projected = prox.prox(x.copy(), 1e-300)
+    projected = prox.prox(x.copy(), TINY_STEP)
     if not isinstance(projected, np.ndarray) or projected.shape != x.shape:
         raise ValueError(f"prox.prox must return an array of shape {x.shape}")
     return x if prox.value(x) < math.inf else projected
@@ -249,16 +246,16 @@ def _feasible(prox: Any, x: Vector) -> Vector:
 
 def _check_start(problem: Problem, optimum: float | None) -> None:
     base, value = problem.base, problem.start.value
-    if isinstance(base, Callables) and base.bottomless:
+    if base.bottomless:
         raise ValueError("fun is unbounded: it returned -inf at x0")
     if not math.isfinite(value):
-        if isinstance(base, Callables) and base.nan:
+        if base.nan:
             raise ValueError(f"{base.nan} at x0")
         raise ValueError(f"x0 is infeasible: the function is {value} there, outside its domain")
     if optimum is not None:
         if optimum > value + problem.value_noise * abs(value):
             raise ValueError(f"optimum={optimum} is above the value at x0, {value}")
-        problem.floor = optimum
+        problem.optimum, problem.floor = optimum, optimum - base.eps * abs(optimum)
 
 
 def _strong_convexity(problem: Problem, given: float | None, smoothness: float | None) -> float:
@@ -269,8 +266,7 @@ def _strong_convexity(problem: Problem, given: float | None, smoothness: float |
         if smoothness is not None and problem.prox is None and given > smoothness * (1 + 1e-9):
             raise ValueError(f"strong_convexity={given} cannot exceed smoothness={smoothness}")
         return given
-    parts = [part for part in (problem.base, *problem.terms) if isinstance(part, Ready)]
-    return from_prox + sum(part.strong_convexity() for part in parts)
+    return from_prox + sum(part.strong_convexity() for part in (problem.base, *problem.terms))
 
 
 def _reporter(callback: Any, shape: tuple[int, ...]) -> Callable[[Point], object] | None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fastcvx._checks import check_count, check_number, check_reals
 from fastcvx._minimize.callables import Callables
 from fastcvx._minimize.diagnose import refuted_slope
-from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.ready import is_ready
 from fastcvx.solvers.objective import Point, Vector, norm
 
 MAX_COORDINATES = 1000
@@ -24,10 +24,10 @@ _quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore")
 
 def _source(fun: Any, x: ArrayLike, args: Any, jac: Any) -> tuple[Callables, Vector]:
     start = np.atleast_1d(check_reals("x", x))
-    if isinstance(fun, Ready):
+    if is_ready(fun):
         jac = jac or fun.gradient
     source = Callables(fun, start.shape, args if isinstance(args, tuple) else (args,), jac)
-    if source.value(start.ravel()) == math.inf:
+    if source.value_at(start.ravel()) == math.inf:
         raise ValueError(f"{source.nan} at x" if source.nan else "x is outside the domain of fun")
     return source, start.flatten()
 
@@ -70,7 +70,7 @@ def check_gradient(fun: Any, x: ArrayLike, args: Any = (), *, jac: Any = True) -
     """
     if not jac:
         raise ValueError("jac must be a callable or True: there is no gradient to check")
-    source, x = _source(fun, x, args, None if isinstance(fun, Ready) and jac is True else jac)
+    source, x = _source(fun, x, args, None if is_ready(fun) and jac is True else jac)
     point = source.evaluate(x)
     if not np.isfinite(point.gradient).all():
         j = int(np.argmin(np.isfinite(point.gradient)))
@@ -107,12 +107,12 @@ class CounterExample:
 
 def _flattest(source: Callables, x: Vector, width: float) -> Vector | None:
     """The direction of least curvature at `x`, which random ones miss in many dimensions."""
-    n, here = len(x), source.value(x)
+    n, here = len(x), source.value_at(x)
     moves = width * np.eye(n)
-    singles = [source.value(x + move) for move in moves]
+    singles = [source.value_at(x + move) for move in moves]
     hessian = np.zeros((n, n))
     for i, j in itertools.combinations_with_replacement(range(n), 2):
-        hessian[j, i] = source.value(x + moves[i] + moves[j]) - singles[i] - singles[j] + here
+        hessian[j, i] = source.value_at(x + moves[i] + moves[j]) - singles[i] - singles[j] + here
     return np.linalg.eigh(hessian)[1][:, 0] if np.isfinite(hessian).all() else None
 
 
@@ -153,10 +153,10 @@ def check_convexity(
     radius, n_samples = check_number("radius", radius), check_count("n_samples", n_samples)
     source, x = _source(fun, x, args, None)
     rng = np.random.default_rng(random_state)
-    grain = _grain([source.value(x + radius * _unit(rng, len(x))) for _ in range(20)])
+    grain = _grain([source.value_at(x + radius * _unit(rng, len(x))) for _ in range(20)])
     for middle, half in _chords(source, x, radius, n_samples, rng):
         points = middle - half, middle, middle + half
-        left, centre, right = (source.value(point) for point in points)
+        left, centre, right = (source.value_at(point) for point in points)
         if max(left, right) == math.inf:
             continue
         excess = centre - (left + right) / 2 + alpha * float(half @ half) / 2
@@ -180,7 +180,7 @@ def _grain(values: list[float]) -> float:
 
 def _noise(source: Callables, x: Vector, half: Vector) -> float:
     """The rounding error near `x`: over a short stretch, third differences hold little else."""
-    values = np.array([source.value(x + k * 1e-4 * half) for k in range(-6, 7)])
+    values = np.array([source.value_at(x + k * 1e-4 * half) for k in range(-6, 7)])
     return float(np.abs(np.diff(values, 3)).max()) if np.isfinite(values).all() else 0.0
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx._minimize.callables import Callables
+from fastcvx._minimize.callables import probe
 from fastcvx._minimize.hessian_buyer import HessianBuyer
-from fastcvx._minimize.ready import Ready
+from fastcvx._minimize.ready import Function, Ready
 from fastcvx._minimize.sampling import Sampler
 from fastcvx.prox import Simplex
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import (
     Iterates,
     LinearMap,
@@ -23,8 +24,12 @@ from fastcvx.solvers.objective import (
     Schedule,
     Vector,
     land,
+    nearest,
     norm,
 )
+
+# The steps that a second run takes for a bound, in each iteration that might end the first.
+PROVER_STEPS = 8
 
 
 class Problem(Objective):
@@ -43,18 +48,18 @@ class Problem(Objective):
         of a method that does not average them prove little.
     best : Point or None
         Where an earlier method gave up.
-    fixed_sum : bool
-        Whether x stays on a simplex, where a gradient matters only up to a constant.
+    scoutable : bool
+        Whether the function can be searched apart from the method.
     slow : bool
         Whether the steps shrink as a subgradient method's do.
     """
 
     def __init__(
-        self, base: Callables | Ready, terms: Sequence[Ready], prox: Prox | None, x0: Vector
+        self, base: Function, terms: Sequence[Ready], prox: Prox | None, x0: Vector
     ) -> None:
         self.base, self.terms, self.prox = base, terms, prox
         self.alone = not terms and prox is None
-        self.proves = self.alone and isinstance(base, Ready) and base.proves
+        self.proves = self.alone and base.proves
         self.offers = base.offers
         if not self.alone:
             self.offers &= ~(Offer.STOCHASTIC_EPOCH | Offer.DUAL_EPOCH | Offer.COORDINATE_MODEL)
@@ -66,9 +71,9 @@ class Problem(Objective):
         self.hessians: HessianBuyer | None = None
         self.best: Point | None = None
         self.slow = False
-        self.fixed_sum = isinstance(prox, Simplex)
+        self.scoutable = True
+        self.optimum: float | None = None
         self.prover: Iterates | None = None
-        self._keeps_points = isinstance(base, Ready) and base.compiled
         self._x0 = None
         self.start = self.evaluate(x0)
         self._x0, self.value_noise = x0, base.value_noise
@@ -79,10 +84,29 @@ class Problem(Objective):
         point = self.base.evaluate(x)
         if self.alone:
             return point
-        if self.prox is not None and not self.terms and not self._keeps_points:
+        if self.prox is not None and not self.terms and not self.base.compiled:
             point.value += self.prox.value(x)
             return point
         return self._total(x, [point, *(term.evaluate(x) for term in self.terms)])
+
+    def probe(self, x: Vector) -> Point:
+        """Evaluate at the feasible point nearest `x`, where the function need not be defined."""
+        try:
+            if np.isfinite(x).all():
+                return self.evaluate(nearest(self.prox, x))
+        except (ArithmeticError, ValueError):
+            pass
+        return Point(x, math.inf, np.full_like(x, math.nan))
+
+    def value_near(self, x: Vector) -> float:
+        """The value that `probe` would give, without the cost of a gradient."""
+        x = nearest(self.prox, x)
+        value = sum(probe(part.value_at, x) for part in (self.base, *self.terms))
+        return value if self.prox is None else value + self.prox.value(x)
+
+    def inside_simplex(self) -> bool:
+        """Whether the constraint is a simplex, and the start has no zero."""
+        return isinstance(self.prox, Simplex) and bool(self.start.x.min() > 0)
 
     def _total(self, x: Vector, points: list[Point]) -> Point:
         total = Point(x, points[0].value, points[0].gradient, slack=points[0].slack)
@@ -112,20 +136,30 @@ class Problem(Objective):
     def lower_bound(self, point: Point, wanted: float) -> float:
         if self.alpha > 0 and point.gradient.size:
             witness = point
-            if self.prox is not None and point.landing is None:
+            if self.prox is not None and point.landing is None and point.bound == -math.inf:
                 # Only a proximal step tells a subgradient of the prox term. Any size will do.
                 step = self.inverse_smoothness or self._short_step(point)
                 witness = land(self, point.x - step * point.gradient, step)
             slope = norm(witness.whole_gradient())
+            if witness.landing is not None:  # That subgradient is a difference of rounded points.
+                slope += self.base.eps * norm(witness.x / witness.landing[1])
             if witness.value < math.inf:
                 gap = witness.slack + slope / self.alpha * slope / 2
-                self.floor = max(self.floor, witness.value - gap)
+                self._raise_floor(witness, witness.value - gap)
         if point.bound > self.floor:
-            self.floor = point.bound
+            self._raise_floor(point, point.bound)
         if self.prover is not None and point.remaining <= wanted < point.value - self.floor:
-            for other in itertools.islice(self.prover, 8):
-                self.floor = max(self.floor, other.bound)
+            for other in itertools.islice(self.prover, PROVER_STEPS):
+                self._raise_floor(other, other.bound)
         return max(self.floor, self.base.lower_bound(point, wanted)) if self.proves else self.floor
+
+    def _raise_floor(self, point: Point, bound: float) -> None:
+        """Take a `bound` that was computed from the value at `point`, less its rounding error."""
+        if bound > self.floor:
+            error = (
+                self.base.eps * ROUNDING / math.ulp(2.0) * (abs(point.value) + point.value - bound)
+            )
+            self.floor = max(self.floor, bound - error - self.base.value_error(point))
 
     def _short_step(self, point: Point) -> float:
         """One over the curvature between the start and `point`, or at most 1/α."""
@@ -154,7 +188,7 @@ class Problem(Objective):
     def schedule(self) -> Schedule:
         if self.sampler is None:
             return self.base.schedule()
-        return Schedule(self.sampler.safe_step(self.start.x))
+        return Schedule(self.sampler.safe_step(self.start.x, self.prox))
 
     def stochastic_epoch(
         self, x: Vector, schedule: Schedule, epoch: int, anchor: Point, rng: np.random.Generator

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.solvers.objective import Prox, Schedule, Vector, norm
+from fastcvx.solvers.objective import Prox, Schedule, Vector, nearest, norm
 
 STEPS_PER_EPOCH = 100  # For a stream of samples, which has no passes of its own.
 
@@ -37,7 +37,7 @@ class Sampler:
             return self.gradient(x, draw)
         return np.mean([self.gradient(x, draw) for _ in range(self.batch_size)], axis=0)
 
-    def safe_step(self, x: Vector) -> float:
+    def safe_step(self, x: Vector, prox: Prox | None) -> float:
         """One over the largest curvature that a few batches show along their own gradients."""
         curvature, rng = 0.0, np.random.default_rng(0)
         for seed, draw in zip(range(10), self._draws(rng), strict=False):
@@ -49,9 +49,10 @@ class Sampler:
             if not np.isfinite(first).all():
                 raise ValueError("sample_jac returned NaN or infinity at x0")
             for _ in range(12):
-                change = norm(gradient(x - length / (norm(first) or 1.0) * first) - first)
+                moved = nearest(prox, x - length / (norm(first) or 1.0) * first)
+                change = norm(gradient(moved) - first)
                 if 0 < change < math.inf:
-                    curvature = max(curvature, change / length)
+                    curvature = max(curvature, change / (norm(moved - x) or length))
                     break
                 length *= 10 if change == 0 else 0.1
         return 1 / (curvature or norm(first) or 1.0)

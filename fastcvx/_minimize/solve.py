@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fastcvx._minimize import choose, diagnose, goals
-from fastcvx._minimize.callables import Callables
+from fastcvx._minimize import choose, diagnose
+from fastcvx._minimize.goal import LONGEST, Goal
 from fastcvx._minimize.problem import Problem
-from fastcvx.solvers.loop import PATIENCE, Run, run
-from fastcvx.solvers.objective import Offer, Point
+from fastcvx.solvers.loop import Run, run
+from fastcvx.solvers.objective import Iterates, Offer, Point, Vector
 from fastcvx.solvers.result import Result
-from fastcvx.solvers.status import Ending, Status, stalled
+from fastcvx.solvers.status import Status, stalled
+
+# After a kink, "auto" takes at most this many subgradient steps: a few seconds.
+STEPS_AT_A_KINK = 2**17
 
 
 @dataclass
@@ -22,110 +25,98 @@ class Solver:
 
     problem: Problem
     options: choose.Options
-    on_simplex: bool
+    automatic: bool
     tol: float | None
     seed: Any
     callback: Callable[[Point], object] | None
     keep_path: bool
     verbose: bool | None
+    _path: list[Vector] = field(default_factory=list)
 
-    def solve(self, method: str, max_iter: int | None, *, automatic: bool) -> Result:
-        """Run `method`. If it was chosen for the user and meets a kink, go on by subgradients."""
-        flexible = automatic and method in ("lbfgs", "fista")
-        first, ending, last = self._run(method, max_iter, leave_kinks=flexible)
-        if not flexible or ending.status is not Status.KINK:
-            return first
-        # The new run sets out from x0, as its stopping test needs planes from all around.
-        self.problem.best = Point(last.x, last.value, last.gradient)
-        self.problem.offers &= ~Offer.GRADIENT
-        left = diagnose.LONG_RUN if max_iter is None else max_iter - first.nit
-        result, ending, _ = self._run("subgradient", left, leave_kinks=False)
-        if ending.status is Status.MAX_ITER:
-            result.message = f"reached max_iter={max_iter}"
-            if max_iter is None:
-                result.message = f"stalled: {left} subgradient steps at a kink did not reach tol"
-        result.nit += first.nit
-        result.history["time"] += first.history["time"][-1]
-        bound = -math.inf if result.gap is None else result.fun - result.gap
-        first.history["gap"] = first.history["fun"] - bound
-        for name, earlier in first.history.items():
-            result.history[name] = np.concatenate([earlier, result.history[name][1:]])
+    def solve(self, method: str, max_iter: int | None) -> Result:
+        """Run `method`. If it was chosen for the user and turns out not to suit, run another."""
+        problem = self.problem
+        flexible = self.automatic and method in ("lbfgs", "fista")
+        ended = first = self._run(method, max_iter, flexible=flexible)
+        status, left = first.ending.status, max_iter and max_iter - len(first.values) + 1
+        if flexible and status is Status.KINK:
+            # The new run sets out from x0, as its stopping test needs planes from all around.
+            problem.best = Point(first.point.x, first.point.value, first.point.gradient)
+            problem.offers &= ~Offer.GRADIENT
+            method = "subgradient"
+            ended = self._run(method, STEPS_AT_A_KINK if left is None else left)
+        elif flexible and status is Status.STALLED and problem.inside_simplex():
+            # Projections land on faces, where an entropy or a logarithm has no finite slope.
+            method = "mirror"
+            ended = self._run(method, left)
+        if ended is not first:
+            ending = ended.ending
+            if ending.status is Status.MAX_ITER:
+                limit = f"{STEPS_AT_A_KINK} subgradient steps at a kink did not reach tol"
+                ending = (
+                    stalled(limit) if max_iter is None else replace(ending, detail=str(max_iter))
+                )
+            times = first.times + [first.times[-1] + time for time in ended.times[1:]]
+            ended = Run(ended.point, ended.bound, ending, first.values + ended.values[1:], times)
+        result = ended.result()
+        result.method = method
+        if self.keep_path:
+            result.history["x"] = np.array([problem.start.x, *self._path])
         return result
 
-    def _run(
-        self, method: str, max_iter: int | None, *, leave_kinks: bool
-    ) -> tuple[Result, Ending, Point]:
+    def _run(self, method: str, max_iter: int | None, *, flexible: bool = False) -> Run:
         problem = self.problem
-        iterates = choose.start(method, problem, self.options, self.seed)
-        slow = method == "subgradient" or problem.slow
-        tol = choose.METHODS["subgradient" if slow else method][0] if self.tol is None else self.tol
-        by_gradient = (problem.alpha > 0 and problem.start.gradient.size > 0) or self.on_simplex
-        has_bound = by_gradient or problem.proves or self.options.optimum is not None
-        goal = choose.goal(method, problem, tol, has_bound=has_bound)
-        # The best point of a subgradient method improves only now and then.
-        watch = diagnose.Watch(
-            problem, tol, keep_path=self.keep_path, rays=method != "mirror",
-            patience=diagnose.LONG_RUN if slow else 1024, leave_kinks=leave_kinks,
-        )  # fmt: skip
+        iterates = choose.start(method, problem, self.options, self.seed, problem.start.x)
+        tol = self.tol
+        if tol is None:
+            tol = choose.METHODS["subgradient" if problem.slow else method][0]
+        by_gradient = problem.alpha > 0 and problem.start.gradient.size > 0
+        by_gradient |= method == "mirror" and problem.prox is not None
+        bounded = by_gradient or problem.proves or problem.optimum is not None
+        adopts = flexible or problem.best is not None or method in ("lbfgs", "smoothing")
+        goal = Goal(problem, method, tol, max_iter, bounded=bounded, adopts=adopts)
+        watch = diagnose.Watch(problem, tol, leave_kinks=flexible)
         ended = run(
-            problem, watch.over(iterates), goal, max_iter=max_iter, callback=self.callback,
-            verbose=self.verbose, by_remaining=isinstance(goal, goals.PlaneTest),
-            # An earlier run's point hides this one's progress.
-            patience=PATIENCE if problem.best is None else diagnose.LONG_RUN,
+            problem, self._supervised(method, iterates, goal, watch), goal, max_iter=max_iter,
+            callback=self.callback, verbose=self.verbose, patience=LONGEST,
         )  # fmt: skip
-        ending = ended.ending
+        ending, bound = ended.ending, ended.bound
         if ending.status is Status.SUCCESS:
-            ending = self._doubt(watch, goal) or ending
-        elif ending.status in (Status.STALLED, Status.DIVERGED):
-            ending = self._explain(ended, watch, goal, has_bound, not slow and method != "sgd")
+            ending = watch.doubt(by_values=not bounded and method in ("sgd", "mirror")) or ending
+        elif ending.status is Status.STALLED:
+            ending = watch.explained(ending, smooth=goal.smooth)
         if not watch.convex:
             ending = ending.adding("; the function is not convex")
-        result = replace(ended, ending=ending).result()
+        refuted = ending.status in (Status.WRONG_CONSTANT, Status.WRONG_GRADIENT)
+        if refuted or (by_gradient and not problem.base.exact):
+            bound = -math.inf
+        return Run(ended.point, bound, ending, ended.values, ended.times)
 
-        inexact = by_gradient and isinstance(problem.base, Callables) and not problem.base.exact
-        if inexact or ending.status in (Status.WRONG_CONSTANT, Status.WRONG_GRADIENT):
-            result.gap, result.history["gap"][:] = None, math.inf
-            result.message = result.message.replace("proven gap", "gap by finite differences")
-        result.method = method
-        if watch.path is not None:
-            result.history["x"] = np.array(watch.path)
-        return result, ending, watch.last
-
-    def _doubt(self, watch: diagnose.Watch, goal: goals.Decrease) -> Ending | None:
-        """Withdraw a success that rests on a wrong gradient, or on steps that NaN held back."""
-        base, fault = self.problem.base, watch.doubt()
-        by_values = isinstance(goal, goals.PlateauTest)
-        if by_values and isinstance(base, Callables) and base.nan and 2 * base.nan_at > base.nfev:
-            fault = stalled(base.nan)
-        return fault
-
-    def _explain(
-        self,
-        ended: Run,
-        watch: diagnose.Watch,
-        goal: goals.Decrease,
-        has_bound: bool,
-        smooth: bool,
-    ) -> Ending:
-        """Name the cause of a stall, or the test that shows that there was no further to go."""
-        problem, point = self.problem, watch.last
-        source = problem.base if isinstance(problem.base, Callables) else None
-        blocked = source is not None and 2 * source.outside_at > source.nfev
-        ending = watch.failure(ended.ending)
-        if ending.status is not ended.ending.status:
-            return ending
-        noise, passed = diagnose.value_noise(problem, point), goal.at_stall(point)
-        if point.value - ended.bound <= 10 * noise:
-            passed = "the proven gap is at rounding level"
-        elif diagnose.at_rounding_level(problem, point, 0.0 if has_bound else 10 * noise):
-            passed = "the gradient is at rounding level"
-        if passed:
-            return Ending(Status.SUCCESS, passed)
-        if ending == ended.ending and ending.status is Status.STALLED:
-            if smooth and watch.convex and diagnose.at_kink(problem, point):
-                return diagnose.KINK
-            if blocked:
-                return ending.adding("; give a constraint that binds as prox, not as inf")
-            if smooth and source is not None and not source.exact:
-                return ending.adding("; finite differences may be too coarse, so pass jac")
-        return ending
+    def _supervised(
+        self, method: str, iterates: Iterates, goal: Goal, watch: diagnose.Watch
+    ) -> Iterates:
+        """The method's iterates until they show a fault, and the scout's where they are taken."""
+        point = next(iterates)
+        while True:
+            yield point
+            ending, better = None, goal.better(point)
+            if better is None:
+                try:
+                    following = next(iterates)
+                    ending = watch.fault(following) or goal.stall(following)
+                except StopIteration as stop:
+                    ending = stop.value
+            if ending and ending.status in (Status.STALLED, Status.DIVERGED):
+                ending = watch.cause(point) or ending
+            if ending and ending.status is Status.STALLED:
+                better = goal.better(point, at_stall=True)
+            if goal.found and (goal.found.run_off or self.problem.base.bottomless):
+                return diagnose.UNBOUNDED
+            if better:
+                iterates = choose.start(method, self.problem, self.options, self.seed, better.x)
+                following = next(iterates)
+            elif ending:
+                return ending
+            point = watch.last = following
+            if self.keep_path:
+                self._path.append(point.x)

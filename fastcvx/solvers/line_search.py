@@ -27,10 +27,17 @@ def decreases(
 
 
 def wolfe(
-    objective: Objective, start: Point, direction: Vector, step: float = 1.0, flatness: float = 0.9
+    objective: Objective,
+    start: Point,
+    direction: Vector,
+    step: float = 1.0,
+    flatness: float = 0.9,
+    *,
+    weak: bool = False,
 ) -> Point | None:
     """A lower point along `direction` whose slope is at most `flatness` times the first in size.
 
+    A `weak` search takes any upward slope, as it must to step over a kink.
     Failing that, the last point that was lower; None if there was none.
     """
     slope = float(start.gradient.dot(direction))
@@ -43,7 +50,7 @@ def wolfe(
         inside = math.isfinite(trial.value)
         trial_slope = float(trial.gradient.dot(direction)) if inside else math.nan
         lower = inside and decreases(start, trial, step * slope, step * trial_slope, noise)
-        if lower and abs(trial_slope) <= -flatness * slope:
+        if lower and (-trial_slope if weak else abs(trial_slope)) <= -flatness * slope:
             return trial
         if lower:
             best = trial

@@ -142,20 +142,18 @@ def run(
     max_iter: int | None = None,
     callback: Callable[[Point], object] | None = None,
     verbose: bool | int | None = False,
-    by_remaining: bool = False,
     patience: int = PATIENCE,
     horizon: float = FIRST_ORDER,
 ) -> Run:
     """Draw `iterates` until `goal` is met, the method stalls or `max_iter` steps are made.
 
     `callback` sees each iterate after the start, and may raise StopIteration to end the run.
-    `by_remaining` counts it as progress when `Point.remaining` nears the gap that is wanted.
     `horizon` sets the slowest pace that counts as progress.
     """
     started = time.perf_counter()
     values: list[float] = []
     times: list[float] = []
-    bracket, least_excess = Bracket(max(horizon, max_iter or 0)), math.inf
+    bracket = Bracket(max(horizon, max_iter or 0))
     progress, stride = Progress(verbose, max_iter), 1 + patience // JUDGEMENTS
     point = next(iterates)
     try:
@@ -164,8 +162,6 @@ def run(
             bracket.add(point.value, point.bound, objective.lower_bound(point, wanted))
             if nit % stride == 0:
                 bracket.judge(nit, point.remaining, wanted)
-            if by_remaining and point.remaining < least_excess * wanted:
-                least_excess, bracket.progressed_at = point.remaining / wanted, nit
             bound, improved_at = bracket.bound, bracket.progressed_at
             values.append(point.value)
             times.append(time.perf_counter() - started)

@@ -17,6 +17,9 @@ Vector = NDArray[np.float64]
 LinearMap = Callable[[Vector], Vector]
 Options = ParamSpec("Options")
 
+# A proximal step so short that it only projects.
+TINY_STEP = 1e-300
+
 
 @dataclass(slots=True, eq=False)
 class Point:
@@ -202,6 +205,13 @@ def land(objective: Objective, target: Vector, step: Any) -> Point:
     point = objective.evaluate(objective.prox.prox(target, step))
     point.landing = target, step
     return point
+
+
+def nearest(prox: Prox | None, x: Vector) -> Vector:
+    """`x`, or its projection if `prox` is a constraint that it breaks."""
+    if prox is None or prox.value(x) < math.inf or not np.isfinite(x).all():
+        return x
+    return prox.prox(x, TINY_STEP)
 
 
 def norm(vector: Vector) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 
+import fastcvx as fc
 from fastcvx.solvers.factor import Cholesky, inverse_of
 from fastcvx.solvers.line_search import wolfe
 from fastcvx.solvers.linear_cg import conjugate_gradients
@@ -102,6 +103,6 @@ def test_only_a_stall_waives_the_share_of_the_error(max_iter, status):
 
 
 @pytest.mark.parametrize(("verbose", "shown"), [(True, True), (False, False), (None, False)])
-def test_progress(known, capsys, verbose, shown):
-    known["quadratic"].solve(strong_convexity=0.5, verbose=verbose)
+def test_progress(capsys, verbose, shown):
+    fc.minimize(fc.objectives.quadratic([1, 2], 1), [0, 0], verbose=verbose)
     assert ("gap" in capsys.readouterr().err) == shown

@@ -9,6 +9,9 @@ from fastcvx.solvers.line_search import MAX_TRIALS, unit_step
 from fastcvx.solvers.methods.gd import descend
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Partials, Point, Vector, method
 
+# The first trial moves a coordinate by at least this share of itself.
+LEAST_MOVE = 1e-13
+
 
 def _no_prox(j: int, x: float, step: float) -> float:
     return x
@@ -55,6 +58,9 @@ def cd(objective: Objective, x0: Vector, rng: np.random.Generator) -> Iterates:
 
     def sweep(point: Point) -> Point | None:
         # Coordinates that would stay put, such as most zeros of a lasso, sit this sweep out.
+        if known is None:  # A step that suited a steep start may be lost in rounding by now.
+            least = LEAST_MOVE * np.abs(point.x / point.gradient)
+            np.maximum(steps, least, out=steps, where=least < math.inf)
         targets = point.x - steps * point.gradient
         moved = targets if prox is None else prox.prox(targets, steps)
         x, sizes, place = point.x.copy(), steps.copy(), objective.partials(point)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx.solvers.line_search import backtrack, unit_step
 from fastcvx.solvers.methods.gd import descend, fixed_step
-from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, nearest
 
 # The searched step grows by this factor, since a sparse or constrained solution meets far less
 # curvature than β.
@@ -26,11 +26,12 @@ def _look_ahead(
     """The point `momentum` times the last step beyond `point`, or `point` if f ends before it.
 
     Where f is quadratic (`flat`) its gradient extrapolates too, which halves the evaluations.
+    Elsewhere a constraint projects the point, which brings it no further from the minimum.
     """
     x = _extend(before.x, point.x, momentum)
     if flat:
         return Point(x, math.nan, _extend(before.gradient, point.gradient, momentum))
-    ahead = objective.evaluate(x)
+    ahead = objective.evaluate(nearest(objective.prox, x))
     return ahead if np.isfinite(ahead.gradient).all() else point
 
 

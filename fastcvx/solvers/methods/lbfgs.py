@@ -23,6 +23,11 @@ PARABOLA = 3e-3
 EARLY = 10
 
 
+def memory_for(size: int) -> int:
+    """The number of pairs to keep. Many pay where they can span a good part of the space."""
+    return min(max(4_000_000 // size**2, 10), 100)
+
+
 class InverseHessian:
     """The BFGS updates of γ·M⁻¹ by the latest pairs of a step s and its gradient change y.
 

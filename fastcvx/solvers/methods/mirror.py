@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import (
     Iterates,
     LinearMap,
@@ -24,10 +25,11 @@ def softmax(dual: Vector) -> Vector:
     return weights / weights.sum()
 
 
-def _lowest_corner(point: Point, total: float) -> tuple[float, Vector]:
-    """The tangent plane at `point` as its height at each corner of the simplex, and the least."""
-    heights = point.value + total * point.gradient - float(point.gradient @ point.x)
-    return float(heights.min()), heights
+def _corners(point: Point, total: float) -> Vector:
+    """The height of the tangent plane at each corner of the simplex, less its rounding error."""
+    rises, level = total * point.gradient, float(point.gradient @ point.x)
+    sizes = abs(point.value) + np.abs(rises) + float(np.abs(point.gradient) @ point.x)
+    return point.value + rises - level - ROUNDING * sizes
 
 
 @method("mirror", takes_prox=True)
@@ -53,9 +55,9 @@ def mirror(
     for k in itertools.count():
         step = step if schedule is None else schedule(k)
         if maps is None:
-            lowest, latest = _lowest_corner(point, total)
-            heights += 2 / (k + 2) * (latest - heights)
-            bound = max(bound, lowest, float(heights.min()))
+            latest = _corners(point, total)
+            heights = (k * heights + 2 * latest) / (k + 2)
+            bound = max(bound, float(latest.min()), float(heights.min()))
         if keep == "average":
             weights += step
             average = average + step / weights * (point.x - average)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fastcvx.solvers.objective import Iterates, Objective, Offer, Schedule, Vector, method
+from fastcvx.solvers.objective import Iterates, Objective, Offer, Schedule, Vector, method, nearest
 
 
 @method("sgd", Offer.STOCHASTIC_EPOCH, takes_prox=True)
@@ -32,7 +32,7 @@ def sgd(
         x, mean = objective.stochastic_epoch(x, schedule, epoch, point, rng)
         epoch += 1
         weight = 1 / epoch if plain else 4 / (epoch + 3)
-        following = objective.evaluate(point.x + weight * (mean - point.x))
+        following = objective.evaluate(nearest(objective.prox, point.x + weight * (mean - point.x)))
         worse = schedule.decay == 0 and not plain and following.value > point.value
         if worse or not following.value < math.inf:
             schedule = dataclasses.replace(schedule, size=schedule.size / 2)

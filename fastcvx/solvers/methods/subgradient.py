@@ -5,7 +5,10 @@ import itertools
 import math
 from typing import Literal
 
+import numpy as np
+
 from fastcvx.solvers.line_search import MAX_TRIALS
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import (
     Iterates,
     Objective,
@@ -14,6 +17,7 @@ from fastcvx.solvers.objective import (
     Vector,
     land,
     method,
+    nearest,
     norm,
 )
 from fastcvx.solvers.status import stalled
@@ -23,7 +27,8 @@ class Minorant:
     """A quadratic ``lowest + (α/2)‖x − centre‖²`` that lies below an α-strongly convex function.
 
     Each oracle answer gives one, and so does any average of them. For a structured SVM `centre`
-    is the primal image of the averaged answers and `lowest` is their dual value.
+    is the primal image of the averaged answers and `lowest` is their dual value. `error` bounds
+    what rounding has added to `lowest`.
     """
 
     def __init__(self, point: Point, strong_convexity: float) -> None:
@@ -31,6 +36,7 @@ class Minorant:
         gradient = point.whole_gradient()
         self.centre = point.x - gradient / strong_convexity
         self.lowest = point.value - point.slack - float(gradient @ gradient) / (2 * self._alpha)
+        self.error = ROUNDING * (abs(point.value) + abs(self.lowest))
 
     def blend(self, point: Point, weight: float) -> None:
         """Give `weight` to the answer at `point`, and the rest to the average so far."""
@@ -39,7 +45,12 @@ class Minorant:
         height = float(gradient @ offset) + self._alpha / 2 * float(offset @ offset)
         height += point.value - point.slack
         shift = weight * (offset + gradient / self._alpha)
-        self.lowest += weight * (height - self.lowest) - self._alpha / 2 * float(shift @ shift)
+        drop = self._alpha / 2 * float(shift @ shift)
+        # The centre is rounded too, which tilts the quadratic.
+        tilt = float(np.abs(weight * gradient) @ (np.abs(point.x) + np.abs(offset)))
+        sizes = weight * (abs(point.value) + abs(height) + abs(self.lowest)) + drop + tilt
+        self.error += ROUNDING * sizes - weight * self.error
+        self.lowest += weight * (height - self.lowest) - drop
         self.centre -= shift
 
 
@@ -75,6 +86,7 @@ class Distances:
 
     def __init__(self, x0: Vector, recentre: bool) -> None:
         self._centre, self._distance, self._lengths = x0, 1e-4 * (norm(x0) or 1.0), 0.0
+        self._latest = 0.0
         self._count, self._farthest, self._next = 0, 0.0, 64 if recentre else math.inf
 
     def step(self, point: Point, too_long: bool) -> float:
@@ -83,7 +95,10 @@ class Distances:
         if self._count == self._next:
             self._distance = max(self._distance / (2 if too_long else 1), self._farthest)
             self._centre, self._farthest, self._next = point.x, 0.0, 2 * self._next
-        self._lengths = math.hypot(self._lengths, norm(point.whole_gradient()))
+            # The slopes of a steep start would hold the steps down for ever.
+            self._lengths, self._latest = min(self._lengths, 2 * self._latest), 0.0
+        length = norm(point.whole_gradient())
+        self._lengths, self._latest = (math.hypot(s, length) for s in (self._lengths, self._latest))
         return max(self._distance, self._farthest) / (self._lengths or math.inf)
 
 
@@ -110,7 +125,7 @@ def subgradient(
     if on_bound and (not strong_convexity > 0 or objective.prox is not None):
         raise ValueError("Polyak's step needs the optimum, or strong convexity and no prox term")
     point = objective.evaluate(x0)
-    kept = best or point
+    kept = best if best and best.value < point.value else point
     plane = Plane(x0) if strong_convexity == 0 and optimum is None else None
     minorant, average, total, bound = None, x0, 0.0, -math.inf
     below, fall = 0.0, math.inf
@@ -130,7 +145,7 @@ def subgradient(
             step = max(point.value - point.slack - target, 0.0) / size / size if size else 0.0
         if minorant is not None:
             minorant.blend(point, min(step * strong_convexity, 1) if on_bound else 2 / (k + 2))
-            bound = max(bound, minorant.lowest)
+            bound = max(bound, minorant.lowest - minorant.error)
         if plane is not None and (k > 0 or objective.prox is None):
             plane.blend(point, gradient)
 
@@ -138,7 +153,7 @@ def subgradient(
             weight = step if isinstance(schedule, Schedule) and schedule.slow else k + 1
             total += weight
             average = average + weight / (total or 1.0) * (point.x - average)
-            kept = objective.evaluate(average) if k else point
+            kept = objective.evaluate(nearest(objective.prox, average)) if k else point
         elif point.value <= kept.value:
             kept = point
         bound = max(bound, kept.bound, point.bound)
@@ -152,6 +167,8 @@ def subgradient(
         # Under Polyak's step on the bound, the centre is x − η·g from the second step on.
         move = minorant.centre - point.x if minorant and on_bound else -step * point.gradient
         if not step > 0 or (objective.prox is None and not move.any()):
+            if point.value < kept.value:  # The iterates stay here, so their average ends here.
+                yield dataclasses.replace(point, bound=bound, remaining=remaining)
             break
         for _ in range(MAX_TRIALS):
             following = land(objective, point.x + move, step)

@@ -1,0 +1,222 @@
+"""A search for a lower point that the units of the variables cannot mislead.
+
+Without a proof, a method's own steps say little about the error on an ill-conditioned function.
+The scout measures each coordinate's unit, and runs L-BFGS in those units on the coordinates that
+are free to move, until nothing more is gained.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastcvx._minimize import tolerance
+from fastcvx._minimize.problem import Problem
+from fastcvx.prox import Box, Simplex
+from fastcvx.solvers.line_search import wolfe
+from fastcvx.solvers.methods.lbfgs import InverseHessian, memory_for
+from fastcvx.solvers.objective import Objective, Point, Vector, norm
+
+# Each round measures the units anew, and gains up to sixteen digits.
+MAX_ROUNDS = 6
+# Each probe halves the logarithm of a unit's error, or mends a factor of `MAX_FACTOR`.
+MAX_PROBES, MAX_FACTOR = 16, 1e3
+# Units are the widths over which the function changes by this many times the error allowed. At a
+# kink a step of one unit then promises that much, and at a smooth minimum next to nothing.
+LEVEL = 100
+# A proximal step of this share of x shows the shortest subgradient to ten digits.
+SHORT_STEP = 1e-6
+# A point this many times as far out as the start has run off, if it keeps this share of its slope.
+FAR, KEPT_SLOPE = 1e10, 1e-3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The lowest point that the scout found."""
+
+    point: Point
+    allowed: float
+    """The error that `tol` allows beside that point."""
+    noise: float
+    """The least difference of values there that is not rounding."""
+    settled: bool
+    """Whether the last round gained next to nothing."""
+    level: bool
+    """Whether the slope there is next to nothing too, as it is not at a kink or a wall."""
+    run_off: bool
+
+
+def has_run_off(problem: Problem, point: Point) -> bool:
+    """Whether `point` is lower than the start, very far off, and still on a slope."""
+    start, decrease = problem.start, problem.start.value - point.value
+    if not (norm(point.x) > FAR * max(norm(start.x), 1.0) and decrease > 0):
+        return False
+    if norm(point.whole_gradient()) < KEPT_SLOPE * norm(start.gradient):
+        return False
+    # Past a minimum in huge units the function soon rises again, unless that is all rounding.
+    beyond = point.x + 2 * (point.x - start.x)
+    if problem.prox is not None and problem.prox.value(beyond) == math.inf:
+        return False
+    rises = problem.value_near(beyond) > point.value + decrease / 2
+    return not rises or tolerance.value_noise(problem, point) > KEPT_SLOPE * decrease
+
+
+class _Face(Objective):
+    """The problem around `origin`, with the shortest subgradient: 0 where x is held.
+
+    A point's cache is the true point. On a simplex the largest coordinate takes up what the others
+    leave, which makes the constraint a box. With kinks, slopes are not cut off at a box, and it
+    becomes one more kink once `walls` gives its slopes.
+    """
+
+    def __init__(self, problem: Problem, origin: Vector, smooth: bool) -> None:
+        self._problem, self._prox, self.value_noise = problem, problem.prox, problem.value_noise
+        self.origin, self.smooth = origin, smooth
+        self._total = self._prox.total if isinstance(self._prox, Simplex) else None
+        self._last, self._boxed = origin.argmax(), isinstance(self._prox, Box | Simplex)
+        self.walls: Vector | None = None
+
+    def evaluate(self, x: Vector) -> Point:
+        inside = x
+        if self._total is not None:
+            inside = np.maximum(x, 0)
+            inside[self._last] = 0
+            inside[self._last] = self._total - inside.sum()
+        elif self._prox is not None and self.smooth:
+            inside = np.where(np.sign(x) * self.origin < 0, 0.0, x)  # Penalties bend at zero.
+        point = self._problem.probe(inside)
+        if point.value == math.inf:
+            return point
+        if self.walls is None or not self._boxed:
+            return Point(point.x, point.value, self._slope(point), cache=point)
+        out = x - point.x
+        out[self._last] *= self._total is None or inside[self._last] < 0
+        slope = np.where(out != 0, np.sign(out) * self.walls, self._slope(point))
+        return Point(point.x + out, point.value + np.abs(out).dot(self.walls), slope, cache=point)
+
+    def _slope(self, point: Point) -> Vector:
+        x, gradient = point.x, point.gradient
+        if self._total is not None:
+            gradient = gradient - gradient[self._last]
+            return gradient * ((x > 0) | (gradient < 0) | (not self.smooth))
+        if self._prox is None or (self._boxed and not self.smooth):
+            return gradient
+        step: Any = SHORT_STEP * (norm(x) or 1.0) / (norm(gradient) or 1.0)
+        if hasattr(self._prox, "prox_coordinate"):
+            # A step for each coordinate, so that none is lost in rounding. At zero any will do.
+            own = SHORT_STEP * np.abs(x) / np.abs(gradient)
+            step = np.where((own > 0) & (own < math.inf), own, SHORT_STEP * step)
+        return np.asarray((x - self._prox.prox(x - step * gradient, step)) / step)
+
+
+def _units(face: _Face, point: Point, widths: Vector, level: float, eps: float) -> Vector | None:
+    """The widths over which the function changes by `level`; None if its domain ends before.
+
+    Each probe moves all coordinates by about their widths, at random, and reads off the change in
+    each slope. So the cost does not grow with the number of variables.
+    """
+    rng, size, walled = np.random.default_rng(0), len(widths), False
+    least, most = LEVEL * eps * np.abs(point.x), np.full(size, math.inf)
+    for _ in range(MAX_PROBES):
+        moves = widths * rng.uniform(0.5, 1, (2, size)) * rng.choice([-1, 1], (2, size))
+        targets = point.x + np.vstack([moves, -moves[0]])
+        ends, earlier = [face.evaluate(target) for target in targets], widths
+        if outside := [k for k, end in enumerate(ends) if end.value == math.inf]:
+            # If the function has a pole at a bound, keep half the distance to it.
+            reached = ends[outside[0]].x
+            room = np.abs(reached - point.x)
+            cut = (room < np.abs(targets[outside[0]] - point.x)) & (room > 0) & (room < widths)
+            most = np.where(cut, room / 2, most)
+            walled |= not cut.any()
+            widths = np.minimum(widths, most) if cut.any() else widths / MAX_FACTOR
+            continue
+        change = np.max([np.abs(end.gradient - point.gradient) for end in ends], axis=0)
+        shares = widths * (change + np.abs(point.gradient)) / level
+        factors = np.where(shares > 0, shares**-0.5, 1.0).clip(1 / MAX_FACTOR, MAX_FACTOR)
+        widths = np.minimum(np.maximum(widths * factors, least), most)
+        if np.abs(np.log10(widths / earlier)).max() < 0.5:
+            return widths
+    return None if walled else widths
+
+
+def _jumps(face: _Face, point: Point, widths: Vector, level: float) -> bool:
+    """Whether the slopes jump near `point`. A tenth of a unit has 1% of a smooth bend."""
+    move, bends = widths * np.random.default_rng(0).choice([-1, 1], len(widths)), []
+    for way in move, move / 10:
+        ahead, behind = face.evaluate(point.x + way).cache, face.evaluate(point.x - way).cache
+        if ahead is None or behind is None:
+            return False
+        bends.append(
+            float(np.abs(ahead.gradient - behind.gradient).dot(np.abs(ahead.x - behind.x)))
+        )
+    return bends[1] > max(bends[0] / 20, level / LEVEL)
+
+
+def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: int) -> Point:
+    """L-BFGS on top of the diagonal `inverse`, until neither the value nor the slope falls.
+
+    A flat direction shows only once the slopes along the steep ones have fallen below its own.
+    """
+    model, size = InverseHessian(memory_for(len(point.x))), len(point.x)
+    smooth = face.smooth
+    free, best, idle, least = None, point, 0, math.inf
+    for _ in range(steps):
+        moving = (point.gradient != 0) | (point.cache.gradient == 0) | (not smooth)
+        if free is None or (moving != free).any():
+            free, model.preconditioner = moving, functools.partial(np.multiply, inverse * moving)
+            model.pairs.clear()
+        promise = float(point.gradient.dot(inverse * point.gradient))
+        if promise < least / 4:
+            idle, least = 0, promise
+        if promise <= math.ulp(allowed) or idle > 10 + min(2 * size, 50):
+            break
+        face.origin = point.x
+        direction = model.direction(point.gradient)
+        following = wolfe(face, point, direction, flatness=0.1 if smooth else 0.9, weak=not smooth)
+        if following is None:
+            break
+        model.update(following.x - point.x, following.gradient - point.gradient)
+        model.scale = 1.0  # BFGS mends too long a step much sooner than too short a one.
+        idle = 0 if following.value < best.value - allowed / LEVEL else idle + 1
+        point, best = following, following if following.value <= best.value else best
+    return point if point.value <= best.value + allowed / LEVEL else best
+
+
+def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) -> Finding:
+    """Search from `x`, in rounds of at most so many `steps`."""
+    eps, point = problem.base.eps, _Face(problem, x, smooth).evaluate(x)
+    widths = eps**0.25 * np.where(x != 0, np.abs(x), norm(x) or 1.0)
+    gain, units, rng = math.inf, None, np.random.default_rng(0)
+    for rounds in range(MAX_ROUNDS + 1):
+        noise = tolerance.NOISE_MARGIN * tolerance.value_noise(problem, point)
+        decrease = tolerance.near_decrease(problem, point)
+        allowed = max(tolerance.strict(tol, point, decrease), noise)
+        if gain <= max(allowed / 10, noise) or rounds == MAX_ROUNDS:
+            break
+        # Cancellation inside the function can hide this much, however steady its values look.
+        level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
+        level = level if smooth else max(level, min(decrease, LEVEL * gain), abs(point.value) * tol)
+        face = _Face(problem, point.x, smooth)
+        point = face.evaluate(point.x)
+        if not smooth:  # Across a kink, slopes cannot stand in for a small change of value.
+            face.value_noise = 0.0
+        units = _units(face, point, widths, level, eps)
+        widths = widths if units is None else units
+        earlier, inverse = point, widths / level * widths
+        if smooth:
+            point = _descend(face, point, inverse, allowed, steps)
+        else:
+            # No step descends from a kink, but BFGS steers along kinks that it meets from afar.
+            face.walls = 2 * level / widths
+            afar = face.evaluate(point.x + widths * rng.normal(size=len(x)))
+            end = _descend(face, afar if afar.value < math.inf else point, inverse, allowed, steps)
+            point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
+        gain = earlier.value - point.value
+    allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise)), noise)
+    promise = norm(point.gradient * widths / level**0.5) ** 2
+    is_level = smooth and units is not None and promise <= level / LEVEL
+    is_level = is_level and not _jumps(face, point, widths, level)
+    settled, run_off = gain <= max(allowed / 10, noise), has_run_off(problem, point)
+    return Finding(point.cache, allowed, noise, settled, is_level, run_off)

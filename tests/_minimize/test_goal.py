@@ -1,0 +1,130 @@
+"""Neither the start nor the units of the variables lead to success at a wrong answer."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import fastcvx as fc
+
+
+def poisson(A, counts):
+    def fun(w):
+        return (np.exp(A @ w) - counts * (A @ w)).sum()
+
+    return fun, lambda w: (np.exp(A @ w) - counts) @ A
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize(
+    ("method", "exact"),
+    [("auto", False), *((m, True) for m in ("auto", "cg", "newton", "newton-cg", "fista", "cd"))],
+)
+def test_a_steep_start(method, exact, scale):
+    """The counts are exp(−log 2 + t·log 2/20), so the minimum is Σ c·(1 − log c) = −8.567004."""
+    A, counts = np.column_stack([np.ones(4), [20, 40, 60, 80]]), np.array([1, 2, 4, 8])
+    fun, jac = poisson(A, counts)
+    result = fc.minimize(
+        lambda w: scale * fun(w),
+        [0.5, 0.5],
+        jac=(lambda w: scale * jac(w)) if exact else None,
+        hess=(lambda w: scale * A.T * np.exp(A @ w) @ A) if "newton" in method else None,
+        method=method,
+    )
+    assert result.success
+    assert result.fun / scale == pytest.approx(counts @ (1 - np.log(counts)), rel=1e-6)
+
+
+def test_each_coordinate_has_its_own_finite_difference():
+    rng = np.random.default_rng(0)
+    A = np.column_stack([np.ones(500), rng.uniform(18, 80, 500), rng.lognormal(10, 0.5, 500)])
+    counts = rng.poisson(np.exp(A @ [-1, 0.02, 1e-5]))
+    fun, jac = poisson(A / A.max(axis=0), counts)
+    peer = optimize.minimize(fun, np.zeros(3), jac=jac)
+    result = fc.minimize(poisson(A, counts)[0], np.zeros(3))
+    assert result.success
+    assert result.fun == pytest.approx(peer.fun, rel=1e-9)
+
+
+@pytest.mark.parametrize("strong_convexity", [None, 1])
+@pytest.mark.parametrize("shift", [0, 1e6])
+@pytest.mark.parametrize("start", [1, 1e4, 1e12])
+def test_a_far_start(known, start, shift, strong_convexity):
+    p = known["quadratic"]
+    result = fc.minimize(
+        lambda x: p.fun(x) + shift, p.x0 + start, jac=p.jac, strong_convexity=strong_convexity
+    )
+    assert result.success
+    assert result.x == pytest.approx(p.solution, abs=0.02)
+    assert result.gap is None or result.fun - result.gap <= 1 + shift
+
+
+@pytest.mark.parametrize("size", [3, 10, 30])
+@pytest.mark.parametrize("condition", [1e8, 1e12])
+@pytest.mark.parametrize("spectrum", ["spread", "one flat", "units"])
+def test_ill_conditioned_quadratics(size, condition, spectrum):
+    rng = np.random.default_rng(size)
+    roots = np.geomspace(1, condition**0.5, size)
+    if spectrum == "one flat":
+        roots[1:] = roots[-1] * rng.uniform(0.5, 1, size - 1)
+    basis = np.linalg.qr(rng.normal(size=(size, size)))[0]
+    A = basis * roots if spectrum == "units" else roots[:, None] * basis
+    result = fc.minimize(
+        lambda x: ((A @ x - 1) @ (A @ x - 1) + 1, 2 * (A @ x - 1) @ A), np.zeros(size), jac=True
+    )
+    assert result.success
+    assert result.fun - 1 <= 1e-8 * size
+
+
+def on_box(function, lower):
+    def checked(x):
+        assert x[0] >= lower
+        return function(x[0])
+
+    return checked
+
+
+@pytest.mark.parametrize("method", ["auto", "ista", "fista", "cd"])
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("fun", "jac", "lower", "start", "optimum"),
+    [
+        (lambda x: x - math.log(x), lambda x: 1 - 1 / x, 1e-6, 100, 1),
+        (lambda x: x + 1 / x, lambda x: 1 - x**-2, 1e-12, 10, 2),
+    ],
+)
+def test_a_pole_beside_a_box(fun, jac, lower, start, optimum, exact, method):
+    jac = on_box(jac, lower) if exact else None
+    result = fc.minimize(on_box(fun, lower), start, jac=jac, prox=fc.prox.Box(lower), method=method)
+    assert result.success
+    assert result.fun == pytest.approx(optimum, rel=1e-7)
+
+
+@pytest.mark.parametrize("method", ["auto", "mirror"])
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("entropy", [lambda x: x * np.log(x), lambda x: special.xlogy(x, x)])
+def test_an_entropy_on_the_simplex(entropy, exact, method):
+    costs, simplex = np.arange(0.0, 25, 5), fc.prox.Simplex()
+
+    def fun(x):
+        assert simplex.value(x) == 0
+        return costs @ x + entropy(x).sum()
+
+    jac = (lambda x: costs + np.log(x) + 1) if exact else None
+    result = fc.minimize(fun, np.full(5, 0.2), jac=jac, prox=simplex, method=method)
+    assert result.success
+    assert result.fun == pytest.approx(-special.logsumexp(-costs), abs=2e-6)
+
+
+@pytest.mark.parametrize("centre", [[3, 4, 0], [0.3, 0.4, 0]])
+def test_finite_differences_stay_in_a_ball(centre):
+    ball = fc.prox.L2Ball()
+
+    def fun(x):
+        assert ball.value(x) == 0
+        return (x - centre) @ (x - centre)
+
+    result = fc.minimize(fun, [0, 0, 1], prox=ball)
+    assert result.success
+    assert result.x == pytest.approx(ball.prox(centre), abs=1e-4)
