@@ -36,6 +36,9 @@ TRUSTED_CONDITION = 1e5
 VANISHED = 1e-11
 # A slope is stuck if the last `RECENT` steps have changed it by less than this share.
 STUCK, RECENT = 0.03, 8
+# Variables are in raw units if their slopes over the `EARLY` steps differ more than chance allows:
+# the largest is so many times their mean, or so many times √n times the least.
+ABOVE_MEAN, ABOVE_LEAST, EARLY = 20, 50, 4
 # The methods whose own estimate can stand, with the factor by which it must beat the tolerance.
 # Coordinate descent zigzags, so its recent steps understate what is left.
 MARGINS = {"lbfgs": 5, "fista": 5, "cd": 1000}
@@ -85,29 +88,39 @@ class Goal:
         self.found: Finding | None = None
         self._first, self._allowed, self._claimed = problem.start.value, math.inf, False
         self._recent: deque[Point] = deque(maxlen=RECENT)
+        self._early: list[Point] = []
         self._count = self._scouted_at = self._improved_at = 0
-        self._gap = self._least_gap = self._lowest = math.inf
+        self._wanted = self._gap = self._least_gap = self._lowest = math.inf
         self._milestones: list[tuple[float, float]] = []
 
     def wanted(self, point: Point) -> float:
-        wanted, value = self._tol * (self._first - point.value), point.value
-        return max(wanted if wanted < self._allowed else self._allowed, 2 * ROUNDING * abs(value))
+        wanted = self._tol * (self._first - point.value)
+        wanted = wanted if wanted < self._allowed else self._allowed
+        rounding = 2 * ROUNDING * abs(point.value)
+        self._wanted = wanted if wanted > rounding else rounding
+        return self._wanted
 
     def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
-        self._gap, wanted = gap, self.wanted(point)
-        self._recent.append(point)
         if at_stall:
             return self._at_stall(point, gap)
-        if self.found is not None:
+        self._gap, found, wanted = gap, self.found, self._wanted
+        self._recent.append(point)
+        if self._count < EARLY:
+            self._early.append(point)
+        if found is not None:
             wanted = max(wanted, self._tol * (self._first - point.value))
         if gap <= wanted if self._bounded else self._test.passes(point, wanted):
-            if not self._claimed and self.found is None and self._stands(point, gap):
+            if found is None and self._stands(point, gap):
                 return self._name
             self._claimed = self._problem.scoutable
-        found = self.found
-        reached = found is None or point.value - found.point.value <= found.allowed
-        due = found is None or 2 * self._count > 3 * self._scouted_at
-        if self._claimed and reached and due and not self._confirmed(point):
+        elif found is None:
+            return None
+        # An unsure scout tries again once the run has caught up, and has grown by half.
+        due = found is None or (
+            point.value - found.point.value <= found.allowed
+            and self._count > 1.5 * self._scouted_at
+        )
+        if self._claimed and due and not self._confirmed(point):
             self._scout(point)
         return self._verdict(point, gap)
 
@@ -118,7 +131,7 @@ class Goal:
         allowed = max(tolerance.strict(tol, point, decrease), 2 * ROUNDING * abs(point.value))
         if not problem.scoutable:
             # Nothing tells whether the minimum is 0, so its value can only square `tol`.
-            wanted, self._allowed = self.wanted(point), max(allowed, tol * tol * decrease)
+            wanted, self._allowed = self._wanted, max(allowed, tol * tol * decrease)
             return wanted <= 2 * self._allowed
         if self._proven:
             return gap <= allowed
@@ -148,6 +161,12 @@ class Goal:
             parabola = start.gradient.dot(way) / 2
             if math.isclose(parabola, start.value - point.value, rel_tol=self._tol**0.5):
                 return False
+        if self._count < len(way) and not self._problem.base.nhev:
+            slopes = np.abs([point.gradient for point in self._early]).max(axis=0)
+            if slopes.max() > min(
+                ABOVE_MEAN * slopes.mean(), ABOVE_LEAST * len(way) ** 0.5 * slopes.min()
+            ):
+                return False
         # A coordinate in tiny units keeps its slope while the others move.
         stuck, least = gradient != 0, np.abs(gradient) * STUCK
         for earlier in self._recent:
@@ -169,7 +188,7 @@ class Goal:
         found = self.found
         if found is None or point.value < found.point.value - found.allowed:
             return False
-        return found.settled and (found.level or self._proven or not self.smooth)
+        return found.settled and (found.sure or self._proven or not self.smooth)
 
     def _verdict(self, point: Point, gap: float) -> str | None:
         found = self.found
@@ -180,8 +199,15 @@ class Goal:
         if self._bounded and gap > found.allowed:
             return None
         close = point.value - found.point.value <= found.allowed
-        passed = self._confirmed(point) and close and (self._claimed or self.smooth)
-        return self._name if passed else None
+        if not (close and self._confirmed(point)):
+            return None
+        if self._claimed:
+            return self._name
+        return (
+            f"a search in the function's own units gains under {self._tol:g} of the decrease"
+            if found.sure
+            else None
+        )
 
     def _at_stall(self, point: Point, gap: float) -> str | None:
         found = self.found
@@ -190,7 +216,12 @@ class Goal:
         if gap <= found.noise and self._proven:
             return "the proven gap is at rounding level"
         excess = point.value - found.point.value
-        if found.settled and found.level and excess <= tolerance.NOISE_MARGIN * found.noise:
+        if (
+            self.smooth
+            and found.settled
+            and found.sure
+            and excess <= tolerance.NOISE_MARGIN * found.noise
+        ):
             return "the gradient is at rounding level"
         return self._verdict(point, gap)
 

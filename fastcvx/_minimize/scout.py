@@ -43,8 +43,8 @@ class Finding:
     """The least difference of values there that is not rounding."""
     settled: bool
     """Whether the last round gained next to nothing."""
-    level: bool
-    """Whether the slope there is next to nothing too, as it is not at a kink or a wall."""
+    sure: bool
+    """Whether it is smooth and flat there, or with kinks whether a search from afar came back."""
     run_off: bool
 
 
@@ -188,7 +188,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
     """Search from `x`, in rounds of at most so many `steps`."""
     eps, point = problem.base.eps, _Face(problem, x, smooth).evaluate(x)
     widths = eps**0.25 * np.where(x != 0, np.abs(x), norm(x) or 1.0)
-    gain, units, rng = math.inf, None, np.random.default_rng(0)
+    gain, units, agreed, rng = math.inf, None, False, np.random.default_rng(0)
     for rounds in range(MAX_ROUNDS + 1):
         noise = tolerance.NOISE_MARGIN * tolerance.value_noise(problem, point)
         decrease = tolerance.near_decrease(problem, point)
@@ -197,7 +197,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             break
         # Cancellation inside the function can hide this much, however steady its values look.
         level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
-        level = level if smooth else max(level, min(decrease, LEVEL * gain), abs(point.value) * tol)
+        level = level if smooth else max(level, min(decrease, LEVEL * gain), noise / eps**0.5)
         face = _Face(problem, point.x, smooth)
         point = face.evaluate(point.x)
         if not smooth:  # Across a kink, slopes cannot stand in for a small change of value.
@@ -212,11 +212,13 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             face.walls = 2 * level / widths
             afar = face.evaluate(point.x + widths * rng.normal(size=len(x)))
             end = _descend(face, afar if afar.value < math.inf else point, inverse, allowed, steps)
+            agreed = end.cache.value <= point.value + allowed
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
         gain = earlier.value - point.value
     allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise)), noise)
-    promise = norm(point.gradient * widths / level**0.5) ** 2
-    is_level = smooth and units is not None and promise <= level / LEVEL
-    is_level = is_level and not _jumps(face, point, widths, level)
+    if smooth and units is not None and norm(point.gradient * widths / level) <= LEVEL**-0.5:
+        # Finite differences round a kink off over their own least width.
+        blur = 0.0 if problem.base.exact else MAX_FACTOR * eps ** (2 / 3) * np.abs(point.x)
+        agreed = not _jumps(face, point, np.maximum(widths, blur), level)
     settled, run_off = gain <= max(allowed / 10, noise), has_run_off(problem, point)
-    return Finding(point.cache, allowed, noise, settled, is_level, run_off)
+    return Finding(point.cache, allowed, noise, settled, agreed, run_off)

@@ -84,7 +84,9 @@ class Solver:
         if ending.status is Status.SUCCESS:
             ending = watch.doubt(by_values=not bounded and method in ("sgd", "mirror")) or ending
         elif ending.status is Status.STALLED:
-            ending = watch.explained(ending, smooth=goal.smooth)
+            ending = watch.explained(
+                ending, smooth=goal.smooth and not (goal.found and goal.found.sure)
+            )
         if not watch.convex:
             ending = ending.adding("; the function is not convex")
         refuted = ending.status in (Status.WRONG_CONSTANT, Status.WRONG_GRADIENT)
@@ -99,7 +101,7 @@ class Solver:
         point = next(iterates)
         while True:
             yield point
-            ending, better = None, goal.better(point)
+            ending, better = None, goal.found and goal.better(point)
             if better is None:
                 try:
                     following = next(iterates)
@@ -108,11 +110,13 @@ class Solver:
                     ending = stop.value
             if ending and ending.status in (Status.STALLED, Status.DIVERGED):
                 ending = watch.cause(point) or ending
-            if ending and ending.status is Status.STALLED:
+            if ending and ending.status in (Status.STALLED, Status.KINK):
                 better = goal.better(point, at_stall=True)
+            if ending is diagnose.KINK and goal.found and goal.found.sure:
+                ending = None  # Raw units make a smooth bend look like a kink.
             if goal.found and (goal.found.run_off or self.problem.base.bottomless):
                 return diagnose.UNBOUNDED
-            if better:
+            if better and ending is not diagnose.KINK:
                 iterates = choose.start(method, self.problem, self.options, self.seed, better.x)
                 following = next(iterates)
             elif ending:

@@ -119,6 +119,8 @@ class Draw:
     def solve(self):
         rng, fun, options = self.rng, self.fun, {"prox": self.prox}
         A = self.M / self.units
+        # No finite difference can show a slope that lies below the rounding of the values.
+        hidden = self.condition * abs(self.shift / self.scale) > 1e9
         if self.method == "smoothing" or (self.shape == "square" and rng.random() < 0.4):
             slope = self.scale * self.tilt / self.units
             if self.shape == "abs":
@@ -130,7 +132,7 @@ class Draw:
             else:
                 self.shift, root = 0.0, self.scale**0.5 * A
                 fun = fc.objectives.least_squares(root, root @ self.centre)
-        elif rng.random() < 0.75 or len(A) > 10 or self.method in ("subgradient", "sgd"):
+        elif rng.random() < 0.75 or len(A) > 10 or hidden or self.method in ("subgradient", "sgd"):
             options["jac"] = self.jac
         if fun == self.fun:
             if self.method.startswith("newton") or (self.shape in SMOOTH and rng.random() < 0.2):
