@@ -6,6 +6,8 @@ from fastcvx.solvers.objective import Point, norm
 
 # A run this short may not have met every curvature yet, and a few more steps cost little.
 SHORT_RUN = 30
+# An estimate within this factor of the error allowed may pass after one more step.
+NEARLY = 100
 # A gradient at this share of the first is rounding.
 VANISHED = 1e-13
 
@@ -54,6 +56,7 @@ class GradientTest:
         self._start, self._tol, self._has_prox, self._margin = start, tol, has_prox, margin
         self._first_slope, self._previous = norm(start.gradient), start
         self._lowest: list[float] = []
+        self._leaps_until = 2 if has_prox else SHORT_RUN // 2
         self.least_curvature, self._close = math.inf, False
 
     def _extrapolated(self, point: Point) -> float:
@@ -76,7 +79,7 @@ class GradientTest:
         close, self._close, short = self._close, False, len(lowest) <= SHORT_RUN
         allowed /= self._margin
         # A run that is under way does not end in one leap, so its last decrease rules most out.
-        if len(lowest) > SHORT_RUN / 2 and lowest[-2] - point.value > 100 * allowed:
+        if len(lowest) > self._leaps_until and lowest[-2] - point.value > NEARLY * allowed:
             return False
         if self._has_prox and point.landing is None:
             return False
@@ -107,7 +110,7 @@ class GradientTest:
         # Either the gradient is too small to matter at any curvature seen lately, as the last
         # one foretold, or the values are closing in on a limit.
         at_most = slope / self.least_curvature * slope
-        self._close = at_most <= 100 * allowed
+        self._close = at_most <= NEARLY * allowed
         settled = at_most <= allowed and (close or slope <= VANISHED * self._first_slope)
         # A flat direction with a share s of the decrease shows once the gradient is at √(s/κ).
         deep = not short or slope <= self._tol**0.75 * self._first_slope

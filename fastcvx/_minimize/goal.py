@@ -21,20 +21,21 @@ from fastcvx.solvers.status import Ending, stalled
 
 # Up to this many variables the scout is cheap, and checks every claim that has no proof.
 FEW_VARIABLES = 20
-# It takes at most 20 steps for each variable in a round, and for more than this many variables no
+# It takes at most 40 steps for each variable in a round, and for more than this many variables no
 # more than the run has taken.
 MANY_VARIABLES = 100
 # A run of this many iterations is not a short one, and one of `LONG` calls the scout unasked.
 SHORT, LONG = 100, 1024
 # The best point of a subgradient method improves only now and then, so its pace shows this late.
 LONG_WITH_KINKS = 2**14
-# A run has stalled if at its pace it would need more iterations than this.
-LONGEST = 2**20
+# A run has stalled if at its pace it would need more iterations than this, or than `max_iter`.
+LONGEST = 2**18
 # The largest condition number at which the last steps of a long run tell its error.
 TRUSTED_CONDITION = 1e5
 # A slope at this share of its first hides no error at any condition number that float64 can hold.
 VANISHED = 1e-11
-# A slope is stuck if the last `RECENT` steps have changed it by less than this share.
+# A slope is stuck if the last `RECENT` steps, or as many of them as were near the end, have
+# changed it by less than this share.
 STUCK, RECENT = 0.03, 8
 # Variables are in raw units if their slopes over the `EARLY` steps differ more than chance allows:
 # the largest is so many times their mean, or so many times √n times the least.
@@ -169,7 +170,8 @@ class Goal:
                 return False
         # A coordinate in tiny units keeps its slope while the others move.
         stuck, least = gradient != 0, np.abs(gradient) * STUCK
-        for earlier in self._recent:
+        ceiling = max(point.value + self._wanted / STUCK, self._recent[-min(3, self._count)].value)
+        for earlier in (earlier for earlier in self._recent if earlier.value <= ceiling):
             stuck &= np.abs(earlier.whole_gradient() - gradient) < least
             if not stuck.any():
                 return True
@@ -256,7 +258,7 @@ class Goal:
             estimate = point.remaining if unclaimed else 0.0
         self._milestones.append((self._lowest, estimate))
         if self._too_slow(self.wanted(point)):
-            return stalled(f"next to no progress in {count // 2} iterations")
+            return stalled(f"at this pace tol is over {self._longest} iterations away")
         return None
 
     def _too_slow(self, wanted: float) -> bool:

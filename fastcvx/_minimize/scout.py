@@ -68,7 +68,7 @@ class _Face(Objective):
 
     A point's cache is the true point. On a simplex the largest coordinate takes up what the others
     leave, which makes the constraint a box. With kinks, slopes are not cut off at a box, and it
-    becomes one more kink once `walls` gives its slopes.
+    becomes one more kink once `walls` gives its slopes. `blocked` says that the domain was left.
     """
 
     def __init__(self, problem: Problem, origin: Vector, smooth: bool) -> None:
@@ -77,6 +77,7 @@ class _Face(Objective):
         self._total = self._prox.total if isinstance(self._prox, Simplex) else None
         self._last, self._boxed = origin.argmax(), isinstance(self._prox, Box | Simplex)
         self.walls: Vector | None = None
+        self.blocked = False
 
     def evaluate(self, x: Vector) -> Point:
         inside = x
@@ -88,6 +89,7 @@ class _Face(Objective):
             inside = np.where(np.sign(x) * self.origin < 0, 0.0, x)  # Penalties bend at zero.
         point = self._problem.probe(inside)
         if point.value == math.inf:
+            self.blocked = True
             return point
         if self.walls is None or not self._boxed:
             return Point(point.x, point.value, self._slope(point), cache=point)
@@ -212,7 +214,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             face.walls = 2 * level / widths
             afar = face.evaluate(point.x + widths * rng.normal(size=len(x)))
             end = _descend(face, afar if afar.value < math.inf else point, inverse, allowed, steps)
-            agreed = end.cache.value <= point.value + allowed
+            agreed = end.cache.value <= point.value + allowed and not face.blocked
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
         gain = earlier.value - point.value
     allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise)), noise)

@@ -77,6 +77,19 @@ def test_ill_conditioned_quadratics(size, condition, spectrum):
     assert result.fun - 1 <= 1e-8 * size
 
 
+@pytest.mark.parametrize("method", ["gd", "fista", "subgradient"])
+def test_a_method_that_only_crawls_ends_without_success(method):
+    weights, centre = np.array([1, 3, 1e-14]), np.array([1, 1, 1e7])
+    result = fc.minimize(
+        lambda x: (weights @ (x - centre) ** 2, 2 * weights * (x - centre)),
+        np.zeros(3),
+        jac=True,
+        method=method,
+    )
+    assert result.success == (result.fun < 1e-2)
+    assert result.nit < 20_000
+
+
 def on_box(function, lower):
     def checked(x):
         assert x[0] >= lower

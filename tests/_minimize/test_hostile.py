@@ -45,6 +45,7 @@ EPS = np.finfo(float).eps
 class Draw:
     method: str
     seed: int
+    max_iter: int | None = None
 
     def __post_init__(self):
         rng = self.rng = np.random.default_rng([self.seed, list(METHODS).index(self.method)])
@@ -146,7 +147,7 @@ class Draw:
         if rng.random() < 0.1:
             options["optimum"] = self.optimum
         self.options = options
-        return fc.minimize(fun, self.x0, method=self.method, **options)
+        return fc.minimize(fun, self.x0, method=self.method, max_iter=self.max_iter, **options)
 
     def judge(self):
         """The outcome, once all that the result says has been checked."""
@@ -174,11 +175,15 @@ class Draw:
 
 @pytest.mark.parametrize("method", METHODS)
 def test_what_a_result_says_is_true(method):
-    """FASTCVX_DRAWS sets the number of draws for each method; `pytest -s` shows their outcomes."""
+    """FASTCVX_DRAWS sets the number of draws for each method, and lets each run to its own end.
+
+    `pytest -s` shows their outcomes.
+    """
+    draws = os.environ.get("FASTCVX_DRAWS")
     outcomes = collections.Counter()
-    for seed in range(int(os.environ.get("FASTCVX_DRAWS", "4"))):
+    for seed in range(int(draws or 6)):
         try:
-            outcomes[Draw(method, seed).judge()] += 1
+            outcomes[Draw(method, seed, None if draws else 300).judge()] += 1
         except AssertionError as error:
             error.add_note(f"in Draw({method!r}, {seed})")
             raise
