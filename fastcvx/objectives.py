@@ -27,6 +27,8 @@ from fastcvx.solvers.objective import Offer, Point, Vector, norm
 __all__ = ["absolute", "hinge", "least_squares", "logistic", "maximum", "quadratic"]
 
 _QUADRATIC = Offer.GRADIENT | Offer.HESSIAN | Offer.HESSIAN_PRODUCT | Offer.PARTIALS
+# A value from AᵀA may lose three digits to cancellation. Below that, A itself is used.
+_LEAST_SHARE = 1e-3
 
 
 def _per_row(name: str, given: ArrayLike, matrix: Any) -> Vector:
@@ -136,7 +138,7 @@ class _LeastSquares(Ready):
             value = self._anchor.value + float(move.dot(self._anchor.gradient + change / 2))
             # Far below the anchor, or along a direction that AᵀA barely sees, this sum is rounding.
             bulk = self._anchor.value + float((move * move).dot(self._gram.diagonal()))
-            if value > 1e-3 * bulk:
+            if value > _LEAST_SHARE * bulk:
                 return Point(x, value, self._anchor.gradient + change)
         residual = self._matrix @ x - self._b
         point = Point(x, float(residual.dot(residual)) / 2, self._transpose @ residual)

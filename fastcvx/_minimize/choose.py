@@ -40,6 +40,8 @@ METHODS: dict[str, tuple[float, tuple[str, ...]]] = {
     "cd": (1e-8, ("partial",)),
     "smoothing": (1e-6, ("memory",)),
 }
+# Rows in a batch, which spread the cost of a call, so long as an epoch keeps as many steps.
+BATCH = 32
 
 
 @dataclass
@@ -93,8 +95,7 @@ def automatic(problem: Problem, options: Options) -> str:
         return "gd"
     n, base = len(problem.start.x), problem.base
     if Offer.HESSIAN in problem.offers and options.memory is None and not base.compiled:
-        # Past a few hundred variables a Hessian is worth offering only if it is sparse.
-        problem.hessians = HessianBuyer(base, cost=2 + min(n / 8, max(25, n / 200)))
+        problem.hessians = HessianBuyer(base, n)
     return "lbfgs"
 
 
@@ -171,7 +172,11 @@ def _sgd(problem: Problem, options: Options, rng: np.random.Generator) -> Iterat
 
     compiled = Offer.STOCHASTIC_EPOCH in problem.offers and options.batch_size is None and not plain
     if not compiled and (n or options.sample_jac is not None):
-        size = max(1, min(32, (n or 0) // 32)) if options.batch_size is None else options.batch_size
+        size = (
+            max(1, min(BATCH, (n or 0) // BATCH))
+            if options.batch_size is None
+            else options.batch_size
+        )
         problem.sampler = Sampler(gradient, n, check_count("batch_size", size), plain)
         problem.offers |= Offer.STOCHASTIC_EPOCH
     if Offer.STOCHASTIC_EPOCH not in problem.offers:

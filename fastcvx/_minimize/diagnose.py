@@ -9,7 +9,7 @@ from fastcvx._minimize.callables import probe
 from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.ready import Function
 from fastcvx._minimize.scout import has_run_off
-from fastcvx._minimize.tolerance import value_noise
+from fastcvx._minimize.tolerance import NOISE_MARGIN, value_noise
 from fastcvx.solvers.objective import Point, Vector, nearest, norm
 from fastcvx.solvers.status import Ending, Status, stalled
 
@@ -27,6 +27,15 @@ CERTAIN = 100
 MAX_IDLE, MAX_NAN_STEPS = 5, 100
 # A run labours, as at a kink, if it takes this many gradients for a step, or this many steps.
 LABOURED_STEP, LABOURED_RUN = 4, 512
+# Slopes are measured over these shares of x, at offsets in no simple ratio, which rounding cannot
+# mimic. A gradient may be off by `SLOPE_ERROR` without harm.
+WIDTHS, OFFSETS, SLOPE_ERROR = np.logspace(-2, -10, 5), np.array([1, -1, 0.13, -0.13]), 1e-4
+# A step confirms the gradient if the trapezoid rule misses by at most this share of its bend, and
+# refutes convexity if its slope falls by `CONCAVE` of itself.
+TRAPEZOID, CONCAVE = 0.05, 1e-3
+# A ray is followed to these multiples of the run's length. A value or a step of `HUGE` times the
+# first is on its way to overflow.
+STRETCHES, HUGE = np.logspace(2, 12, 6), 1e100
 
 
 def refuted_slope(source: Function, point: Point, direction: Vector) -> float | None:
@@ -37,19 +46,21 @@ def refuted_slope(source: Function, point: Point, direction: Vector) -> float | 
     """
     claimed, scale = float(point.gradient @ direction), max(norm(point.x), 1.0)
     value = source.value_at(point.x)
-    for width in scale * np.logspace(-2, -10, 5):
-        widths = width * np.array([1, -1, 0.13, -0.13])
+    for width in scale * WIDTHS:
+        widths = width * OFFSETS
         values = np.array([probe(source.value_at, point.x + w * direction) for w in widths])
         slopes = (values - value) / widths
         if not np.isfinite(slopes).all():
             continue
-        noise = 1e3 * source.eps * abs(value) / width
+        noise = CERTAIN * NOISE_MARGIN * source.eps * abs(value) / width
         miss = max(slopes.min() - claimed, claimed - slopes.max())
         spread = np.ptp(slopes) + noise
         # Values that do not change at all may only be too coarse to show a narrow step.
-        if miss > 10 * spread + 1e-4 * abs(claimed) and (slopes.all() or width > 1e-3 * scale):
+        if miss > NOISE_MARGIN * spread + SLOPE_ERROR * abs(claimed) and (
+            slopes.all() or width == WIDTHS[0] * scale
+        ):
             return float(slopes.mean())
-        if spread <= 1e-4 * abs(claimed):
+        if spread <= SLOPE_ERROR * abs(claimed):
             break
     return None
 
@@ -62,7 +73,7 @@ def wrong_gradient(problem: Problem, x: Vector) -> Ending | None:
     with source.probed():
         point = source.evaluate(x)
         for way in -point.gradient, np.random.default_rng(0).normal(size=len(x)):
-            at, end = point, x + 1e-3 * max(norm(x), 1.0) / (norm(way) or 1.0) * way
+            at, end = point, x + WIDTHS[0] / 10 * max(norm(x), 1.0) / (norm(way) or 1.0) * way
             if (inside := nearest(problem.prox, end)) is not end:
                 # The middle of a chord has room on both sides within the constraint.
                 at, way = source.evaluate((x + inside) / 2), inside - x
@@ -82,7 +93,7 @@ def _falls_forever(problem: Problem, earlier: Point, point: Point) -> bool:
     the run has come."""
     lowest, way = point.value, point.x - earlier.x
     way *= max(norm(point.x), norm(point.x - problem.start.x)) / (norm(way) or 1.0)
-    for stretch in np.logspace(2, 12, 6):
+    for stretch in STRETCHES:
         x = point.x + stretch * way
         if problem.prox is not None and problem.prox.value(x) == math.inf:
             return False
@@ -138,7 +149,7 @@ class Watch:
         self._checks_left = FIRST_CHECKS
         self._count = self._idle = self._nan_steps = self._calls = 0
         self.last = self._earlier = problem.start
-        self._abyss = -1e100 * max(abs(problem.start.value), 1.0)
+        self._abyss = -HUGE * max(abs(problem.start.value), 1.0)
         # Where to test the gradient: None once the latest measurable step has confirmed it.
         self._doubtful: Vector | None = problem.start.x
         self._unchecked: deque[tuple[Point, Point]] = deque(maxlen=FIRST_CHECKS)
@@ -186,7 +197,7 @@ class Watch:
     def _bad_step(self, before: Point, point: Point) -> Ending | None:
         problem, step = self._problem, point.x - before.x
         square = float(step.dot(step))
-        if not square < 1e200:
+        if not square < HUGE**2:
             return (
                 UNBOUNDED
                 if point.value <= before.value
@@ -199,24 +210,30 @@ class Watch:
         if problem.prox is not None:
             change -= problem.prox.value(point.x) - problem.prox.value(before.x)
 
-        if bend > noise / 10:
+        if bend > noise / NOISE_MARGIN:
             # An error in the gradient that misses the trapezoid rule by this share of the bend
             # moves the minimum by share²·bend.
-            share = max(abs(change - (first + last) / 2) - noise / 1000, 0) / bend
+            share = (
+                max(abs(change - (first + last) / 2) - noise / (CERTAIN * NOISE_MARGIN), 0) / bend
+            )
             harmless = share * share * bend <= self._tol * (problem.start.value - point.value)
-            self._doubtful = None if harmless and share <= 0.05 else before.x
+            self._doubtful = None if harmless and share <= TRAPEZOID else before.x
         # A convex function changes by no less than its first slope and no more than its last.
         if self._checks_left and not first - CERTAIN * noise <= change <= last + CERTAIN * noise:
             self._checks_left -= 1
             if fault := wrong_gradient(problem, before.x) or wrong_gradient(problem, point.x):
                 return fault
-            self.convex &= bend > -1e-3 * abs(first)
+            self.convex &= bend > -CONCAVE * abs(first)
         least = problem.alpha * square
         if problem.prox is not None and bend < least:
             if before.landing is None or point.landing is None:
                 return None
             bend = float((point.whole_gradient() - before.whole_gradient()).dot(step))
-        if bend < 0.99 * least and least > CERTAIN * noise and square > 1e-8 * point.x.dot(point.x):
+        if (
+            bend < (1 - 1 / CERTAIN) * least
+            and least > CERTAIN * noise
+            and square > SLOPE_ERROR**2 * point.x.dot(point.x)
+        ):
             return wrong_gradient(problem, before.x) or Ending(
                 Status.WRONG_CONSTANT,
                 f"the curvature along a step was {bend / square:.6g}, "

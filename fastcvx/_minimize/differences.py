@@ -14,6 +14,9 @@ from fastcvx.solvers.objective import Prox, Vector, nearest, norm
 NARROW, WIDE = 1e3, 1e7
 # A width is changed tenfold at most this often for one slope, which spans any units in use.
 MAX_CHANGES = 24
+# Over a tenth of the width, a bend falls a hundredfold on a parabola and not at all in noise. At a
+# kink it falls tenfold, and vanishes once the kink is out of reach.
+KINK_FALL, NO_BEND = (0.02, 0.2), 1e-4
 
 
 class _Stencil(NamedTuple):
@@ -69,10 +72,8 @@ def _narrowed(line: Line, value: float, found: _Stencil, eps: float, least: floa
         narrower = _stencil(line, value, found.width / 10)
         if narrower is None:
             break
-        # The bend falls a hundredfold on a parabola and not at all in noise. At a kink it falls
-        # tenfold, and vanishes once the kink is out of reach.
         fall = narrower.bend / found.bend
-        kink = 0.02 < fall < 0.2 or (abs(fall) < 1e-4 and narrower.slope != 0)
+        kink = KINK_FALL[0] < fall < KINK_FALL[1] or (abs(fall) < NO_BEND and narrower.slope != 0)
         if not (kink or (fall > 0 and found.discord(narrower) < 2 * discord)):
             break
         found, discord = narrower, found.discord(narrower)

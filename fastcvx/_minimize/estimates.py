@@ -10,6 +10,12 @@ SHORT_RUN = 30
 NEARLY = 100
 # A gradient at this share of the first is rounding.
 VANISHED = 1e-13
+# A short run goes on until its gradient is tol to this power of the first: a flat direction with a
+# share s of the decrease shows only once the gradient has fallen to √(s/κ).
+DEPTH = 0.75
+# Decreases are compared over three of this many stretches of the run. Uneven ones are taken to go
+# on for `UNEVEN` times as long, and even ones for at most `EVEN` stretches.
+STRETCHES, UNEVEN, EVEN = 16, 10, 30
 
 
 class PlaneTest:
@@ -39,79 +45,38 @@ class PlateauTest:
 
 
 class GradientTest:
-    """For smooth functions: the gradient has shrunk, and with it the decrease that it promises.
-
-    A small gradient alone misleads on a badly scaled function, and a small change alone at a kink
-    or in a narrow valley.
-
-    Attributes
-    ----------
-    least_curvature : float
-        Along the last steps.
-    """
+    """For smooth functions: the decreases are closing in on a limit, or the gradient is gone."""
 
     name = "the error estimated from gradients is within {:g} of the decrease"
 
     def __init__(self, start: Point, tol: float, has_prox: bool, margin: float) -> None:
-        self._start, self._tol, self._has_prox, self._margin = start, tol, has_prox, margin
-        self._first_slope, self._previous = norm(start.gradient), start
+        self._has_prox, self._margin = has_prox, margin
+        self._first_slope, self._depth = norm(start.gradient), tol**DEPTH
         self._lowest: list[float] = []
         self._leaps_until = 2 if has_prox else SHORT_RUN // 2
-        self.least_curvature, self._close = math.inf, False
 
     def _extrapolated(self, point: Point) -> float:
-        """The sum of the decreases to come, if they shrink as those of the last three stretches.
-
-        Uneven decreases are taken to go on for 10 times as long, and even ones for 30 stretches.
-        """
-        lowest, width = self._lowest, 1 + len(self._lowest) // 16
+        """The sum of the decreases to come, if they shrink as those of the last three stretches."""
+        lowest, width = self._lowest, 1 + len(self._lowest) // STRETCHES
         if len(lowest) <= 3 * width:
             return math.inf
         a, b, c, d = lowest[-1 - 3 * width :: width]
         if not a - b > b - c > c - d:
-            return point.value - d + 10 * (a - d)
+            return point.value - d + UNEVEN * (a - d)
         ratio = max((c - d) / (b - c), (b - c) / (a - b))
-        return point.value - d + (c - d) * min(ratio / (1 - ratio), 30)
+        return point.value - d + (c - d) * min(ratio / (1 - ratio), EVEN)
 
     def passes(self, point: Point, allowed: float) -> bool:
-        previous, self._previous, lowest = self._previous, point, self._lowest
+        lowest = self._lowest
         lowest.append(lowest[-1] if lowest and lowest[-1] < point.value else point.value)
-        close, self._close, short = self._close, False, len(lowest) <= SHORT_RUN
         allowed /= self._margin
         # A run that is under way does not end in one leap, so its last decrease rules most out.
         if len(lowest) > self._leaps_until and lowest[-2] - point.value > NEARLY * allowed:
             return False
         if self._has_prox and point.landing is None:
             return False
-        gradient = point.whole_gradient()
-        if not (slope := norm(gradient)):
-            return True
-        if len(lowest) == 2 and self._has_prox:
-            self._first_slope = max(self._first_slope, slope)
-        if slope > self._tol ** (1 / 3) * self._first_slope:
-            return False
-        left = self._extrapolated(point)
-        if left > allowed and not short and slope > VANISHED**0.5 * self._first_slope:
-            return False
-
-        step = point.x - previous.x
-        if not (length := norm(step)):
-            return False
-        step /= length
-        curvature = float((gradient - previous.whole_gradient()).dot(step)) / length
-        if not curvature > 0:
-            return False
-        self.least_curvature = min(self.least_curvature, curvature)
-        # On the line of the last step, the minimum is `further` away.
-        along = abs(float(gradient.dot(step)))
-        further = along / curvature
-        if along * further > allowed or further > self._tol**0.5 * norm(point.x - self._start.x):
-            return False
-        # Either the gradient is too small to matter at any curvature seen lately, as the last
-        # one foretold, or the values are closing in on a limit.
-        at_most = slope / self.least_curvature * slope
-        self._close = at_most <= NEARLY * allowed
-        settled = at_most <= allowed and (close or slope <= VANISHED * self._first_slope)
-        # A flat direction with a share s of the decrease shows once the gradient is at √(s/κ).
-        deep = not short or slope <= self._tol**0.75 * self._first_slope
-        return deep and (settled or left <= allowed)
+        closing = self._extrapolated(point) <= allowed
+        if len(lowest) > SHORT_RUN:
+            return closing
+        share = self._depth if closing else VANISHED
+        return norm(point.whole_gradient()) <= share * self._first_slope

@@ -21,9 +21,9 @@ from fastcvx.solvers.status import Ending, stalled
 
 # Up to this many variables the scout is cheap, and checks every claim that has no proof.
 FEW_VARIABLES = 20
-# It takes at most 40 steps for each variable in a round, and for more than this many variables no
-# more than the run has taken.
-MANY_VARIABLES = 100
+# A round of the scout takes `SHORT` steps and `STEPS` more for each variable. Past `MANY_VARIABLES`
+# it takes about as many as the run has, so that it never costs many times the run.
+STEPS, MANY_VARIABLES = 40, 100
 # A run of this many iterations is not a short one, and one of `LONG` calls the scout unasked.
 SHORT, LONG = 100, 1024
 # The best point of a subgradient method improves only now and then, so its pace shows this late.
@@ -43,8 +43,17 @@ ABOVE_MEAN, ABOVE_LEAST, EARLY = 20, 50, 4
 # The methods whose own estimate can stand, with the factor by which it must beat the tolerance.
 # Coordinate descent zigzags, so its recent steps understate what is left.
 MARGINS = {"lbfgs": 5, "fista": 5, "cd": 1000}
+# A run has stalled if nothing has improved for `IDLE` steps, nor since it was shorter by `GROWN`.
+IDLE, GROWN = 10, 1.5
 # A run goes on from the scout's point at most this often.
 MAX_ADOPTIONS = 20
+
+
+def _curvature(first: Point, second: Point) -> float:
+    """The mean curvature between two points, without the prox term."""
+    way = second.x - first.x
+    length = norm(way) or math.inf
+    return float((second.gradient - first.gradient).dot(way / length)) / length
 
 
 class Goal:
@@ -116,10 +125,10 @@ class Goal:
             self._claimed = self._problem.scoutable
         elif found is None:
             return None
-        # An unsure scout tries again once the run has caught up, and has grown by half.
+        # An unsure scout tries again once the run has caught up, and has grown.
         due = found is None or (
             point.value - found.point.value <= found.allowed
-            and self._count > 1.5 * self._scouted_at
+            and self._count > GROWN * self._scouted_at
         )
         if self._claimed and due and not self._confirmed(point):
             self._scout(point)
@@ -138,7 +147,7 @@ class Goal:
             return gap <= allowed
         if not isinstance(self._test, GradientTest) or not problem.base.exact:
             return False
-        if allowed >= tol * (self._first - point.value) and self._unsuspected(point, self._test):
+        if allowed >= tol * (self._first - point.value) and self._unsuspected(point):
             return True
         if Offer.HESSIAN in problem.offers and (self._method == "newton" or problem.base.nhev):
             hessian = problem.base.hessian(point)
@@ -146,7 +155,7 @@ class Goal:
                 return bool(point.gradient.dot(inverse_of(hessian)(point.gradient)) <= allowed)
         return False
 
-    def _unsuspected(self, point: Point, test: GradientTest) -> bool:
+    def _unsuspected(self, point: Point) -> bool:
         """Whether a run from a near start shows no sign of a direction that it has missed."""
         start, gradient = self._problem.start, point.whole_gradient()
         if (np.abs(gradient) <= VANISHED * np.abs(start.gradient)).all():
@@ -155,7 +164,8 @@ class Goal:
             return False
         way = start.x - point.x
         if self._count > SHORT:
-            if norm(start.gradient) > TRUSTED_CONDITION * test.least_curvature * norm(way):
+            flattest = min(_curvature(start, point), _curvature(self._recent[0], point))
+            if not _curvature(start, self._early[1]) < TRUSTED_CONDITION * flattest:
                 return False
         elif self._problem.prox is None and not self._problem.base.nhev:
             # A quadratic is solved this soon if its curvatures cluster, and one may lie far below.
@@ -179,7 +189,9 @@ class Goal:
 
     def _scout(self, point: Point) -> None:
         size, found = len(point.x), self.found
-        steps = 100 + 40 * size if size <= MANY_VARIABLES else min(max(self._count, SHORT), LONG)
+        steps = (
+            SHORT + STEPS * size if size <= MANY_VARIABLES else min(max(self._count, SHORT), LONG)
+        )
         lowest = point if found is None or point.value < found.point.value else found.point
         with self._problem.base.probed():
             self.found = scout(self._problem, lowest.x, self._tol, steps, smooth=self.smooth)
@@ -246,7 +258,7 @@ class Goal:
             self._lowest, self._improved_at = point.value, count
         elif self._gap < self._least_gap:
             self._least_gap, self._improved_at = self._gap, count
-        elif self.smooth and count > 10 + 1.5 * self._improved_at:
+        elif self.smooth and count > IDLE + GROWN * self._improved_at:
             return stalled("the steps are at rounding level")
         if count < LONG or count.bit_count() > 1:
             return None

@@ -7,21 +7,22 @@ from fastcvx.solvers.objective import LinearMap, Objective, Point, norm
 
 # The share of its first length that the gradient must fall to, roughly, for the run to end.
 TARGET = 1e-5
+# A Hessian and its factor cost one gradient for every `DENSE` variables, up to `PLATEAU` gradients.
+# Beyond that one is worth offering only if it is sparse, and costs one for every `SPARSE`.
+DENSE, PLATEAU, SPARSE = 8, 25, 200
+# The pace of the steps is judged once they have cost this share of a Hessian.
+FIRST_LOOK = 1 / 8
 
 
 class HessianBuyer:
     """Preconditions L-BFGS with a fresh Hessian whenever cheap steps would take longer.
 
     An easy problem then never pays for one, and a hard one gets Newton's steps.
-
-    Parameters
-    ----------
-    cost : float
-        The price of a Hessian and its factor, in gradients.
     """
 
-    def __init__(self, objective: Objective, cost: float) -> None:
-        self._objective, self._cost = objective, cost
+    def __init__(self, objective: Objective, size: int) -> None:
+        self._objective = objective
+        self._cost = 2 + min(size / DENSE, max(PLATEAU, size / SPARSE))
         self._inverse: LinearMap | None = None
         self._slopes: list[float] = []
         self._age = -1
@@ -29,7 +30,7 @@ class HessianBuyer:
     def preconditioner(self, point: Point) -> LinearMap | None:
         self._slopes.append(math.log(norm(point.gradient) or 1e-300))
         self._age += 1
-        if self._age < max(2.0, self._cost / 8):
+        if self._age < max(2.0, self._cost * FIRST_LOOK):
             return self._inverse
         slopes, recent = self._slopes, max(2, self._age // 2)
         per_step = (slopes[-1 - recent] - slopes[-1]) / recent

@@ -76,6 +76,7 @@ def minimize(
         ``hess(x, *args)`` gives a dense or sparse Hessian, and ``hessp(x, p, *args)`` its product.
     prox : object, optional
         A penalty or constraint from `fastcvx.prox`, or any object with `value` and `prox`.
+        The callables are never called outside a constraint.
     terms : objective or list of objectives
         Max-type terms from `fastcvx.objectives` (`absolute`, `hinge`, `maximum`) to add to `fun`.
     smoothness : float, optional
@@ -87,10 +88,11 @@ def minimize(
     optimum : float, optional
         The lowest value, if known. It gives the gap, and Polyak's step.
     tol : float, optional
-        The error allowed, as a share of ``f(x0) − f(x)``. The default is 1e-8; but 1e-6 for
-        "mirror" and "smoothing", 1e-3 with subgradient steps and 1e-2 for "sgd".
+        The error allowed, as a share of the decrease from a near start. The default is 1e-8; but
+        1e-6 for "mirror" and "smoothing", 1e-3 with subgradient steps and 1e-2 for "sgd".
     max_iter : int, optional
-        By default the run ends only on success, a stall or a fault in the function.
+        By default the run ends only on success, a stall or a fault in the function. A pace that
+        needs over 262,144 iterations, or `max_iter` if that is more, counts as a stall.
     callback : callable, optional
         Called after each iteration with x, or with a `Result` if its one parameter is named
         ``intermediate_result``. It may raise StopIteration to end the run.

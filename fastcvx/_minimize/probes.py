@@ -15,8 +15,12 @@ from fastcvx._minimize.diagnose import refuted_slope
 from fastcvx._minimize.ready import is_ready
 from fastcvx.solvers.objective import Point, Vector, norm
 
+# Up to here each coordinate is checked on its own, at twenty calls.
 MAX_COORDINATES = 1000
-KRYLOV_SIZE = 40
+# A Krylov basis this long finds the extreme curvatures, and is built at one in so many samples.
+KRYLOV_SIZE, KRYLOV_EVERY = 40, 20
+# Curvature is measured over this share of the radius.
+LOCAL = 1e-3
 # Up to here a Hessian from values alone costs no more than the random samples do.
 HESSIAN_SIZE = 50
 _quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore")
@@ -121,7 +125,7 @@ def _chords(
 ) -> Iterator[tuple[Vector, Vector]]:
     """Midpoints and half-chords in the ball, of all lengths, at random and along the axes."""
     n = len(x)
-    flattest = _flattest(source, x, 1e-3 * radius) if 1 < n <= HESSIAN_SIZE else None
+    flattest = _flattest(source, x, LOCAL * radius) if 1 < n <= HESSIAN_SIZE else None
     if flattest is not None:
         yield from ((x, radius * share * flattest) for share in (1, 0.1, 0.01))
     for k in range(n_samples):
@@ -216,8 +220,8 @@ def sample_constants(
             continue
         step, change = point.x - previous.x, point.gradient - previous.gradient
         curvatures = [float(step @ change) / float(step @ step), norm(change) / norm(step)]
-        if k % 20 == 0:
-            curvatures += _ritz_values(source, previous, 1e-3 * radius, _unit(rng, n)).tolist()
+        if k % KRYLOV_EVERY == 0:
+            curvatures += _ritz_values(source, previous, LOCAL * radius, _unit(rng, n)).tolist()
         slope, previous = max(slope, norm(point.gradient)), point
         most, least = max(most, *curvatures), min(least, *curvatures)
     if least == math.inf:

@@ -10,6 +10,9 @@ import numpy as np
 from fastcvx.solvers.objective import Prox, Schedule, Vector, nearest, norm
 
 STEPS_PER_EPOCH = 100  # For a stream of samples, which has no passes of its own.
+# The first step comes from this many batches, each probed at up to so many lengths. It is only a
+# start, as the step halves whenever an epoch fails.
+PROBED_BATCHES, PROBED_DECADES = 10, 12
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Sampler:
     def safe_step(self, x: Vector, prox: Prox | None) -> float:
         """One over the largest curvature that a few batches show along their own gradients."""
         curvature, rng = 0.0, np.random.default_rng(0)
-        for seed, draw in zip(range(10), self._draws(rng), strict=False):
+        for seed, draw in zip(range(PROBED_BATCHES), self._draws(rng), strict=False):
 
             def gradient(at: Vector, seed: int = seed, draw: Any = draw) -> Vector:
                 return self._batch(at, np.random.default_rng(seed) if draw is rng else draw)
@@ -48,7 +51,7 @@ class Sampler:
             first, length = gradient(x), norm(x) or 1.0
             if not np.isfinite(first).all():
                 raise ValueError("sample_jac returned NaN or infinity at x0")
-            for _ in range(12):
+            for _ in range(PROBED_DECADES):
                 moved = nearest(prox, x - length / (norm(first) or 1.0) * first)
                 change = norm(gradient(moved) - first)
                 if 0 < change < math.inf:

@@ -30,6 +30,11 @@ LEVEL = 100
 SHORT_STEP = 1e-6
 # A point this many times as far out as the start has run off, if it keeps this share of its slope.
 FAR, KEPT_SLOPE = 1e10, 1e-3
+# A round ends after so many steps without a gain, and two more for each variable up to `MAX_IDLE`,
+# as BFGS learns one direction at a time. The search ends once a round gains `SETTLED` of the error.
+IDLE, MAX_IDLE, SETTLED = 10, 50, 0.1
+# Line searches are loose across kinks, and near exact on a smooth function, as that saves steps.
+FLATNESS = (0.9, 0.1)
 
 
 @dataclass(frozen=True)
@@ -172,11 +177,11 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
         promise = float(point.gradient.dot(inverse * point.gradient))
         if promise < least / 4:
             idle, least = 0, promise
-        if promise <= math.ulp(allowed) or idle > 10 + min(2 * size, 50):
+        if promise <= math.ulp(allowed) or idle > IDLE + min(2 * size, MAX_IDLE):
             break
         face.origin = point.x
         direction = model.direction(point.gradient)
-        following = wolfe(face, point, direction, flatness=0.1 if smooth else 0.9, weak=not smooth)
+        following = wolfe(face, point, direction, flatness=FLATNESS[smooth], weak=not smooth)
         if following is None:
             break
         model.update(following.x - point.x, following.gradient - point.gradient)
@@ -195,7 +200,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         noise = tolerance.NOISE_MARGIN * tolerance.value_noise(problem, point)
         decrease = tolerance.near_decrease(problem, point)
         allowed = max(tolerance.strict(tol, point, decrease), noise)
-        if gain <= max(allowed / 10, noise) or rounds == MAX_ROUNDS:
+        if gain <= max(allowed * SETTLED, noise) or rounds == MAX_ROUNDS:
             break
         # Cancellation inside the function can hide this much, however steady its values look.
         level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
@@ -222,5 +227,5 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         # Finite differences round a kink off over their own least width.
         blur = 0.0 if problem.base.exact else MAX_FACTOR * eps ** (2 / 3) * np.abs(point.x)
         agreed = not _jumps(face, point, np.maximum(widths, blur), level)
-    settled, run_off = gain <= max(allowed / 10, noise), has_run_off(problem, point)
+    settled, run_off = gain <= max(allowed * SETTLED, noise), has_run_off(problem, point)
     return Finding(point.cache, allowed, noise, settled, agreed, run_off)

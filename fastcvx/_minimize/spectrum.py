@@ -10,6 +10,9 @@ from fastcvx.solvers.objective import LinearMap
 
 # A full eigendecomposition takes about half a second at this size.
 DENSE_SIZE = 2000
+# Up to this size Lanczos needs as many products as the whole matrix does. Its error only shortens
+# a step by the same share.
+LANCZOS_SIZE, LANCZOS_TOL = 50, 1e-4
 
 
 def eigenvalue_range(matrix: Any) -> tuple[float, float]:
@@ -29,7 +32,7 @@ def eigenvalue_range(matrix: Any) -> tuple[float, float]:
 
 def largest_eigenvalue(product: LinearMap, size: int) -> float:
     """The greatest eigenvalue from products alone, by Lanczos iteration."""
-    if size <= 50:
+    if size <= LANCZOS_SIZE:
         return eigenvalue_range(np.array([product(unit) for unit in np.eye(size)]))[1]
     from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -37,7 +40,9 @@ def largest_eigenvalue(product: LinearMap, size: int) -> float:
     if not product(start).any():
         return 0.0
     operator = LinearOperator((size, size), matvec=product, dtype=np.float64)
-    return float(eigsh(operator, 1, v0=start, tol=1e-4, return_eigenvectors=False)[0]) * (1 + 2e-4)
+    return float(eigsh(operator, 1, v0=start, tol=LANCZOS_TOL, return_eigenvectors=False)[0]) * (
+        1 + 2 * LANCZOS_TOL
+    )
 
 
 def squared_norm(matrix: Any) -> float:

@@ -7,9 +7,21 @@ import numpy as np
 from fastcvx.solvers.objective import Objective, Point, Vector, land, norm
 from fastcvx.solvers.status import stalled
 
+# The share of the promised decrease that a step must deliver; the usual one.
 ARMIJO = 1e-4
+EPS = math.ulp(1.0)
 VALUE_NOISE = Objective.value_noise
+# Enough halvings to lose any step in rounding.
 MAX_TRIALS = 60
+# A search with no upper end lengthens its step by at most this factor, and a bracket with ends this
+# far apart is cut at its geometric mean.
+STRIDE = 100.0
+# A trial keeps this share of the bracket from its ends, or `RETREAT` from an end that was not
+# lower, so that the bracket always shrinks. One that is `CLOSED` holds nothing more to gain.
+MARGIN, RETREAT, CLOSED = 0.1, 0.4, 1e-6
+# Backtracking goes to the step that the curvature allows, or to `CUT` of the last if that is less.
+# The curvature at `FAR_OUT` times that step says little. `SLACK` forgives its rounding.
+CUT, FAR_OUT, SLACK = 0.8, 1e3, 1 + 1e-9
 STALLED = stalled("the line search found no lower point")
 
 
@@ -44,7 +56,7 @@ def wolfe(
     if not -math.inf < slope < 0:
         return None
     low, low_slope, high, high_slope = 0.0, slope, math.inf, math.nan
-    best, shrink, noise = None, 0.1, objective.value_noise
+    best, shrink, noise = None, MARGIN, objective.value_noise
     for _ in range(MAX_TRIALS):
         trial = objective.evaluate(start.x + (direction if step == 1 else step * direction))
         inside = math.isfinite(trial.value)
@@ -61,20 +73,20 @@ def wolfe(
         if high == math.inf:
             # The secant of the slope finds the minimum of a quadratic.
             secant = slope / (slope - low_slope) if low_slope > slope else math.inf
-            step *= min(max(secant, 2.0), 100.0)
+            step *= min(max(secant, 2.0), STRIDE)
         elif low == 0 and (
             not trial.value - start.value < -step * slope
-            or (not lower and 0 <= trial_slope < -slope / 10)
+            or (not lower and 0 <= trial_slope < -slope * MARGIN)
         ):
             # Far too long, or far past a sharp bend. Shrink ever faster: a singular Hessian can
             # be off by any factor.
-            step, shrink = step * shrink, max(shrink * shrink, 1e-16)
-        elif 0 < 100 * low < high:
+            step, shrink = step * shrink, max(shrink * shrink, EPS)
+        elif 0 < STRIDE * low < high:
             step = math.sqrt(low * high)
         else:
             secant = low_slope / (low_slope - high_slope) if high_slope > low_slope else 0.5
-            step = low + (high - low) * min(max(secant, 0.1), 0.9 if lower else 0.6)
-        if high - low <= 1e-6 * low or (low == 0 and np.array_equal(trial.x, start.x)):
+            step = low + (high - low) * min(max(secant, MARGIN), 1 - (MARGIN if lower else RETREAT))
+        if high - low <= CLOSED * low or (low == 0 and np.array_equal(trial.x, start.x)):
             break
     return None if best is None or np.array_equal(best.x, start.x) else best
 
@@ -103,11 +115,11 @@ def backtrack(
             move = trial.x - origin.x
             bend = float(move.dot(trial.gradient - origin.gradient))
             allowed = share * float(move.dot(move)) / bend if bend > 0 else math.inf
-            if step <= allowed * (1 + 1e-9) or trial.value < good:
+            if step <= allowed * SLACK or trial.value < good:
                 return trial, step, allowed
-            if allowed > 1e-3 * step:
-                step = min(allowed, 0.8 * step)
+            if allowed * FAR_OUT > step:
+                step = min(allowed, CUT * step)
                 continue
         # Far too long, and the curvature out there says little. Shrink ever faster.
-        step, shrink = step * shrink, max(shrink * shrink, 1e-8)
+        step, shrink = step * shrink, max(shrink * shrink, EPS**0.5)
     return None, step, 0.0

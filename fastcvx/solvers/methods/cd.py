@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.solvers.line_search import MAX_TRIALS, unit_step
+from fastcvx.solvers.line_search import CUT, MAX_TRIALS, SLACK, STRIDE, unit_step
 from fastcvx.solvers.methods.gd import descend
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Partials, Point, Vector, method
 
 # The first trial moves a coordinate by at least this share of itself.
 LEAST_MOVE = 1e-13
+# A step grows by at most this factor from sweep to sweep, as a flat stretch may end.
+GROWTH = 10
 
 
 def _no_prox(j: int, x: float, step: float) -> float:
@@ -32,9 +34,9 @@ def _update(
             return new, target, step, step
         # step × curvature ≤ 1 along the move proves descent.
         curvature = (place.partial(j) - slope) / (new - old)
-        if step * curvature <= 1 + 1e-9:
-            return new, target, step, 1 / max(curvature, 0.1 / step)
-        step = min(max(1 / curvature, step / 100), 0.9 * step) if curvature > 0 else step / 4
+        if step * curvature <= SLACK:
+            return new, target, step, 1 / max(curvature, 1 / (GROWTH * step))
+        step = min(max(1 / curvature, step / STRIDE), CUT * step) if curvature > 0 else step / 4
     place.move(j, here, old)
     return old, math.nan, step, step
 

@@ -3,6 +3,9 @@
 from fastcvx.solvers.line_search import STALLED, wolfe
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Vector, method, norm
 
+# Directions stay conjugate only if each search leaves no more than this share of its slope.
+FLATNESS = 0.01
+
 
 @method("cg", Offer.GRADIENT)
 def cg(objective: Objective, x0: Vector) -> Iterates:
@@ -20,7 +23,7 @@ def cg(objective: Objective, x0: Vector) -> Iterates:
             # The first trial is the minimum if the curvature is that of the last step. Along
             # a far flatter line that is lost in rounding, so a second try starts afresh.
             step = -float(point.gradient @ direction) / guess if guess > 0 else 1.0
-            if following := wolfe(objective, point, direction, step, flatness=0.01):
+            if following := wolfe(objective, point, direction, step, flatness=FLATNESS):
                 break
         if following is None:
             return STALLED

@@ -4,13 +4,18 @@ import math
 
 import numpy as np
 
-from fastcvx.solvers.line_search import backtrack, unit_step
-from fastcvx.solvers.methods.gd import descend, fixed_step
+from fastcvx.solvers.line_search import STALLED, backtrack, unit_step
+from fastcvx.solvers.loop import ROUNDING
+from fastcvx.solvers.methods.gd import TOO_LONG, descend, fixed_step
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, nearest
 
 # The searched step grows by this factor, since a sparse or constrained solution meets far less
-# curvature than β.
-GROWTH = 1.25
+# curvature than β. It stays at `HEADROOM` times the longest allowed, so that few trials fail. The
+# first step is a guess, and may be off by far more.
+GROWTH, HEADROOM, FIRST_GROWTH = 1.25, 0.7, 1e6
+# A function counts as quadratic if the trapezoid rule misses by this share of a step's bend. The
+# test costs two values of the prox term, so it waits this many steps after a no, and after a yes.
+QUADRATIC, RECHECK = 1e-3, (8, 32)
 
 
 def _extend(first: Vector, second: Vector, share: float) -> Vector:
@@ -41,7 +46,9 @@ def _is_quadratic(objective: Objective, before: Point, point: Point) -> bool:
     if objective.prox is not None:
         change -= objective.prox.value(point.x) - objective.prox.value(before.x)
     first, last = float(before.gradient @ move), float(point.gradient @ move)
-    return abs(change - (first + last) / 2) <= 1e-3 * (last - first) + 1e-14 * abs(point.value)
+    return abs(change - (first + last) / 2) <= QUADRATIC * (last - first) + ROUNDING * abs(
+        point.value
+    )
 
 
 @method("fista", Offer.GRADIENT, takes_prox=True)
@@ -66,15 +73,15 @@ def fista(
             return fixed_step(objective, origin, inverse)
         following, step, allowed = backtrack(objective, origin, step, 1.0 if restart else 0.5, good)
         if count == 1:
-            step = min(allowed, 1e6 * step)  # The first step was a guess.
+            step = min(allowed, FIRST_GROWTH * step)  # The first step was a guess.
         elif restart:
-            step = max(step if step <= allowed else 0.0, min(GROWTH * step, 0.7 * allowed))
+            step = max(step if step <= allowed else 0.0, min(GROWTH * step, HEADROOM * allowed))
         return following
 
     def advance(point: Point) -> Point | None:
         nonlocal before, t, count, flat, step
         count += 1
-        if restart and count % (32 if flat else 8) == 2:
+        if restart and count % RECHECK[bool(flat)] == 2:
             flat = _is_quadratic(objective, before, point)
         last_t, t = t, 1.0 if count == 1 else (1 + math.sqrt(1 + 4 * t * t)) / 2
         origin = point
@@ -85,7 +92,6 @@ def fista(
             rise = math.inf if following is None else following.value - point.value
             if following is None or (restart and rise > objective.value_noise * abs(point.value)):
                 following, t = step_from(point), 1.0
-                flat = flat and _is_quadratic(objective, before, point)
             elif restart and (origin.x - following.x).dot(following.x - point.x) > 0:
                 t = 1.0
         if following and following.value == point.value and np.array_equal(following.x, point.x):
@@ -95,4 +101,4 @@ def fista(
         before = point
         return following
 
-    return descend(objective, before, advance)
+    return descend(objective, before, advance, TOO_LONG if fixed else STALLED)

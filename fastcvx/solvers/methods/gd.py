@@ -25,14 +25,16 @@ def fixed_step(objective: Objective, origin: Point, inverse: Any) -> Point | Non
     return None
 
 
-def descend(objective: Objective, first: Point, advance: Callable[[Point], Any]) -> Iterates:
-    """Repeat `advance` from `first` while it moves and stays below the first value."""
+def descend(
+    objective: Objective, first: Point, advance: Callable[[Point], Any], rise: Ending = STALLED
+) -> Iterates:
+    """Repeat `advance` from `first` while it moves. A value above the first ends in `rise`."""
     ceiling = first.value + objective.value_noise * abs(first.value)
     point = first
     yield point
     while (following := advance(point)) is not None:
         if following.value > ceiling:
-            return TOO_LONG
+            return rise
         following.remaining = abs(point.value - following.value)
         # A step that stays put is still news: it shows that the prox term cancels the gradient.
         yield following
@@ -70,4 +72,4 @@ def gd(
             step = unit_step(point) * float(np.linalg.norm(following.x - point.x))
         return following
 
-    return descend(objective, first, advance)
+    return descend(objective, first, advance, TOO_LONG if rule == "fixed" else STALLED)

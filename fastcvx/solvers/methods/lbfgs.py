@@ -19,13 +19,20 @@ from fastcvx.solvers.objective import (
 
 # A step is a parabola if the trapezoid rule misses its change in value by this share of its bend.
 PARABOLA = 3e-3
-# An easy problem ends within this many steps, too fast to gain from anything but exact parabolas.
+# γ is raised only after this many steps, within which an easy problem ends.
 EARLY = 10
+# The next step starts from a parabola's minimum if that is this near, in lengths of the last step.
+NEAREST, FURTHEST = -0.9, 9
+# With this many variables for each pair, old pairs only cost time on a quadratic.
+WIDE = 10
+# The default memory. Many pairs pay where they span a good part of the space, as 100 do up to 200
+# variables.
+FEWEST_PAIRS, MOST_PAIRS, SPANNED = 10, 100, 200
 
 
 def memory_for(size: int) -> int:
-    """The number of pairs to keep. Many pay where they can span a good part of the space."""
-    return min(max(4_000_000 // size**2, 10), 100)
+    """The number of pairs to keep for so many variables."""
+    return min(max(MOST_PAIRS * SPANNED**2 // size**2, FEWEST_PAIRS), MOST_PAIRS)
 
 
 class InverseHessian:
@@ -95,10 +102,9 @@ class InverseHessian:
         return direction
 
 
-def _is_parabola(point: Point, following: Point, step: Vector, *, exactly: bool) -> bool:
+def _is_parabola(point: Point, following: Point, step: Vector) -> bool:
     first, last = float(point.gradient.dot(step)), float(following.gradient.dot(step))
-    share = PARABOLA**3 if exactly else PARABOLA
-    return abs(following.value - point.value - (first + last) / 2) < share * (last - first)
+    return abs(following.value - point.value - (first + last) / 2) < PARABOLA * (last - first)
 
 
 @method("lbfgs", Offer.GRADIENT)
@@ -139,11 +145,11 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
             point, shift, gradient = following, None, following.gradient
             continue
         step = following.x - point.x
-        parabola = bold and _is_parabola(point, following, step, exactly=count <= EARLY)
+        parabola = bold and _is_parabola(point, following, step)
         if parabola and shift is not None:
             step -= shift
         change = following.gradient - (gradient if parabola else point.gradient)
-        if quadratic and parabola and count > EARLY and len(step) > 10 * memory:
+        if quadratic and parabola and count > EARLY and len(step) > WIDE * memory:
             inverse.pairs.clear()  # Conjugate gradients need only the last pair.
         curvature = inverse.update(step, change)
         point, shift, gradient, quadratic = (
@@ -154,7 +160,7 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
         )
         if parabola and curvature > 0:
             beyond = -float(gradient.dot(step)) / curvature
-            if -0.9 < beyond < 9:
+            if NEAREST < beyond < FURTHEST:
                 shift, gradient = beyond * step, gradient + beyond * change
         if bold and not quadratic and count > EARLY and curvature > 0 and preconditioner is None:
             if len(step) <= min(memory, 2 * count):

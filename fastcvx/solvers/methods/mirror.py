@@ -19,6 +19,9 @@ from fastcvx.solvers.objective import (
     method,
 )
 
+# A searched step grows by this factor, so that about one trial in three has to be halved.
+GROWTH = 1.25
+
 
 def softmax(dual: Vector) -> Vector:
     weights = np.exp(dual - dual.max())
@@ -79,5 +82,5 @@ def mirror(
             step /= 2
         else:
             break
-        point, dual, step = following, target, 1.25 * step
+        point, dual, step = following, target, GROWTH * step
     return STALLED

@@ -7,6 +7,7 @@ from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, norm
 from fastcvx.solvers.status import stalled
 
+# The blur falls by this factor, which leaves each stage a start near its minimum.
 SHRINK = 0.25
 
 

@@ -22,6 +22,10 @@ from fastcvx.solvers.objective import (
 )
 from fastcvx.solvers.status import stalled
 
+# The first distance, as a share of x₀. One that is too short soon grows, and one too long does not
+# shrink before the first recentring.
+FIRST_DISTANCE, FIRST_RECENTRING = 1e-4, 64
+
 
 class Minorant:
     """A quadratic ``lowest + (α/2)‖x − centre‖²`` that lies below an α-strongly convex function.
@@ -85,9 +89,9 @@ class Distances:
     """
 
     def __init__(self, x0: Vector, recentre: bool) -> None:
-        self._centre, self._distance, self._lengths = x0, 1e-4 * (norm(x0) or 1.0), 0.0
+        self._centre, self._distance, self._lengths = x0, FIRST_DISTANCE * (norm(x0) or 1.0), 0.0
         self._latest = 0.0
-        self._count, self._farthest, self._next = 0, 0.0, 64 if recentre else math.inf
+        self._count, self._farthest, self._next = 0, 0.0, FIRST_RECENTRING if recentre else math.inf
 
     def step(self, point: Point, too_long: bool) -> float:
         self._count += 1
