@@ -59,7 +59,7 @@ class ChainCRF(ChainModel):
     tol : float, optional
         Succeed at ``gap ≤ tol·(fun − gap)``. The default is 1e-4.
     max_iter : int, optional
-        By default, run until success or a stall. An iteration of "dual" is up to four epochs.
+        By default, run until success or a stall. An iteration of "dual" is four epochs.
     warm_start : bool, default=False
         Start from the weights of the previous fit.
     n_jobs : int, optional

@@ -335,3 +335,15 @@ def test_replaced_attributes_are_checked(name, value):
 def test_a_masked_label_does_not_become_a_class():
     with pytest.raises(ValueError, match=r"y\[1\]\[0\] is masked"):
         fc.ChainSVM().fit([np.eye(2)] * 2, np.ma.masked_equal([[0, 1], [-1, 1]], -1))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        sparse.coo_array(([True] * 3, ([0, 0, 1], [0, 0, 1]))),
+        sparse.csr_array(([True] * 3, [0, 0, 1], [0, 2, 3])),
+    ],
+)
+def test_a_repeated_bool_counts_once(x):
+    found, expected = (fc.ChainCRF(tol=1e-9).fit([form], ["ab"]).result_.fun for form in (x, I2))
+    assert found == pytest.approx(expected)

@@ -12,7 +12,7 @@ from scipy import sparse
 from fastcvx import _core
 from fastcvx._checks import check_sparse
 from fastcvx._core import threads
-from fastcvx.chain.tables import Codes, Floats, Offsets, spans, starts_of
+from fastcvx.chain.tables import Codes, Floats, Offsets, starts_of
 
 MAX_FEATURES = 2**31 - 1
 # Sums of squares of features, times C, must stay far from overflow.
@@ -21,6 +21,10 @@ MAX_VALUE = 1e100
 SPARSE_DENSITY = 1 / 3
 # Numbers converted at once, so that they stay in the cache.
 PIECE = 2**17
+# A dense copy of fewer numbers than this is quicker than looking for their zeros.
+SMALL = 2**20
+# Enough to tell the share of zeros. The rows are a prime number, so as to miss any period.
+SAMPLED_ARRAYS, SAMPLED_ROWS = 50, 499
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,16 +95,6 @@ class Batch:
         values = np.ones(self.n_stored) if self.values is None else self.values
         indptr = self.indptr.astype(np.int32) if self.n_stored < 2**31 else self.indptr
         return sparse.csr_array((values, self.indices, indptr), (self.n_rows, self.n_features))
-
-    def take(self, rows: Offsets) -> Any:
-        """``matrix()[rows]``, at a cost that follows the rows asked for."""
-        if self.indptr is None or self.indices is None:
-            return self.matrix()[rows]
-        indptr, stored = spans(self.indptr[rows], self.indptr[rows + 1] - self.indptr[rows])
-        values = np.ones(len(stored)) if self.values is None else self.values[stored]
-        return sparse.csr_array(
-            (values, self.indices[stored], indptr), (len(rows), self.n_features)
-        )
 
     def keep(self, sequences: NDArray[np.bool_]) -> "Batch":
         """The sequences marked in a mask."""
@@ -188,17 +182,18 @@ def stack(X: list[Any], n_features: int | None = None, *, keep_dense: bool = Fal
     arrays = [matrices[i] for i in filled]
     if not all(type(array) is np.ndarray for array in arrays):
         return Batch.of_matrix(_join_sparse(dict(zip(filled, arrays, strict=True)), width), starts)
-    if keep_dense or starts[-1] * width < 8 * PIECE or not mostly_zero(arrays):
-        return Batch.of_matrix(_join_dense(arrays, width), starts)
+    if keep_dense or starts[-1] * width < SMALL or not mostly_zero(arrays):
+        with np.errstate(over="ignore"):  # A long double may become infinity, which is reported.
+            return Batch.of_matrix(np.concatenate(arrays, dtype=np.float64), starts)
     batch = _compress(arrays, starts, width)
     batch._check_values("X")
     return batch
 
 
 def mostly_zero(arrays: list[Any]) -> bool:
-    """Whether a sample of about 500 rows is below `SPARSE_DENSITY`."""
-    chosen = arrays[:: -(-len(arrays) // 50)]
-    sample = [array[:: max(1, len(array) * len(chosen) // 499)] for array in chosen]
+    """Whether a sample of the rows is below `SPARSE_DENSITY`."""
+    chosen = arrays[:: -(-len(arrays) // SAMPLED_ARRAYS)]
+    sample = [array[:: max(1, len(array) * len(chosen) // SAMPLED_ROWS)] for array in chosen]
     return sum(map(np.count_nonzero, sample)) < SPARSE_DENSITY * sum(part.size for part in sample)
 
 
@@ -217,20 +212,16 @@ def as_matrix(i: int, x: Any) -> Any:
         if sparse.issparse(x):
             if x.dtype.itemsize < 4 and all(x.shape):  # Their repeated entries can overflow.
                 return check_sparse(f"X[{i}]", x)
-            return x if x.format == "csr" else _checked_copy(x).tocsr()
+            # `_join_sparse` checks CSR matrices all at once, but would add up repeated bools.
+            plain = x.format == "csr" and x.dtype.kind != "b"
+            if 0 in x.shape:
+                return np.empty(x.shape)
+            return x if plain else check_sparse(f"X[{i}]", x)
         return x.astype(np.float64) if x.dtype.kind == "O" else x
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"X[{i}] must be a (length, n_features) matrix of real numbers: {error}"
         ) from error
-
-
-def _checked_copy(x: Any) -> Any:
-    """scipy's conversions trust the indices. Its constructors and `check_format` test them."""
-    x = x.copy()
-    if x.format in ("csc", "bsr"):
-        x.check_format(full_check=True)
-    return x
 
 
 def _unless_ones(values: Floats) -> Floats | None:
@@ -258,21 +249,6 @@ def _compress(arrays: list[Any], starts: Offsets, width: int) -> Batch:
     if any(part is not None for _, part in pieces):
         values = np.concatenate([np.ones(len(i)) if part is None else part for i, part in pieces])
     return Batch(starts, width, None, starts_of(counts), indices, values)
-
-
-def _join_dense(arrays: list[Any], width: int) -> Floats:
-    starts = starts_of([len(array) for array in arrays])
-    joined = np.empty((starts[-1], width))
-
-    def copy(block: tuple[int, int]) -> None:
-        first, last = block
-        with np.errstate(over="ignore"):  # A long double may become infinity, which is reported.
-            np.concatenate(arrays[first:last], out=joined[starts[first] : starts[last]])
-
-    # Each copy is too short to be worth handing the GIL to another thread.
-    for block in threads.split(len(arrays), joined.size):
-        copy(block)
-    return joined
 
 
 def _join_sparse(matrices: dict[int, Any], width: int) -> sparse.csr_array:

@@ -14,6 +14,8 @@ from fastcvx.chain.tables import Codes, Offsets, starts_of
 
 # Inference costs K² a position, and a K×K table of 4096 labels takes 134 MB.
 MAX_LABELS = 4096
+# Up to this many fractions may be grades, such as 0.5, even if each is rare.
+MAX_GRADES = 20
 
 
 def label_lists(y: Any, lengths: Offsets) -> list[Any]:
@@ -44,7 +46,7 @@ def find_classes(y: list[Any], used: NDArray[np.bool_]) -> NDArray[Any]:
     if len(found) > MAX_LABELS:
         raise ValueError(f"y has {len(found)} distinct labels; the limit is {MAX_LABELS}")
     fractions = sum(isinstance(label, float | np.floating) and label % 1 != 0 for label in found)
-    if fractions > max(20, sum(map(len, y)) / 2):
+    if fractions > max(MAX_GRADES, sum(map(len, y)) / 2):
         raise ValueError(f"y looks continuous, with {fractions} distinct fractions as labels")
     with contextlib.suppress(TypeError):
         found = sorted(found)

@@ -22,9 +22,14 @@ from fastcvx.chain.tables import Codes, Floats, Links, Offsets, aligned_copy, pa
 
 # A solver holds several copies of θ, of 8 GB each at this size.
 MAX_WEIGHTS = 2**30
+# Measured in the units of `threads.split`: a row's overhead, a stored entry whose weights are a
+# list, and one lane of a vector step.
+ROW_WORK, LIST_WORK, LANE_WORK = 60, 30, 1 / 6
+# Past this many possible columns for each stored entry, sorting the entries beats marking columns.
+SORT_RATIO = 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Layout:
     """The weights for the columns of one batch."""
 
@@ -41,35 +46,17 @@ class Layout:
     """For dense rows only: the unary part is (width, n_columns), for steps on single labels."""
 
     def __post_init__(self) -> None:
+        self.width = width = padded(self.n_labels)
+        self.transition_at = (
+            self.n_columns * width if self.offsets is None else int(self.offsets[-1])
+        )
+        self.intercept_at = self.transition_at + self.n_tables * self.n_labels * width
+        self.start_at, self.end_at, self.size = (self.intercept_at + k * width for k in (1, 2, 3))
         if self.size > MAX_WEIGHTS:
             raise ValueError(
                 f"the model needs {self.size:,} weights, and the limit is {MAX_WEIGHTS:,}: use "
                 "all_possible_states=False, position_weights=False, or fewer features or labels"
             )
-
-    @property
-    def width(self) -> int:
-        return padded(self.n_labels)
-
-    @property
-    def transition_at(self) -> int:
-        return self.n_columns * self.width if self.offsets is None else int(self.offsets[-1])
-
-    @property
-    def intercept_at(self) -> int:
-        return self.transition_at + self.n_tables * self.n_labels * self.width
-
-    @property
-    def start_at(self) -> int:
-        return self.intercept_at + self.width
-
-    @property
-    def end_at(self) -> int:
-        return self.start_at + self.width
-
-    @property
-    def size(self) -> int:
-        return self.end_at + self.width
 
     @cached_property
     def closed(self) -> Offsets:
@@ -139,8 +126,8 @@ class Layout:
     def row_work(self, batch: Batch) -> float:
         """The cost of a row's unary scores and bigrams, in the units of `threads.split`."""
         stored = batch.n_stored / max(batch.n_rows, 1)
-        each = self.width / 6 if self.offsets is None else 30
-        return 60 + stored * each + self.n_labels * self.width / 6
+        each = LANE_WORK * self.width if self.offsets is None else LIST_WORK
+        return ROW_WORK + stored * each + LANE_WORK * self.n_labels * self.width
 
     def unary(self, theta: Floats) -> Any:
         """The (n_columns, K) unary weights: a view, or a CSR array of the open slots."""
@@ -220,7 +207,7 @@ def used_columns(batch: Batch, n_positions: int) -> tuple[Batch, Offsets]:
     if n_positions > 1:
         shifts = np.minimum(batch.positions(), n_positions - 1) * batch.n_features
         features = features + np.repeat(shifts, np.diff(batch.indptr))
-    if count > min(16 * len(features), MAX_FEATURES):
+    if count > min(SORT_RATIO * len(features), MAX_FEATURES):
         used, indices = np.unique(features, return_inverse=True)
     else:
         is_used = np.zeros(count, bool)

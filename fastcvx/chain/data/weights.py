@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastcvx._checks import check_reals
+from fastcvx._checks import check_reals, check_sparse
 from fastcvx.chain.data.layout import Layout
 from fastcvx.chain.tables import Floats, Offsets, spans, starts_of
 
@@ -100,10 +100,7 @@ def _columns(matrix: Any, wanted: Offsets) -> sparse.csr_array:
     """``matrix[:, wanted].T``, testing the part of the structure that is read."""
     try:
         if matrix.format != "csc":
-            matrix = matrix.copy()
-            if matrix.format in ("csr", "bsr"):
-                matrix.check_format(full_check=True)
-            matrix = matrix.tocsc()
+            matrix = check_sparse("coef_", matrix).tocsc() if matrix.shape[1] else matrix.tocsc()
         first = matrix.indptr[wanted]
         counts = matrix.indptr[wanted + 1] - first
         if ((counts < 0) | (counts > len(matrix.data))).any():

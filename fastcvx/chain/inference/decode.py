@@ -1,12 +1,13 @@
 """Best paths through a table of scores."""
 
-import numbers
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastcvx import _core
+from fastcvx._checks import check_choice, check_count
 from fastcvx.chain.tables import Floats, Links, aligned_zeros, padded
 
 LOSSES = ("edit", "hamming")
@@ -87,19 +88,15 @@ def loss_augmented_viterbi(
     exact : bool
         Whether `path` is proven best, so that `bound` equals `score`.
     """
-    if not isinstance(loss, str) or loss not in LOSSES:
-        raise ValueError(f"loss must be 'edit' or 'hamming', not {loss!r}")
-    if not isinstance(max_nodes, numbers.Integral) or not 0 <= max_nodes < 2**62:
-        raise ValueError(f"max_nodes must be an integer from 0 up, not {max_nodes!r}")
+    check_choice("loss", loss, LOSSES)
+    max_nodes = min(check_count("max_nodes", max_nodes, 0), sys.maxsize)
     table, links = _tables(unary, transition)
     labels = _labels(truth, len(table), links.transition.shape[1])
     path, score, bound = np.empty(len(table), np.int32), 0.0, 0.0
     if len(table):
         wide = np.zeros((len(table), len(links.start)))
         wide[:, : table.shape[1]] = table
-        score, bound = _core.margin.augmented(
-            wide, *links, labels, loss == "edit", int(max_nodes), path
-        )
+        score, bound = _core.margin.augmented(wide, *links, labels, loss == "edit", max_nodes, path)
     _check_score(bound, table, links)
     return AugmentedDecoding(path.astype(np.intp), score, bound, score == bound)
 

@@ -7,6 +7,9 @@ from fastcvx._core import threads
 from fastcvx.chain.inference.marginals import transposed
 from fastcvx.chain.tables import Codes, Floats, Offsets
 
+# A search may visit every node, each at this cost in the units of `threads.split`.
+NODE_WORK = 20
+
 
 class Trie:
     """Words of one length. Nodes are numbered level by level from the root, so leaves come last."""
@@ -36,8 +39,7 @@ class Trie:
                 unary, rows, forward, backward, self.labels, self.depths, self.children, found
             )
 
-        # At worst a search visits every node.
-        work = 20 * len(self.labels) + self.words.shape[1] * forward[0].size
+        work = NODE_WORK * len(self.labels) + self.words.shape[1] * forward[0].size
         threads.map_blocks(search, threads.split(len(leaves), len(leaves) * work))
         first_leaf = len(self.labels) - len(self.words)
         return [None if leaf < 0 else self.words[leaf - first_leaf] for leaf in leaves.tolist()]

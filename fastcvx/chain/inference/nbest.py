@@ -12,6 +12,8 @@ from fastcvx.chain.tables import Codes, Floats, Offsets
 # An answer takes 12 bytes a label, and for each path as much as PATH_OVERHEAD labels more.
 MAX_ANSWER = 2**28
 PATH_OVERHEAD = 16
+# In the units of `threads.split`, a further path costs this much, and so much for each cell.
+PATH_WORK, CELL_WORK = 1000, 16
 
 
 def nbest(unary: Floats, starts: Offsets, transition: Floats, n: int) -> list[tuple[Codes, Floats]]:
@@ -39,11 +41,11 @@ def nbest(unary: Floats, starts: Offsets, transition: Floats, n: int) -> list[tu
         ranking = _core.search.Ranking(rows, transition, paths, totals)
         if not totals[0] < np.inf:
             raise ValueError(f"the scores of X[{s}] overflow")
-        while ranking.extend(1 + threads.MAX_BLOCK_WORK // (16 * rows.size + 1000)):
+        while ranking.extend(1 + threads.MAX_BLOCK_WORK // (CELL_WORK * rows.size + PATH_WORK)):
             pass
         return paths[: ranking.found], totals[: ranking.found]
 
-    work = n_labels * (lengths @ (8 * counts + n_labels))
+    work = n_labels * (lengths @ (CELL_WORK / 2 * counts + n_labels))
     blocks = threads.map_blocks(
         lambda block: [rank(s) for s in range(*block)], threads.split(len(lengths), work)
     )

@@ -18,13 +18,19 @@ from fastcvx.chain.training.likelihood import Likelihood
 from fastcvx.chain.training.proof import Plane
 from fastcvx.solvers.objective import Offer, Point, Vector
 
-# Epochs between two evaluations of the primal, unless the end seems near.
+# Epochs between two evaluations of the primal, so that those cost little beside them.
 EPOCHS = 4
 # This share of the visits goes to all sequences alike, and the rest in proportion to their gaps.
 UNIFORM_SHARE = 0.15
-# Numbers that the dual may hold when "auto" chooses it, and at all.
+# Numbers that the dual may hold when "auto" chooses it (1 GB), and at all (8 GB).
 CHOSEN_SIZE = 2**27
 MAX_SIZE = 2**30
+# The costs that "auto" compares, fitted to tagging tasks. Any data takes this many passes.
+BASE_EPOCHS, BASE_PASSES = 15, 20
+# In passes: a serial epoch, and for each weight, reading L-BFGS's pairs without L1 and with it.
+EPOCH_COST, PAIR_COSTS = 2.5, (40, 80)
+# Sequences must be this many and about this short, as each takes one step size for all positions.
+MIN_SEQUENCES, SHORT = 100, 50
 
 
 @dataclass(eq=False)
@@ -60,10 +66,9 @@ class DualLikelihood(Likelihood):
         return (batch.n_rows + len(batch) * layout.n_labels) * layout.width
 
     def dual_pays(self) -> bool:
-        """Whether the dual should beat quasi-Newton steps, by costs fitted to tagging tasks.
+        """Whether the dual should beat quasi-Newton steps.
 
         Its epochs grow with c·‖x‖² for one row, and their passes with the root of the total weight.
-        Sequences must be many and short, as each takes one step size for all its positions.
         """
         batch, layout = self.problem.batch, self.problem.layout
         if not self.l2 or layout.n_tables > 1 or batch.dense is not None:
@@ -72,11 +77,10 @@ class DualLikelihood(Likelihood):
             return False
         squares = batch.n_stored if batch.values is None else float(batch.values @ batch.values)
         length, weight = batch.n_rows / len(batch), float(self.weights.mean()) / self.l2
-        epochs = 15 + 0.5 * weight * squares / batch.n_rows * max(1, length / 50)
-        passes = 20 + math.sqrt(weight * batch.n_rows) / 2
-        # An epoch is serial and costs two threaded passes; a step also reads its stored pairs.
-        step_cost = 1 + (80 if self.l1 else 40) * layout.size / (self.row_work * batch.n_rows)
-        return len(batch) >= 100 and 2.5 * epochs < passes * step_cost
+        epochs = BASE_EPOCHS + weight * squares / batch.n_rows * max(1, length / SHORT) / 2
+        passes = BASE_PASSES + math.sqrt(weight * batch.n_rows) / 2
+        step_cost = 1 + PAIR_COSTS[self.l1 > 0] * layout.size / (self.row_work * batch.n_rows)
+        return len(batch) >= MIN_SEQUENCES and EPOCH_COST * epochs < passes * step_cost
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         count, fresh = len(self.weights), self._point is None
@@ -89,8 +93,6 @@ class DualLikelihood(Likelihood):
             shares = UNIFORM_SHARE + (1 - UNIFORM_SHARE) * gaps / (gaps.mean() or 1.0)
             visits = np.diff(np.floor(np.cumsum(shares) + rng.random()), prepend=0)
             self._visit(dual, rng.permutation(np.repeat(np.arange(count), visits.astype(np.intp))))
-            if self.weights @ dual.gaps < self.wanted:
-                break
         point = self.evaluate(dual.theta.copy(), gradient=False)
         # v is summed step by step, so every visit adds its rounding.
         doubts = self.proof.row_costs * dual.epochs

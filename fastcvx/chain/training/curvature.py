@@ -21,25 +21,26 @@ from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 
 # A column whose c·x² is past 1/STIFF may owe that to a few outliers, whose curvature changes by
-# orders of magnitude as they are fitted. M is then built anew after about STIFF_STEPS.
+# orders of magnitude as they are fitted. M is then built anew every STIFF_STEPS at first.
 STIFF, STIFF_STEPS = 1e-8, 10
-SAMPLE_ROWS = 16_000
-# A label's Hessian is taken from this many of its most uncertain rows for each of its columns.
-ROWS_PER_COLUMN = 8
-# Wider data gets its Hessians on this many leading principal directions.
-MAX_RANK = 160
-MIN_RANK = 16
-# The Hessians of all labels hold at most this many numbers.
+# M is built at step 0, at this one, and then ever later by this factor, as the marginals settle.
+SECOND_BUILD, BUILD_GROWTH = 5, 3
+# Wider data gets its Hessians on this many leading principal directions: fewer hardly help, and
+# more take longer to factor than the passes that they save.
+MIN_RANK, MAX_RANK = 16, 160
+# Projecting on those directions may take this share of the work of a pass.
+PROJECTION_SHARE = 1 / 8
+# A hundred rows for each direction. A label's Hessian takes a few for each of its columns, by their
+# variances, and never too few to be steady.
+SAMPLE_ROWS, ROWS_PER_COLUMN, MIN_ROWS = 16_000, 8, 256
+# The Hessians of all labels hold at most this many numbers, or 64 MB.
 MAX_ENTRIES = 2**23
 # Marginals are summarised this many at a time, so that the temporaries stay in cache.
 SURVEY_CELLS = 2**15
 
 
 class Curvature:
-    """Builds M⁻¹ anew at iterations 0, 5, 15, 45, ..., since marginals settle ever more.
-
-    With `diagonal`, M is diagonal, as a step that keeps to an orthant needs.
-    """
+    """Builds M⁻¹ now and then. With `diagonal`, M is diagonal, as orthant-wise steps need."""
 
     def __init__(
         self,
@@ -59,9 +60,9 @@ class Curvature:
     def inverse_at(self, theta: Vector) -> LinearMap | None:
         if self._asked == self._due and (self.diagonal or self.rank or self._stiff):
             self._inverse = self._blocks(theta) if self.rank else self._softened_diagonal(theta)
-            self._due = max(3 * self._due, 5)
+            self._due = max(BUILD_GROWTH * self._due, SECOND_BUILD)
             if self._stiff:
-                self._due = min(self._due, self._asked + STIFF_STEPS + self._asked // 10)
+                self._due = min(self._due, self._asked + STIFF_STEPS + self._asked // STIFF_STEPS)
         elif not self._asked and (self.batch.dense is not None or self.batch.values is not None):
             self._inverse = partial(np.multiply, self._slot_scales)
         self._asked += 1
@@ -79,7 +80,8 @@ class Curvature:
         most = min(MAX_RANK, int((MAX_ENTRIES / count) ** 0.5))
         if columns <= most:
             return columns
-        rank = min(most, (self.batch.n_stored + 3 * count * self.batch.n_rows) // (8 * columns))
+        work = self.batch.n_stored + 3 * count * self.batch.n_rows  # Bigrams are run three times.
+        rank = min(most, int(PROJECTION_SHARE * work / columns))
         return rank if rank >= MIN_RANK else 0
 
     @cached_property
@@ -111,7 +113,7 @@ class Curvature:
         """
         batch, layout = self.batch, self.layout
         factors, count = Factors(layout.links(theta)), layout.n_labels
-        step = max(SURVEY_CELLS // layout.width, 256)
+        step = max(SURVEY_CELLS // layout.width, MIN_ROWS)
 
         def part(block: tuple[int, int]) -> Vector:
             starts = batch.starts[block[0] : block[1] + 1]
@@ -170,7 +172,7 @@ class Curvature:
         for the columns themselves), and the mean square along its weakest direction."""
         n_rows, basis, weakest = self.batch.n_rows, None, 0.0
         rows = np.sort(self.rng.choice(n_rows, min(n_rows, SAMPLE_ROWS), replace=False))
-        features = self.batch.take(rows) * np.sqrt(self._scales)
+        features = self.batch.matrix()[rows] * np.sqrt(self._scales)
         if self.rank < self.layout.n_columns:
             # Randomised subspace iteration.
             projected = self.rng.standard_normal((len(rows), self.rank))
@@ -236,7 +238,7 @@ def _centred(weights: Vector) -> Vector:
 def _gram(features: Vector, weights: Vector, diagonal: Vector) -> Vector:
     """Σ weight·row⊗row from rows drawn in proportion to their weight, with no less than the true
     `diagonal`: a rare column may be missed."""
-    unit = weights.sum() / (ROWS_PER_COLUMN * max(features.shape[1], 32)) or 1.0
+    unit = weights.sum() / max(ROWS_PER_COLUMN * features.shape[1], MIN_ROWS) or 1.0
     drawn = np.flatnonzero(np.diff(np.floor(np.cumsum(weights) / unit + 0.5), prepend=0))
     scaled = features[drawn] * np.sqrt(np.maximum(weights[drawn], unit))[:, None]
     gram = scaled.T @ scaled

@@ -22,12 +22,25 @@ from fastcvx.chain.training.hinge import ChainHinge
 from fastcvx.chain.training.proof import ULPS
 from fastcvx.solvers.objective import Iterates, Vector
 
-# A sweep over the labellings in hand costs under half of one that asks the oracle.
-SWEEPS = 3
-MOMENTUM = 0.5
+# A sweep over the labellings in hand costs under half of one that asks the oracle, so several
+# follow each of those. If the gap rises, there are more of them and the momentum is halved.
+SWEEPS, MAX_SWEEPS, MOMENTUM = 3, 12, 0.5
 # The range for the second part of the gap over the first, and M's change when it is left.
 BALANCE, CHANGE = (0.03, 3.0), 3.0
-REVIEW_EPOCHS = 3
+# A change takes a few epochs to show, and longer in a long average: this many, or this share.
+REVIEW_EPOCHS, REVIEW_SHARE = 3, 0.25
+# Up to this epoch, a gap that rises is only the start's overshoot.
+SETTLED = 12
+# An average forgets its past only polynomially, while the iterates converge linearly. So it forgets
+# half each time the gap has fallen by this factor.
+FORGET = 5
+# At first, one row's step moves its own margin by this much, a little under the margin itself.
+# A sequence steps on all its rows at once, so past this length each does less, as 1/√length.
+FIRST_MOVE, SHORT = 0.8, 8
+# A warm start has no masses yet, so M is this much larger, to hold θ near it while they build up.
+WARM_STIFFNESS = 30
+# The two parts of a gap below this share of the bound are mostly rounding.
+ROUNDED_GAP = 1e-12
 # w = θ + M·(θ − z) has M times the rounding of θ. Past this M, the proof sums w from the masses.
 MAX_IMPLIED = 1e4
 
@@ -42,8 +55,7 @@ class ProximalAscent:
         self._losses, self._mean_losses = np.zeros((2, len(costs)))
         self._state = np.zeros((5, len(x0)))
         self._stiffness, self._centre, last, self._mean, self._mean_w = self._state
-        # A warm start has no masses yet, so θ is held near it while they build up.
-        self._scale = self._first_scale() * (30 if x0.any() else 1)
+        self._scale = self._first_scale() * (WARM_STIFFNESS if x0.any() else 1)
         self._stiffen()
         self._centre[:] = last[:] = x0
         self._theta = aligned_copy(x0 * self._stiffness / (1 + self._stiffness))
@@ -65,13 +77,7 @@ class ProximalAscent:
                 self._mean_losses += share * (self._losses - self._mean_losses)
                 self._recentre(share)
             mean = objective.evaluate(self._mean.copy())
-            best = objective.keep(mean)
-            if epoch >= max(self._next_review, 6 * REVIEW_EPOCHS):
-                # If the data are separable and C is large, the gap may be all in margins just short
-                # of their targets. A longer θ clears them, for a quarter of the gap at most.
-                stretch = 1 + min(1 - best.bound / best.value, 1) / 8
-                longer = objective.evaluate(stretch * mean.x)
-                mean = min(mean, longer, key=lambda point: point.value - point.slack)
+            objective.keep(mean)
             plane = objective.plane(self._mean_losses, self._mean_w)
             objective.prove(plane._replace(height=plane.height - self._drift(epoch)))
             self._review(epoch, mean.value - mean.slack - objective.proof.least(*plane[:2]))
@@ -97,20 +103,19 @@ class ProximalAscent:
 
     def _review(self, epoch: int, gap: float) -> None:
         """Adjust the method to the `gap` of the averages, leaving out what the search left open."""
-        if gap < self._restart_gap / 5:
-            # An average forgets its past only polynomially, while the iterates converge linearly.
+        if gap < self._restart_gap / FORGET:
             self._averaged, self._restart_gap = self._averaged // 2, gap
         if epoch < self._next_review:
             return
-        self._next_review += max(REVIEW_EPOCHS, epoch // 4)
-        if gap > self._reviewed_gap and epoch > 4 * REVIEW_EPOCHS:
+        self._next_review += max(REVIEW_EPOCHS, int(REVIEW_SHARE * epoch))
+        if gap > self._reviewed_gap and epoch > SETTLED:
             # The proximal-point method is sure to converge if each problem is solved well.
-            self._sweeps, self._momentum = min(self._sweeps + 1, 4 * SWEEPS), self._momentum / 2
+            self._sweeps, self._momentum = min(self._sweeps + 1, MAX_SWEEPS), self._momentum / 2
         self._reviewed_gap = gap
         offset = self._mean - self._mean_w
         second = offset @ offset / 2
         low, high = (share * (gap - second) for share in BALANCE)
-        if gap > 1e-12 * self.objective.proof.bound and not low <= second <= high:
+        if gap > ROUNDED_GAP * self.objective.proof.bound and not low <= second <= high:
             change = CHANGE if second < low else 1 / CHANGE
             self._scale *= change
             self._stiffen()
@@ -126,11 +131,7 @@ class ProximalAscent:
         self._stiffness[:] = objective.problem.layout.spread(stiffness)
 
     def _first_scale(self) -> float:
-        """M over `squares`, such that one row's step moves its own margin by a little under one.
-
-        Where plain steps are far larger, part of the way there does better. Long sequences step
-        on many rows at once, so each must do less.
-        """
+        """The least M over `squares`, from a wide grid, whose steps keep to `FIRST_MOVE`."""
         batch, squares = self.objective.problem.batch, self.objective.proof.squares
         # Rare features hardly tie sequences together. Near sizes are pooled to keep this quick.
         common = squares[: batch.n_features][squares[: batch.n_features] >= 1]
@@ -139,8 +140,5 @@ class ProximalAscent:
         sums = np.bincount(sizes, common)
         scales = 2.0 ** np.arange(-40, 40, 0.25) / np.median(common)
         moves = (sums / (1 + scales[:, None] * sums / counts)).sum(axis=1) / batch.n_rows
-        plain = np.median(common) * len(common) / batch.n_rows
-        wanted = 0.8 * np.clip(plain / 3, 1, 100) ** 0.25
-        wanted /= math.sqrt(max(batch.n_rows / len(batch) / 8, 1))
-        # The reviews would take long to climb from an M far below 1.
-        return float(max(scales[np.argmax(moves <= wanted)], 0.1 / common.max()))
+        wanted = FIRST_MOVE / math.sqrt(max(batch.n_rows / len(batch) / SHORT, 1))
+        return float(scales[np.argmax(moves <= wanted)])

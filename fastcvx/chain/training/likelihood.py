@@ -31,8 +31,6 @@ class Likelihood(Objective):
     """f, with the L1 part as its prox term."""
 
     offers = Offer.GRADIENT
-    wanted = 0.0
-    """The gap that would have ended the run at the last iterate."""
 
     def __init__(
         self, problem: Problem, C: float, l1_ratio: float, tol: float, rng: np.random.Generator
@@ -68,7 +66,6 @@ class Likelihood(Objective):
         return Point(x, loss + penalty, whole, cache=Plane(height, slope, doubts))
 
     def lower_bound(self, point: Point, wanted: float) -> float:
-        self.wanted = wanted
         if point.cache is not None:
             if self.l1:
                 self._mixture = (self._mixture or point.cache).towards(point.cache, MIXING)

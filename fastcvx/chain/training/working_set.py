@@ -17,12 +17,14 @@ from fastcvx.solvers.line_search import STALLED
 from fastcvx.solvers.methods.owlqn import owlqn
 from fastcvx.solvers.objective import Iterates, LinearMap, Point, Vector
 
-# A zero weight stays in the set while its gradient is above this share of l1.
+# A zero weight stays in the set while its gradient is above this share of l1, as it may soon move.
 NEAR = 0.8
-# Rounds begin once the set is at most this share of all weights, in a model of this size or more.
+# Copying the rows for a set pays once it is at most this share of a model of this size or more.
 SMALL_SHARE, MIN_SIZE = 0.3, 10_000
-# Steps before the first round. Each round then has half as many as all before it, up to a limit.
+# The set changes less and less, so a round has half as many steps as all before it, within these.
 FIRST_STEPS, LONGEST_ROUND = 10, 50
+# A round ends at this share of the wanted gap, which leaves the rest to the weights outside it.
+ROUND_GAP = 0.9
 
 
 class Restricted(Likelihood):
@@ -41,11 +43,11 @@ class Restricted(Likelihood):
     def preconditioner(self, point: Point) -> LinearMap:
         return partial(np.multiply, self._scales)
 
-    def outdated(self, whole: Likelihood, point: Point) -> bool:
-        """Whether a weight outside the set would move, or a new set would be far smaller."""
+    def outdated(self, point: Point) -> bool:
+        """Whether a weight outside the set would move."""
         outside = np.abs(point.gradient) > self.l1
         outside[self.slots] = False
-        return bool(outside.any() or 1.5 * _near(whole, point).sum() < len(self.slots))
+        return bool(outside.any())
 
     def widened(self, x: Vector) -> Vector:
         wide = np.zeros(self._whole_size)
@@ -75,16 +77,16 @@ def orthant_steps(whole: Likelihood, x0: Vector) -> Iterates:
 def _rounds(whole: Likelihood, point: Point, steps: int) -> Iterates:
     part = None
     while True:
-        if part is None or part.outdated(whole, point):
+        if part is None or part.outdated(point):
             part = Restricted(whole, point)
             iterates = owlqn(part, point.x[part.slots], part.l1)
             mean = next(iterates).x.copy()
-        found, count = None, min(steps // 2 + 5, LONGEST_ROUND)
+        found, count = None, min((steps + FIRST_STEPS) // 2, LONGEST_ROUND)
         for left, found in zip(range(count, 0, -1), iterates, strict=False):
             steps += 1
             mean += MIXING * (found.x - mean)
-            gap = found.value - part.lower_bound(found, whole.wanted)
-            if left == 1 or gap <= 0.9 * whole.wanted:
+            gap = found.value - part.lower_bound(found, 0.0)
+            if left == 1 or gap <= ROUND_GAP * whole.tol * part.proof.bound:
                 break
             yield Point(part.widened(found.x), found.value, np.empty(0))
         if found is None:
