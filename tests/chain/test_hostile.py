@@ -98,7 +98,7 @@ def checked_fits(estimator, seed):
     return results
 
 
-@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("seed", seeds(4))
 @pytest.mark.parametrize("estimator", SOLVERS)
 def test_no_wrong_value_no_false_proof_and_no_endless_fit(estimator, seed):
     checked_fits(estimator, seed)

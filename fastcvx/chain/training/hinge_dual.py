@@ -32,7 +32,7 @@ REVIEW_EPOCHS, REVIEW_SHARE = 3, 0.25
 # Up to this epoch, a gap that rises is only the start's overshoot.
 SETTLED = 12
 # An average forgets its past only polynomially, while the iterates converge linearly. So it forgets
-# half each time the gap has fallen by this factor.
+# half each time the gap has fallen by this factor, or has risen so because the search has grown.
 FORGET = 5
 # At first, one row's step moves its own margin by this much, a little under the margin itself.
 # A sequence steps on all its rows at once, so past this length each does less, as 1/√length.
@@ -103,7 +103,7 @@ class ProximalAscent:
 
     def _review(self, epoch: int, gap: float) -> None:
         """Adjust the method to the `gap` of the averages, leaving out what the search left open."""
-        if gap < self._restart_gap / FORGET:
+        if not self._restart_gap / FORGET <= gap <= FORGET * self._restart_gap:
             self._averaged, self._restart_gap = self._averaged // 2, gap
         if epoch < self._next_review:
             return

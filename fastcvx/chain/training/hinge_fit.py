@@ -15,6 +15,8 @@ from fastcvx.solvers.status import Ending, Status, stalled
 # Subgradient steps hand over to the dual once they fall behind this pace, which is just ahead of
 # what the loop would call a stall. At a rate of 1/T that takes about 2,000 steps.
 PACE = shrinks(1.1, within=180)
+# A round also ends once the rest of the gap is this share of what the search has left open.
+SETTLED = 0.1
 
 
 class FoundGap(RelativeGap):
@@ -22,7 +24,7 @@ class FoundGap(RelativeGap):
 
     def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         excess = max(point.slack - self.wanted(point) / 2, 0)
-        return super().met(point, gap - excess, at_stall=at_stall)
+        return super().met(point, gap - (1 + SETTLED) * excess, at_stall=at_stall)
 
 
 def steps(objective: ChainHinge, solver: str, rng: np.random.Generator) -> Iterates:

@@ -17,12 +17,15 @@ from fastcvx.chain.inference.marginals import Factors
 from fastcvx.chain.training.curvature import Curvature
 from fastcvx.chain.training.proof import NEGLIGIBLE, PRECISION, Plane, Proof
 from fastcvx.solvers.methods.owlqn import Orthant
-from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector
+from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector, norm
 from fastcvx.solvers.penalty import Penalty
 
 # The share of each iterate in the running mixture of planes. ‖v‖∞ is set by the weights that swing
 # most between iterates, and about twenty iterates average that out.
 MIXING = 0.05
+# Without L1 the gap is about ‖∇f‖²/2. While that is too large, a proof only shows the loop that the
+# fit gains, and one in this many steps will do.
+PROOF_STEPS = 8
 # Short sequences are taken together up to this many rows, whose tables stay in cache.
 TILE_ROWS = 256
 
@@ -44,6 +47,7 @@ class Likelihood(Objective):
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4
         self.curvature = Curvature(problem, self.weights, self.row_work, l1_ratio > 0, rng)
         self._precision = min(PRECISION, NEGLIGIBLE * tol)
+        self._asked = 0
         self._mixture: Plane | None = None
         self._tile_rows = max(TILE_ROWS, int(batch.lengths.max()))
 
@@ -66,10 +70,13 @@ class Likelihood(Objective):
         return Point(x, loss + penalty, whole, cache=Plane(height, slope, doubts))
 
     def lower_bound(self, point: Point, wanted: float) -> float:
-        if point.cache is not None:
-            if self.l1:
-                self._mixture = (self._mixture or point.cache).towards(point.cache, MIXING)
-                self._prove(self._mixture, point)
+        if point.cache is None:
+            return self.proof.bound
+        if self.l1:
+            self._mixture = (self._mixture or point.cache).towards(point.cache, MIXING)
+            self._prove(self._mixture, point)
+        self._asked += 1
+        if self.l1 or self._asked % PROOF_STEPS == 0 or norm(point.gradient) <= (2 * wanted) ** 0.5:
             self._prove(point.cache, point)
         return self.proof.bound
 

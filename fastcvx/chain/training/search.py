@@ -7,8 +7,9 @@ from fastcvx.chain.tables import Offsets
 
 # Nodes for each position. There are none at first, as early steps need only a violating labelling.
 FIRST_NODES, GROWTH, MAX_NODES = 64, 4, 2**16
-# Nodes for one sequence, about 0.15 s, and for one pass, about 2 s.
-MAX_NODES_A_SEQUENCE, MAX_NODES_A_PASS = 2**23, 2**27
+# Nodes for one sequence, about 0.15 s, and for one pass, about 2 s. A fit takes tens of passes,
+# so to keep a small one quick a pass also has a limit for each row of the data.
+MAX_NODES_A_SEQUENCE, MAX_NODES_A_PASS, MAX_NODES_A_ROW = 2**23, 2**27, 2**13
 # Past this many nodes a pass, about 0.02 s, plus about the cost of its rows, the search grows
 # only if the proof needs it, and if its last growth closed this share of the open rows.
 CHEAP_NODES_A_PASS, CHEAP_NODES_A_ROW, PAID_OFF = 2**20, 16, 0.25
@@ -26,6 +27,7 @@ class Search:
         self.row_work = 0
         """About what the search adds to the cost of a row, in the units of `threads.split`."""
         self._lengths, self._level, self._open_before = lengths, 0, np.inf
+        self._n_rows = int(lengths.sum())
 
     @property
     def fallbacks(self) -> NDArray[np.intp]:
@@ -35,8 +37,9 @@ class Search:
         """Add nodes, or else let the open sequences fall back if `needed`. False if neither."""
         more, rows = max(GROWTH * self._level, FIRST_NODES), int(self._lengths[is_open].sum())
         paid_off, self._open_before = rows <= (1 - PAID_OFF) * self._open_before, rows
-        cheap = CHEAP_NODES_A_PASS + CHEAP_NODES_A_ROW * self._lengths.sum()
-        limit = max(cheap, MAX_NODES_A_PASS if needed and paid_off else 0)
+        limit = CHEAP_NODES_A_PASS + CHEAP_NODES_A_ROW * self._n_rows
+        if needed and paid_off:
+            limit = max(limit, min(MAX_NODES_A_PASS, MAX_NODES_A_ROW * self._n_rows))
         if more <= MAX_NODES and more * rows <= limit:
             self._level, self.row_work = more, 4 * more
             nodes = np.minimum(more * self._lengths, MAX_NODES_A_SEQUENCE)
