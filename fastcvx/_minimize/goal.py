@@ -26,7 +26,7 @@ FEW_VARIABLES = 20
 STEPS, MANY_VARIABLES = 40, 100
 # A run of this many iterations is not a short one, and one of `LONG` calls the scout unasked.
 SHORT, LONG = 100, 1024
-# The best point of a subgradient method improves only now and then, so its pace shows this late.
+# The best point of a method for kinks improves only now and then, so its pace shows this late.
 LONG_WITH_KINKS = 2**14
 # A run has stalled if at its pace it would need more iterations than this, or than `max_iter`.
 LONGEST = 2**18
@@ -63,8 +63,9 @@ class Goal:
     ----------
     bounded : bool
         Whether the run will have a lower bound, and so goes by its gap.
-    adopts : bool
-        Whether the run may go on from the scout's point.
+    eager : bool
+        Whether the run goes on from any lower point of the scout's. Otherwise only a smooth method
+        that has stalled does, and is then `rescued`.
 
     Attributes
     ----------
@@ -76,10 +77,11 @@ class Goal:
 
     def __init__(
         self, problem: Problem, method: str, tol: float, max_iter: int | None, *,
-        bounded: bool, adopts: bool,
+        bounded: bool, eager: bool,
     ) -> None:  # fmt: skip
         self._problem, self._method, self._tol, self._bounded = problem, method, tol, bounded
-        self._longest, self._adoptions = max(LONGEST, max_iter or 0), MAX_ADOPTIONS * adopts
+        self._longest, self._adoptions = max(LONGEST, max_iter or 0), MAX_ADOPTIONS
+        self._eager, self.rescued = eager, False
         self.smooth = not problem.slow and method not in ("sgd", "smoothing")
         self._test: GradientTest | PlaneTest | PlateauTest
         if method in ("subgradient", "smoothing"):
@@ -145,7 +147,7 @@ class Goal:
             return wanted <= 2 * self._allowed
         if self._proven:
             return gap <= allowed
-        if not isinstance(self._test, GradientTest) or not problem.base.exact:
+        if not isinstance(self._test, GradientTest):
             return False
         if allowed >= tol * (self._first - point.value) and self._unsuspected(point):
             return True
@@ -208,7 +210,7 @@ class Goal:
         found = self.found
         if found is None or found.run_off:
             return None
-        if self._adoptions and found.point.value < point.value - found.noise:
+        if self._adopts(point, found):
             return None  # The next iterate is the scout's.
         if self._bounded and gap > found.allowed:
             return None
@@ -244,12 +246,20 @@ class Goal:
         if at_stall and self._problem.scoutable and not self._confirmed(point):
             self._scout(point)
         found = self.found
-        if found is None or not self._adoptions or found.point.value >= point.value - found.noise:
-            return None
-        if not self.smooth and not (self._claimed or at_stall or self._count == self._scouted_at):
+        if found is None or not self._adopts(point, found, at_stall):
             return None
         self._adoptions -= 1
+        self.rescued |= not self._eager
         return found.point
+
+    def _adopts(self, point: Point, found: Finding, at_stall: bool = False) -> bool:
+        gain = point.value - found.point.value
+        if not (self._adoptions and gain > found.noise):
+            return False
+        if not self._eager:
+            return at_stall and found.sure and self.smooth and self._method != "mirror"
+        # A method for kinks loses much by starting again.
+        return self.smooth or at_stall or found.sure or (self._claimed and gain > found.allowed)
 
     def stall(self, point: Point) -> Ending | None:
         """Count the iterate `point`, and end a run that is too slow for the error that is left."""
@@ -276,8 +286,9 @@ class Goal:
     def _too_slow(self, wanted: float) -> bool:
         """Whether the last doublings of the run, if their pace held, would not reach `wanted`."""
         count, slow = self._count, self._problem.slow
-        span = 2 if slow else 1
-        if len(self._milestones) <= span or (slow and count < LONG_WITH_KINKS):
+        bursts = slow or self._method == "smoothing"
+        span = 2 if bursts else 1
+        if len(self._milestones) <= span or (bursts and count < LONG_WITH_KINKS):
             return False
         if self.found is None:
             return count >= self._longest or self._milestones[-1 - span] == self._milestones[-1]
@@ -291,4 +302,4 @@ class Goal:
         # Errors fall by a steady factor for each step, or with kinks for each doubling.
         if slow:
             return span * spans > math.log2(self._longest / count) + span
-        return count + spans * count / 2 > self._longest
+        return count + spans * (count - count / 2**span) > self._longest

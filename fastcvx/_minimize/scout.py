@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastcvx._minimize import tolerance
+from fastcvx._minimize.differences import NARROW
 from fastcvx._minimize.problem import Problem
 from fastcvx.prox import Box, Simplex
 from fastcvx.solvers.line_search import wolfe
@@ -78,7 +79,7 @@ class _Face(Objective):
 
     def __init__(self, problem: Problem, origin: Vector, smooth: bool) -> None:
         self._problem, self._prox, self.value_noise = problem, problem.prox, problem.value_noise
-        self.origin, self.smooth = origin, smooth
+        self.origin, self.smooth, self.exact = origin, smooth, problem.base.exact
         self._total = self._prox.total if isinstance(self._prox, Simplex) else None
         self._last, self._boxed = origin.argmax(), isinstance(self._prox, Box | Simplex)
         self.walls: Vector | None = None
@@ -119,7 +120,7 @@ class _Face(Objective):
 
 
 def _units(face: _Face, point: Point, widths: Vector, level: float, eps: float) -> Vector | None:
-    """The widths over which the function changes by `level`; None if its domain ends before.
+    """The widths over which the function changes by `level`; None if they are out of reach.
 
     Each probe moves all coordinates by about their widths, at random, and reads off the change in
     each slope. So the cost does not grow with the number of variables.
@@ -145,20 +146,27 @@ def _units(face: _Face, point: Point, widths: Vector, level: float, eps: float) 
         widths = np.minimum(np.maximum(widths * factors, least), most)
         if np.abs(np.log10(widths / earlier)).max() < 0.5:
             return widths
-    return None if walled else widths
+    return None if walled or (widths > earlier * LEVEL).any() else widths
 
 
-def _jumps(face: _Face, point: Point, widths: Vector, level: float) -> bool:
-    """Whether the slopes jump near `point`. A tenth of a unit has 1% of a smooth bend."""
+def _is_level(face: _Face, point: Point, widths: Vector | None, level: float, eps: float) -> bool:
+    """Whether a step of one unit promises next to nothing, and the slopes do not jump.
+
+    A tenth of a unit has 1% of the bend of a smooth function, and 10% of a kink's.
+    """
+    if widths is None or not norm(point.gradient * widths / level) <= LEVEL**-0.5:
+        return False
+    if not face.exact:  # Finite differences round a kink off over their own least width.
+        widths = np.maximum(widths, MAX_FACTOR * eps ** (2 / 3) * np.abs(point.x))
     move, bends = widths * np.random.default_rng(0).choice([-1, 1], len(widths)), []
     for way in move, move / 10:
         ahead, behind = face.evaluate(point.x + way).cache, face.evaluate(point.x - way).cache
         if ahead is None or behind is None:
-            return False
+            return True
         bends.append(
             float(np.abs(ahead.gradient - behind.gradient).dot(np.abs(ahead.x - behind.x)))
         )
-    return bends[1] > max(bends[0] / 20, level / LEVEL)
+    return bends[1] <= max(bends[0] / 20, level / LEVEL)
 
 
 def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: int) -> Point:
@@ -168,6 +176,10 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
     """
     model, size = InverseHessian(memory_for(len(point.x))), len(point.x)
     smooth = face.smooth
+    patience = IDLE + min(2 * size, MAX_IDLE)
+    floor = math.ulp(allowed)
+    if not face.exact:  # Finite differences are noise below this, and each step costs 2n calls.
+        floor = max(floor, size * math.ulp(point.value) / NARROW)
     free, best, idle, least = None, point, 0, math.inf
     for _ in range(steps):
         moving = (point.gradient != 0) | (point.cache.gradient == 0) | (not smooth)
@@ -177,7 +189,7 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
         promise = float(point.gradient.dot(inverse * point.gradient))
         if promise < least / 4:
             idle, least = 0, promise
-        if promise <= math.ulp(allowed) or idle > IDLE + min(2 * size, MAX_IDLE):
+        if promise <= floor or idle > patience:
             break
         face.origin = point.x
         direction = model.direction(point.gradient)
@@ -202,7 +214,6 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         allowed = max(tolerance.strict(tol, point, decrease), noise)
         if gain <= max(allowed * SETTLED, noise) or rounds == MAX_ROUNDS:
             break
-        # Cancellation inside the function can hide this much, however steady its values look.
         level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
         level = level if smooth else max(level, min(decrease, LEVEL * gain), noise / eps**0.5)
         face = _Face(problem, point.x, smooth)
@@ -223,9 +234,12 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
         gain = earlier.value - point.value
     allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise)), noise)
-    if smooth and units is not None and norm(point.gradient * widths / level) <= LEVEL**-0.5:
-        # Finite differences round a kink off over their own least width.
-        blur = 0.0 if problem.base.exact else MAX_FACTOR * eps ** (2 / 3) * np.abs(point.x)
-        agreed = not _jumps(face, point, np.maximum(widths, blur), level)
+    if smooth:
+        agreed = _is_level(face, point, units, level, eps)
+        # A value of nearly zero may be all cancellation, however steady it looks.
+        hidden = LEVEL * eps * tolerance.unit_decrease(problem, point) if not agreed else 0.0
+        if not agreed and abs(point.value) < hidden:
+            units = _units(face, point, widths + eps * norm(problem.start.x), LEVEL * hidden, eps)
+            agreed = _is_level(face, point, units, LEVEL * hidden, eps)
     settled, run_off = gain <= max(allowed * SETTLED, noise), has_run_off(problem, point)
     return Finding(point.cache, allowed, noise, settled, agreed, run_off)

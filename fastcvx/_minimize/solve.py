@@ -73,8 +73,8 @@ class Solver:
         by_gradient = problem.alpha > 0 and problem.start.gradient.size > 0
         by_gradient |= method == "mirror" and problem.prox is not None
         bounded = by_gradient or problem.proves or problem.optimum is not None
-        adopts = flexible or problem.best is not None or method in ("lbfgs", "smoothing")
-        goal = Goal(problem, method, tol, max_iter, bounded=bounded, adopts=adopts)
+        eager = flexible or problem.best is not None or method in ("lbfgs", "smoothing")
+        goal = Goal(problem, method, tol, max_iter, bounded=bounded, eager=eager)
         watch = diagnose.Watch(problem, tol, leave_kinks=flexible)
         ended = run(
             problem, self._supervised(method, iterates, goal, watch), goal, max_iter=max_iter,
@@ -86,6 +86,10 @@ class Solver:
         elif ending.status is Status.STALLED:
             ending = watch.explained(
                 ending, smooth=goal.smooth and not (goal.found and goal.found.sure)
+            )
+        if goal.rescued:
+            ending = ending.adding(
+                f"; {method!r} stalled, and L-BFGS on rescaled variables went on"
             )
         if not watch.convex:
             ending = ending.adding("; the function is not convex")

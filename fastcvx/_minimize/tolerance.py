@@ -59,6 +59,12 @@ def near_decrease(problem: Problem, point: Point) -> float:
     return _rise(problem, point, way, size / distance if distance else 1.0)
 
 
+def unit_decrease(problem: Problem, point: Point) -> float:
+    """The decrease to `point` from a start within a distance of 1."""
+    way = problem.start.x - point.x
+    return _rise(problem, point, way, 1 / (norm(way) or 1.0))
+
+
 def strict(tol: float, point: Point, decrease: float) -> float:
     """The error allowed at `point`, given its `near_decrease`."""
     return float(min(tol * decrease, tol**OF_VALUE * abs(point.value)))
@@ -71,6 +77,5 @@ def at_minimum(problem: Problem, tol: float, point: Point, resolution: float) ->
     """
     decrease = near_decrease(problem, point)
     if decrease <= resolution:
-        way = problem.start.x - point.x
-        decrease = _rise(problem, point, way, 1 / (norm(way) or 1.0))
+        decrease = unit_decrease(problem, point)
     return strict(tol, point, decrease) if abs(point.value) > resolution else tol * decrease

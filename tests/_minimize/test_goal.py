@@ -78,7 +78,7 @@ def test_ill_conditioned_quadratics(size, condition, spectrum):
 
 
 @pytest.mark.parametrize("method", ["gd", "fista", "subgradient"])
-def test_a_method_that_only_crawls_ends_without_success(method):
+def test_a_method_that_only_crawls_ends(method):
     weights, centre = np.array([1, 3, 1e-14]), np.array([1, 1, 1e7])
     result = fc.minimize(
         lambda x: (weights @ (x - centre) ** 2, 2 * weights * (x - centre)),
@@ -88,6 +88,12 @@ def test_a_method_that_only_crawls_ends_without_success(method):
     )
     assert result.success == (result.fun < 1e-2)
     assert result.nit < 20_000
+
+
+def test_a_minimum_of_zero_that_is_all_cancellation():
+    result = fc.minimize(lambda x: np.cosh(x).sum() - 2, [50.0, 2])
+    assert result.success
+    assert result.x == pytest.approx([0, 0], abs=1e-4)
 
 
 def on_box(function, lower):
@@ -114,8 +120,9 @@ def test_a_pole_beside_a_box(fun, jac, lower, start, optimum, exact, method):
     assert result.fun == pytest.approx(optimum, rel=1e-7)
 
 
-@pytest.mark.parametrize("method", ["auto", "mirror"])
-@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize(
+    ("method", "exact"), [("auto", True), ("fista", True), ("mirror", True), ("mirror", False)]
+)
 @pytest.mark.parametrize("entropy", [lambda x: x * np.log(x), lambda x: special.xlogy(x, x)])
 def test_an_entropy_on_the_simplex(entropy, exact, method):
     costs, simplex = np.arange(0.0, 25, 5), fc.prox.Simplex()
