@@ -59,8 +59,9 @@ class HingeAscent:
             if (value := penalty * trial * trial + objective.loss(trial * margins)) > lowest:
                 break
             lowest, stretch = value, trial
-        for trial in (stretch, 1.0):
-            objective.offer(trial * x, trial * margins, objective.loss(trial * margins))
+        if penalty + objective.loss(margins) > lowest * (1 + objective.basis.precision):
+            x, margins = stretch * x, stretch * margins
+        objective.offer(x, margins, objective.loss(margins))
 
     def iterates(self) -> Iterates:
         objective, duals, rng = self._objective, self._duals, self._rng
