@@ -51,6 +51,7 @@ class Problem:
         all_possible_states: bool,
         as_crfsuite: bool,
     ) -> "Problem":
+        """With `as_crfsuite`, `batch` may store zeros, and `crfsuite_pairs` picks the weights."""
         n_labels, n_features = len(allowed) - 1, batch.n_features
         n_positions = int(batch.lengths.max()) if position_weights else 1
         # coef_ is dense, or else has a pointer for each feature.
