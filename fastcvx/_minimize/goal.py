@@ -164,6 +164,9 @@ class Goal:
             return True
         if len(gradient) <= FEW_VARIABLES or self._method not in MARGINS:
             return False
+        # At a kink the values level off too, but the gradient stays.
+        if norm(gradient) > self._tol ** (1 / 3) * norm(start.gradient):
+            return False
         way = start.x - point.x
         if self._count > SHORT:
             flattest = min(_curvature(start, point), _curvature(self._recent[0], point))
@@ -204,7 +207,9 @@ class Goal:
         found = self.found
         if found is None or point.value < found.point.value - found.allowed:
             return False
-        return found.settled and (found.sure or self._proven or not self.smooth)
+        # With kinks a search seldom comes back in many dimensions, so the run's claim stands in.
+        backed = self._proven or (not self.smooth and self._problem.base.exact)
+        return found.settled and (found.sure or backed or self._method == "sgd")
 
     def _verdict(self, point: Point, gap: float) -> str | None:
         found = self.found

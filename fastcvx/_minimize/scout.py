@@ -16,7 +16,7 @@ from fastcvx._minimize import tolerance
 from fastcvx._minimize.differences import NARROW
 from fastcvx._minimize.problem import Problem
 from fastcvx.prox import Box, Simplex
-from fastcvx.solvers.line_search import wolfe
+from fastcvx.solvers.line_search import EPS, wolfe
 from fastcvx.solvers.methods.lbfgs import InverseHessian, memory_for
 from fastcvx.solvers.objective import Objective, Point, Vector, norm
 
@@ -177,7 +177,10 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
     model, size = InverseHessian(memory_for(len(point.x))), len(point.x)
     smooth = face.smooth
     patience = IDLE + min(2 * size, MAX_IDLE)
-    floor = math.ulp(allowed)
+    floor, least_gain = math.ulp(allowed * EPS**0.5), allowed / LEVEL
+    if not smooth:  # A flat valley shows only once the kinks beside it are met to many digits.
+        least_gain = min(least_gain, LEVEL * math.ulp(point.value))
+        patience += size * IDLE if size < MAX_IDLE else 0
     if not face.exact:  # Finite differences are noise below this, and each step costs 2n calls.
         floor = max(floor, size * math.ulp(point.value) / NARROW)
     free, best, idle, least = None, point, 0, math.inf
@@ -198,7 +201,7 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
             break
         model.update(following.x - point.x, following.gradient - point.gradient)
         model.scale = 1.0  # BFGS mends too long a step much sooner than too short a one.
-        idle = 0 if following.value < best.value - allowed / LEVEL else idle + 1
+        idle = 0 if following.value < best.value - least_gain else idle + 1
         point, best = following, following if following.value <= best.value else best
     return point if point.value <= best.value + allowed / LEVEL else best
 
@@ -216,10 +219,13 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             break
         level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
         level = level if smooth else max(level, min(decrease, LEVEL * gain), noise / eps**0.5)
+        # Along a flat valley between kinks, only steps as long as x gain more than rounding.
+        if wide := not smooth and rounds == 0 and len(x) < MAX_IDLE:
+            level = max(level, float(np.abs(point.gradient).dot(np.abs(x))))
         face = _Face(problem, point.x, smooth)
         point = face.evaluate(point.x)
-        if not smooth:  # Across a kink, slopes cannot stand in for a small change of value.
-            face.value_noise = 0.0
+        # Slopes stand in for a change of value that is lost in rounding, but not across a kink.
+        face.value_noise = max(face.value_noise, noise / (abs(point.value) or math.inf)) * smooth
         units = _units(face, point, widths, level, eps)
         widths = widths if units is None else units
         earlier, inverse = point, widths / level * widths
@@ -232,8 +238,8 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             end = _descend(face, afar if afar.value < math.inf else point, inverse, allowed, steps)
             agreed = end.cache.value <= point.value + allowed and not face.blocked
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
-        gain = earlier.value - point.value
-    allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise)), noise)
+        gain = math.inf if wide else earlier.value - point.value
+    allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise), smooth), noise)
     if smooth:
         agreed = _is_level(face, point, units, level, eps)
         # A value of nearly zero may be all cancellation, however steady it looks.
@@ -241,5 +247,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         if not agreed and abs(point.value) < hidden:
             units = _units(face, point, widths + eps * norm(problem.start.x), LEVEL * hidden, eps)
             agreed = _is_level(face, point, units, LEVEL * hidden, eps)
-    settled, run_off = gain <= max(allowed * SETTLED, noise), has_run_off(problem, point)
+    # A point below this one on the way back to x0 shows that the search is not over.
+    settled = gain <= max(allowed * SETTLED, noise) and decrease >= -allowed
+    run_off = has_run_off(problem, point)
     return Finding(point.cache, allowed, noise, settled, agreed, run_off)

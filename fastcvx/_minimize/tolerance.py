@@ -47,7 +47,7 @@ def _rise(problem: Problem, point: Point, way: Vector, share: float) -> float:
         if rise <= STEEP * half < math.inf:
             return rise
         rise = half
-    return 0.0
+    return min(rise, 0.0)
 
 
 def near_decrease(problem: Problem, point: Point) -> float:
@@ -70,12 +70,17 @@ def strict(tol: float, point: Point, decrease: float) -> float:
     return float(min(tol * decrease, tol**OF_VALUE * abs(point.value)))
 
 
-def at_minimum(problem: Problem, tol: float, point: Point, resolution: float) -> float:
+def at_minimum(
+    problem: Problem, tol: float, point: Point, resolution: float, smooth: bool
+) -> float:
     """The error allowed beside a minimum whose value is known to within `resolution`.
 
-    A value of zero sets no scale, and where x is zero a start is near within a distance of 1.
+    A value of zero sets no scale, and an x of zero leaves only rounding. If both are zero, or the
+    method cannot reach rounding level, a start is near within a distance of 1.
     """
     decrease = near_decrease(problem, point)
-    if decrease <= resolution:
+    if not (smooth or problem.base.exact):  # Differences locate x to half its digits.
+        resolution = max(resolution, problem.base.eps * decrease)
+    if abs(decrease) <= resolution and (abs(point.value) <= resolution or not smooth):
         decrease = unit_decrease(problem, point)
     return strict(tol, point, decrease) if abs(point.value) > resolution else tol * decrease
