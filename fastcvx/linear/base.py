@@ -50,7 +50,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     """A classifier whose margins are ``X @ coef_.T + intercept_``."""
 
     # If only two of more classes have weight, each gets this share of the margin between them.
-    _margin_share = 0.5
+    _mirrored = False
 
     n_jobs: int | None
     classes_: NDArray[Any]
@@ -107,7 +107,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.result_ = result
 
     def _publish(self, classes: Classes, weights: Array) -> None:
-        weights = classes.published(weights, self._margin_share)
+        weights = classes.published(weights, self._mirrored)
         self.classes_ = classes.labels
         self.coef_, self.intercept_ = weights[:-1].T.copy(), weights[-1].copy()
 

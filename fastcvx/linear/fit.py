@@ -9,7 +9,7 @@ import numpy as np
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
-from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.objective import DEFAULT_TOL, LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.engine.proof import loose_columns, slope_mass
 from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
@@ -29,6 +29,8 @@ from fastcvx.solvers.status import Status
 SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
 # scikit-learn's names for methods that fastcvx does not have.
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
+# Stochastic steps pay only for the first digits.
+SGD_TOL = 1e-2
 # The square of the sum of the costs must neither overflow nor underflow.
 MAX_MASS = 1e150
 
@@ -40,7 +42,7 @@ class Settings:
     l1_ratio: float = 0.0
     intercept: bool = True
     solver: str = "auto"
-    tol: float = 1e-6
+    tol: float = DEFAULT_TOL
     max_iter: int | None = None
     seed: int = 0
     verbose: Any = False
@@ -62,7 +64,7 @@ class Settings:
             check_number("l1_ratio", l1_ratio, 0, 1, ends="[]"),
             bool(fit_intercept),
             "auto" if solver in AUTO_ALIASES else solver,
-            check_stopping(tol, max_iter, 1e-2 if solver == "sgd" else 1e-6),
+            check_stopping(tol, max_iter, SGD_TOL if solver == "sgd" else DEFAULT_TOL),
             max_iter,
             check_seed(random_state),
             verbose,
@@ -114,7 +116,8 @@ class Fitter:
             x0, solver = self._start(objective, start), settings.solver
             if problem.penalised:
                 steps = iterates(solver, objective, x0)
-                ended = run(objective, steps, objective.goal, horizon=horizon(solver), **options)
+                options |= {"horizon": horizon(solver), "callback": objective.watch}
+                ended = run(objective, steps, objective.goal, **options)
             else:
                 objective.evaluate(x0)  # This names any NaN in X, before a factorisation meets it.
                 relations = find_relations(problem.sums, problem.scaling, settings.seed)

@@ -65,7 +65,7 @@ class LinearSVC(LinearClassifier):
         Only after a fit on a frame whose column names are all strings.
     """
 
-    _margin_share = 1.0  # Each of two classes stands against the other.
+    _mirrored = True  # Each of two classes stands against the other.
 
     def __init__(
         self,

@@ -98,7 +98,7 @@ def refined_root(
     A Gram matrix squares the condition number, so it cannot tell columns apart that agree to
     eight digits. `product` multiplies by it through the data, which resolves thirteen. `sizes`
     are the lengths that the rounding of each column is relative to, and `ridge` is the part of
-    the diagonal that is not from the data. None means that every such direction is flat.
+    the diagonal that is not from the data. None means that the matrix serves as it is.
 
     Flat directions are damped, or rounding in the gradient would send steps far along them. They
     need not be if such steps are `bounded`, as a change of sign bounds them under L1.
@@ -121,10 +121,10 @@ def refined_root(
         return vectors, (axes * roots).T, bool(flat.all())
 
     mix = np.random.default_rng(0).normal(size=(len(free), 1))
-    if len(free) > 2 and measure(basis @ mix)[-1]:
+    if not bounded and len(free) > 2 and measure(basis @ mix)[-1]:
         return None
     basis, corner, flat = measure(basis)
-    if flat:
+    if flat and not bounded:
         return None
     root, rank = np.zeros_like(matrix), len(basic)
     root[:rank, basic], root[:rank, free] = head.T, -head.T @ basis[basic]

@@ -230,13 +230,13 @@ def test_an_interrupt_stops_the_other_folds_and_leaves_the_model_whole(monkeypat
     model = fc.LogisticRegressionCV(Cs=CS, n_jobs=2).fit(X, y)
     before, evaluate, passes, started = model.scores_, LocalSums.evaluate, [], threading.Event()
 
-    def slow(self, weights):
+    def slow(self, *weights):
         if threading.current_thread() is threading.main_thread():
             started.wait(10)
             raise KeyboardInterrupt
         started.set()
         passes.append(time.sleep(0.02))
-        return evaluate(self, weights)
+        return evaluate(self, *weights)
 
     monkeypatch.setattr(LocalSums, "evaluate", slow)
     with pytest.raises(KeyboardInterrupt):

@@ -166,16 +166,16 @@ class Classes:
         values = values[:, self.live]
         return np.ascontiguousarray(np.diff(values) if len(self) == 2 else values)
 
-    def published(self, weights: Array, share: float = 0.5) -> Array:
+    def published(self, weights: Array, mirrored: bool = False) -> Array:
         """Fitted weights of shape (..., columns + 1, width), with a margin for every class.
 
         A class without weight gets coefficients of 0 and an intercept of −∞. If that leaves two,
-        they get −`share` and +`share` of their one margin; halves keep their probabilities.
+        the second gets their one margin, and the first its negative if `mirrored`, or else 0.
         """
         if len(self) == len(self.labels):
             return weights
         out = np.zeros((*weights.shape[:-1], len(self.labels)))
-        out[..., self.live] = weights * [-share, share] + 0.0 if len(self) == 2 else weights
+        out[..., self.live] = weights * [-1.0 * mirrored, 1.0] + 0.0 if len(self) == 2 else weights
         out[..., -1, ~self.live] = -np.inf
         return out
 

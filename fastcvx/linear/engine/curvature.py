@@ -44,6 +44,14 @@ STALE = 0.04
 # A good estimate ends a fit within this many steps. After them the next gets GROWTH times the rows,
 # and after two such rises it is summed in float64.
 SLOW_STEPS, GROWTH = 8, 3
+# A run that has taken this many steps is crawling along a flat valley.
+CRAWL_STEPS = 50
+# A sample may miss the few rows that hold a coordinate. So its curvature is raised until it can do
+# no more than double and move this far.
+MAX_MOVE = 10
+# Along a flat direction, L1's pull moves the weights by at most this many times their size. The
+# pull of rounding then moves them by next to nothing.
+MAX_FLAT_MOVE = 10
 # Pivots below these are spoilt by the rounding of float32, and by damping and pins in float64.
 SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, LOOSE_PIN / 2
 
@@ -69,6 +77,8 @@ class CurvatureBudget:
     latest : Curvature
     steps : int
         The gradients and products that the method has taken, which its objective counts here.
+    close_columns : bool
+        Whether the next estimate is searched for nearly dependent columns.
     """
 
     def __init__(self, problem: Problem, seed: int) -> None:
@@ -78,7 +88,7 @@ class CurvatureBudget:
         self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
         self._first_budget = FIRST_BUDGET * (2 if problem.l1 else 1) * self._pass_work
         self._effort, self._single, self._exact = 1, True, False
-        self._always_exact, self._promised = False, 0.0
+        self._always_exact, self.close_columns, self._promised = False, True, 0.0
         self._lengths: Vector | None = None
         self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
 
@@ -149,7 +159,11 @@ class CurvatureBudget:
         state = self._draw(point, scaling.size, scaling.size * self._sums.width)
         precision = not self._exact, self._in_single
         hessian: Array = self.latest.sketch.sums.hessian(state, scaling, *precision)
-        hessian.reshape(-1)[:: len(hessian) + 1] += problem.ridge[coordinates]
+        diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
+        diagonal += problem.ridge[coordinates]
+        if not self._exact and self._effort < GROWTH**2 and problem.lasso is None:
+            reach = MAX_MOVE + np.abs(point.x[coordinates])
+            np.maximum(diagonal, np.abs(point.gradient[coordinates]) / reach, out=diagonal)
         self._sums.loss.pin(hessian, scaling.count if problem.l1 else 0)
         return hessian
 
@@ -162,6 +176,10 @@ class CurvatureBudget:
             return None
         problem, sketch, width = self._problem, self.latest.sketch, self._sums.width
         state, ridge = sketch.state(point.cache.state), problem.ridge[coordinates]
+        bounded = False
+        if problem.lasso is not None and (bounded := point.cache.exact is not None):
+            damping = problem.lasso / (MAX_FLAT_MOVE * np.abs(point.x).max())
+            self.latest, ridge = Curvature(sketch, damping=damping), ridge + damping[coordinates]
         hessian = sketch.sums.hessian(state, scaling)
         sizes = np.sqrt(hessian.diagonal()).reshape(-1, width)
         sizes[: scaling.count] += np.abs(scaling.center * scaling.unit)[:, None] * sizes[-1]
@@ -176,7 +194,7 @@ class CurvatureBudget:
             image = scaling.pull_back(totals, width) + ridge * vector
             return np.asarray(image + pins * vector.reshape(-1, width).sum(axis=1).repeat(width))
 
-        return refined_root(pinned, product, sizes.ravel(), ridge, problem.l1 > 0)
+        return refined_root(pinned, product, sizes.ravel(), ridge, bounded)
 
     def at(self, point: Point) -> Curvature:
         """The latest estimate of the whole Hessian, rebuilt if that is due."""
@@ -198,8 +216,11 @@ class CurvatureBudget:
         if self._in_single and factor.pivot < SINGLE_PIVOT:
             self._single = False
             return self._whole(point)
-        if (root := self.root(*terms, factor)) is not None:
-            factor = Cholesky.of_root(root)
+        # Close columns show in the first estimate. Later, pivots also fade as classes separate.
+        suspected = self.close_columns or (self._problem.penalised and self.steps > CRAWL_STEPS)
+        root = self.root(*terms, factor) if suspected else None
+        self.close_columns = root is not None
+        factor = factor if root is None else Cholesky.of_root(root)
         self._promised = float(gradient @ factor(gradient)) / 2
         if not self._promised < MAX_PROMISE * point.value:
             # With this much more curvature, no coordinate promises more than the whole value.

@@ -10,17 +10,23 @@ from fastcvx.linear.engine.curvature import CurvatureBudget
 from fastcvx.linear.engine.dual import MAX_COUPLING, DualEpochs
 from fastcvx.linear.engine.metric import bound_metric
 from fastcvx.linear.engine.problem import BLUR, Problem
+from fastcvx.linear.engine.proof import margin_error
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.stochastic import StochasticEpochs
 from fastcvx.linear.engine.working_set import WorkingSet
 from fastcvx.solvers.loop import RelativeGap
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedule, Vector
+from fastcvx.solvers.status import stalled
 
 # A run aims this much below its tolerance, so that the exact objective of its weights meets it too.
 SPARED = 0.01
 # Margins are as exact as that needs, down to this rounding, which ordinary data stays below.
 LEAST_BLUR = 1e-13
+DEFAULT_TOL = 1e-6
+# Rounding errors mostly cancel over the rows, but not by this factor. Looking at them costs a pass,
+# so it is done once in so many steps.
+HOPELESS, CHECK_EVERY = 1e3, 10
 
 
 class Goal(RelativeGap):
@@ -48,6 +54,7 @@ class LinearObjective(Objective):
         self._prover = Prover(problem, self.budget, curvature)
         self.goal = Goal(tol, self._prover.error_share)
         self._latest: Point | None = None
+        self._cancelling = 0
         self._finite, self._blur = False, min(max(SPARED * tol, LEAST_BLUR), BLUR) if tol else BLUR
 
     def evaluate(self, x: Vector) -> Point:
@@ -67,6 +74,14 @@ class LinearObjective(Objective):
         if self.problem.penalised:
             return max(bound, 0.0)
         return bound if bound > 0 else -math.inf
+
+    def watch(self, point: Point) -> None:
+        """End a run whose weights stay so large that predictions could not attain any optimum."""
+        if point.cache.exact is not None:
+            self._cancelling += 1
+            limit = HOPELESS * max(self.goal.tol, DEFAULT_TOL) * point.value
+            if not self._cancelling % CHECK_EVERY and margin_error(self.problem, point) > limit:
+                raise StopIteration(stalled("the margins are lost in rounding"))
 
     def preconditioner(self, point: Point) -> LinearMap | None:
         return self.budget.at(point).solve

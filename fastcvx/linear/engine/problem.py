@@ -13,6 +13,7 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.local import State
 from fastcvx.linear.sums.moments import ColumnStatistics
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Objective, Point, Vector
 from fastcvx.solvers.penalty import Penalty
 
@@ -100,6 +101,11 @@ class Problem:
         return float(self.reach.max(initial=1.0))
 
     @cached_property
+    def faint(self) -> bool:
+        """Whether the weights gain so little that rounding in the intercepts could drown them."""
+        return self.statistics.largest * math.sqrt(self.sums.mass) < math.sqrt(ROUNDING * self.l2)
+
+    @cached_property
     def penalty(self) -> Penalty:
         return Penalty(self.ridge, self.lasso)
 
@@ -131,6 +137,9 @@ class Problem:
             parts = self.sums.total_at(LocalSums.exact_gradient, state, exact)
             totals[:-1].reshape(-1, self.sums.width)[np.append(exact, -1)] = exact_sum(parts)
         gradient = self.scaling.pull_back(totals, self.sums.width)
+        if self.faint:
+            intercepts = gradient[self.weighted :]
+            intercepts *= np.abs(intercepts) > ROUNDING * loss
         pull = self.ridge * x
         gradient += pull
         value = loss + ddot(pull, x) / 2

@@ -12,17 +12,18 @@ further correction would make such a move at the cost of its square over the cur
 slack hides nothing unless some `loose_columns` are all but dependent.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.curvature import Curvature
-from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Problem
+from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Evaluation, Problem
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import ROUNDING
@@ -32,6 +33,9 @@ from fastcvx.solvers.objective import Point, Vector
 NEGLIGIBLE = 0.01
 # An exact gradient keeps this share of its slack, for the rounding of its far smaller correction.
 EXACT_SLACK = 1e-3
+# Where margins are huge, a tiny step moves some too far. Rows with under this share of the mean
+# loss have nothing to correct with, so they are left as they are.
+PRUNED = 1e-20
 # The step's error may take this share of the wanted gap, which leaves the rest to the point's own.
 STEP_SHARE = 1 / 6
 # A preconditioner that needs more products than this is too stale to prove anything.
@@ -56,15 +60,18 @@ def slope_mass(problem: Problem, loss: float) -> float:
 
 def rounding_error(problem: Problem, point: Point, wanted: float) -> float:
     """What rounding may have added to a bound that was proven at `point`."""
-    loss, state, blur, exact = point.cache
-    error = blur * slope_mass(problem, loss)
+    error = point.cache.blur * slope_mass(problem, point.cache.loss)
     if error > NEGLIGIBLE * wanted:
-        sizes = problem.sums.magnitudes(state, problem.scaling)
-        if exact is not None:
-            sizes[exact] = sizes[problem.scaling.count :] = 0
-        largest = np.abs(point.x).reshape(len(sizes), -1).max(axis=1)
-        error = min(error, MARGIN_ROUNDING * float(sizes @ largest))
+        error = min(error, margin_error(problem, point, point.cache.exact))
     return ROUNDING * point.value + error
+
+
+def margin_error(problem: Problem, point: Point, exact: Indices | None = None) -> float:
+    """What rounded margins do to the loss, if the intercept and `exact` columns are spared."""
+    sizes = problem.sums.magnitudes(point.cache.state, problem.scaling)
+    if exact is not None:
+        sizes[exact] = sizes[problem.scaling.count :] = 0
+    return MARGIN_ROUNDING * float(sizes @ np.abs(point.x).reshape(len(sizes), -1).max(axis=1))
 
 
 def _is_held(problem: Problem, point: Point, size: Vector | float, wanted: float) -> Any:
@@ -94,6 +101,10 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
     """
     if not 0 < point.cache.loss < math.inf:
         return None
+    if point.cache.exact is not None and curvature.solve is not None:
+        sums, (loss, state, *rest) = problem.sums, point.cache
+        state = sums.mapped(state, partial(sums.loss.pruned, least=PRUNED * loss / sums.mass))
+        point = replace(point, cache=Evaluation(loss, state, *rest))
     gap_of = _gaps(problem, point, curvature)
     step, left = None, point.gradient
     for step, left in itertools.islice(_steps(problem, point, curvature), MAX_PRODUCTS):  # noqa: B007
@@ -110,10 +121,10 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
 
 def _gaps(problem: Problem, point: Point, curvature: Curvature) -> Callable[..., float]:
     """The gap of a dual point by its gradient and distance, with slack where that decides."""
-    gap = functools.partial(problem.penalty.gap, point.x[: problem.weighted])
+    gap = partial(problem.penalty.gap, point.x[: problem.weighted])
     loss, width, sketch = point.cache.loss, problem.sums.width, curvature.sketch
 
-    @functools.cache
+    @cache
     def slack() -> Vector:
         # A huge value in a row that is fitted perfectly adds no error, and excuses nothing.
         sizes = sketch.sums.magnitudes(sketch.state(point.cache.state), problem.scaling)

@@ -7,7 +7,7 @@ import numpy as np
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
 from fastcvx.linear.engine.column_model import ColumnModel
-from fastcvx.linear.engine.curvature import Curvature, CurvatureBudget
+from fastcvx.linear.engine.curvature import CRAWL_STEPS, Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
 from fastcvx.linear.losses.base import Loss
@@ -23,8 +23,6 @@ NEARLY_ACTIVE, MAX_PADDING = 0.8, 1.3
 MAX_MATRIX_SIDE = 2_500
 # A model on a matrix takes about this many sweeps.
 MATRIX_SWEEPS = 80
-# Sweeps that have not ended a fit in this many steps are crawling along a flat valley.
-MAX_SWEPT_STEPS = 50
 # Columns in use are the frequent ones: about this many times as full as the mean column.
 FULLNESS = 4
 # A step whose curvature is off by more than this factor says that the matrix is beyond mending.
@@ -107,6 +105,7 @@ class WorkingSet:
             factor, sketch = model.inverse(np.arange(len(free))), self._budget.latest.sketch
             inverse: LinearMap = factor
             damping[free] = factor.damping
+            damping += self._budget.latest.damping
         else:
             diagonal = self._sums.diagonal(point.cache.state, problem.scaling) + problem.ridge
             inverse, sketch = (1 / diagonal[free].clip(1e-300)).__mul__, Sketch(self._sums)
@@ -130,7 +129,7 @@ class WorkingSet:
             return True
         # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
-        return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > MAX_SWEPT_STEPS
+        return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > CRAWL_STEPS
 
     def _coordinates(self) -> Indices:
         width = self._sums.width
@@ -150,7 +149,7 @@ class WorkingSet:
             terms = point, scaling, self._coordinates()
             self._hessian = self._budget.hessian(*terms)
             # Close columns show as huge weights or as a crawl. Copies alone are not worth the test.
-            if point.cache.exact is not None or self._budget.steps > MAX_SWEPT_STEPS:
+            if point.cache.exact is not None or self._budget.steps > CRAWL_STEPS:
                 self._root = self._budget.root(*terms, Cholesky(self._hessian))
             if self._root is not None:
                 self._hessian = self._root.T @ self._root

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.publish import SAME_VALUE
 from fastcvx.linear.statistics.null_space import NullBasis, NullSpace
 from fastcvx.linear.sums import LocalSums
 from fastcvx.linear.sums.local import State
@@ -89,8 +90,10 @@ def hidden_gain(
     gains = np.nan_to_num(slope**2 / (curvature + ridge @ vectors**2)).sum(axis=0)
     telling = (score**2 > SIGNIFICANT * variance).any(axis=0) & (squares > ONE_ROUNDING**2 * terms)
     real = squares > EXACT**2 * problem.sums.mass
-    if gains[real].sum() > room:
+    # A fit may still have moved along a difference that is rounding, and gained a trace there.
+    trace = min(SAME_VALUE * point.value, room / 2) * real.any()
+    if gains[real].sum() + trace > room:
         real &= telling | (squares > FLAT**2 * terms) | (votes > 0)
     sizes = np.abs(vectors[: scaling.count, real]) * problem.reach[:, None]
     involved = (sizes > NEGLIGIBLE * sizes.max(axis=0, initial=0)).any(axis=1)
-    return float(gains[real].sum()), np.flatnonzero(involved)
+    return float(gains[real].sum() + trace), np.flatnonzero(involved)

@@ -33,6 +33,8 @@ from fastcvx.solvers.status import Ending, Status, stalled
 # its rows together have this share of one row's weight as their loss. After an examination in
 # vain, it has to gain that last share again, or the third of what it had left.
 SETTLED, FITTED, SETTLED_AGAIN = 1e-11, 1e-3, 1e-6
+# Data with an optimum seldom takes more steps than these, so a longer run is examined sooner.
+USUAL_STEPS, EARLIER = 25, 1e5
 # Separation leaves a direction with under this many times as much curvature as is left to gain.
 FADED = 100
 # Standard weights beyond this cost the margins digits that a summary needs. Modest ones may lose
@@ -83,10 +85,12 @@ class Examination:
         return replace(point, value=point.cache.loss) if reached else far
 
     def _watch(self, point: Point) -> None:
+        self._objective.watch(point)
+        early = EARLIER if self._objective.budget.steps > USUAL_STEPS else 1
         if point.value < self._fitted:
             self._fitted = point.value * FITTED
-        elif point.remaining < self._settled * point.value:
-            self._settled = point.remaining / point.value * SETTLED_AGAIN
+        elif point.remaining < self._settled * early * point.value:
+            self._settled = point.remaining / point.value * SETTLED_AGAIN / early
             if self._is_curved(point, max(CURVED, FADED * point.remaining / self._row_mass)):
                 return
         else:
@@ -94,6 +98,7 @@ class Examination:
         self.separation = find_separation(self._data, self._scaling, point)
         if self.separation is not None:
             raise StopIteration
+        self._objective.budget.close_columns = True
 
     def _is_curved(self, point: Point, least: float) -> bool:
         """Whether every direction has a curvature of `least` per unit of weight."""

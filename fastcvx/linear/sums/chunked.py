@@ -176,6 +176,9 @@ class ChunkedSums:
     def total_at(self, function: Callable[..., Out], state: State | None, *arguments: Any) -> Out:
         return self.total(_at_state, function, state and state.of, arguments)
 
+    def mapped(self, state: State, change: Step) -> State:
+        return State(partial(_changed, change, state.of), state.losses)
+
     def mean_offset(self) -> Vector | None:
         return self._mean_offset if self._has_offset else None
 
@@ -309,6 +312,10 @@ def _at_state(
     part: LocalSums, method: Callable[..., Any], state_of: Step | None, arguments: Sequence[Any]
 ) -> Any:
     return method(part, state_of and state_of(part), *arguments)
+
+
+def _changed(change: Step, state_of: Step, part: LocalSums) -> Any:
+    return change(state_of(part))
 
 
 def _state_at(weights: Array, exact: Indices | None, part: LocalSums) -> Any:

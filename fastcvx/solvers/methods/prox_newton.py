@@ -27,6 +27,8 @@ MAX_PROMISE = WALL = 10
 CUT, DEEPEST_CUT = 0.4, 1e-8
 # Falls below these shares of the value cannot be seen in it, and cannot be seen in the gradient.
 UNSEEN, IDLE = 1e-15, 1e-18
+# A coordinate leaves zero once its gradient passes its threshold by this share, unlike a copy's.
+EAGER = 1e-9
 # A Newton step leaves about this share of the fall that it promised.
 LEFT = 1e-3
 
@@ -82,9 +84,12 @@ class CoordinateModel:
             # Sweeps hardly move along a flat valley, however far its floor falls.
             if settled and (done or not self.direct):
                 return
-            for _ in range(len(self.x) if self.direct else 1):
-                if not self._step_within_signs():
-                    break
+            self._settle_signs()
+
+    def _settle_signs(self) -> None:
+        for _ in range(len(self.x) if self.direct else 1):
+            if not self._step_within_signs():
+                break
 
     def _step_within_signs(self) -> bool:
         """Step towards the minimum with the present signs. True if a sign got in the way."""
@@ -127,6 +132,19 @@ class MatrixModel(CoordinateModel):
 
     def damp(self, curvature: Vector) -> None:
         self._hessian, self._root = self._hessian + np.diag(curvature), None
+
+    def minimise(self) -> None:
+        """With a root, sweeps would chase rounding. So one coordinate at a time leaves zero."""
+        if self._root is None:
+            return super().minimise()
+        lengths = np.sqrt(self._hessian.diagonal()).clip(1e-300)
+        for _ in range(MAX_ROUNDS):
+            self._settle_signs()
+            excess = (np.abs(self._gradient) - self.lasso * (1 + EAGER)) * (self.x == 0) / lengths
+            if not excess[entering := int(excess.argmax())] > 0:
+                return
+            self.x[entering] = -math.copysign(1e-150, self._gradient[entering])
+        self._settle_signs()
 
     def sweep(self) -> float:
         return float(_core.linear.matrix_sweep(self._hessian, self.lasso, self.x, self._gradient))

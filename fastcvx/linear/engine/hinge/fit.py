@@ -16,7 +16,7 @@ from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.proof import Problem
 from fastcvx.linear.engine.hinge.system import is_wide, matrix_cost, matrix_work
 from fastcvx.linear.losses.hinge import Hinge
-from fastcvx.solvers.loop import run
+from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
@@ -90,7 +90,7 @@ def fit_classes(
         problem = Problem(loss, 2.0 * own - 1, own_costs)
         survey = shared or _survey(basis, own_costs)
         objective = HingeObjective(problem, basis, survey.sizes, tol)
-        iterates, goal = _relay(objective, survey, seed), objective.goal
+        iterates, goal = _relay(objective, survey, seed), RelativeGap(tol, objective.error_share)
         ended = run(objective, iterates, goal, max_iter=max_iter, verbose=verbose)
         result = objective.published(ended, names).result()
         result.x, result.passes = basis.with_constant(result.x), basis.rows.meter.passes

@@ -42,7 +42,7 @@ class HingeObjective(Objective):
     def __init__(self, problem: Problem, basis: Basis, sizes: Vector, tol: float) -> None:
         """`sizes` holds the root of Σ cᵢ·zᵢ² for each column, or one for all of them together."""
         self.problem, self.original, self.basis, self.sizes = problem, basis, basis, sizes
-        self.goal, self.mass = RelativeGap(tol, self._error_share), float(problem.costs.sum())
+        self.goal, self.mass = RelativeGap(tol), float(problem.costs.sum())
         self.best = Point(np.zeros(basis.rows.columns + 1), self.mass, np.zeros(0), bound=0.0)
         self.worst, self.reached, self._blur = self.mass, self.mass, 0.0
         self.latest = self.best.cache = np.zeros(basis.rows.rows)
@@ -136,7 +136,7 @@ class HingeObjective(Objective):
         blamed = np.flatnonzero(terms >= BLAMED_SHARE * terms.max())
         return replace(run, ending=imprecise(blamed, names))
 
-    def _error_share(self, point: Point) -> float:
+    def error_share(self, point: Point) -> float:
         """The error left at `point`, over what it gains on the best intercept alone."""
         if self.gap > self.wanted:
             return math.inf

@@ -1,0 +1,70 @@
+"""At any point, the proof's bound stays below an optimum that was found independently."""
+
+import math
+
+import numpy as np
+import pytest
+
+from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.engine.curvature import Curvature
+from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.proof import prove
+from fastcvx.linear.fit import Fitter, Settings
+from fastcvx.linear.losses.logistic import logistic_loss
+from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums.local import Sketch
+from fastcvx.linear.sums.passes import Terms
+
+from ..reference import optimum, random_problem
+
+
+def drawn(seed, classes, C, l1_ratio):
+    """A problem in raw units, its optimum by the reference, and a point near that."""
+    rng = np.random.default_rng(seed)
+    X, y = random_problem(seed, 400, 4, classes, spread=1.0)
+    X = (X + rng.choice([0, 30], 4)) * 10.0 ** rng.integers(-2, 3, 4)
+    loss, intercept = logistic_loss(classes), bool(seed % 3)
+    weights, offset = rng.lognormal(size=400), rng.normal(size=(400, loss.width))
+    sums = LocalSums(Rows(X), loss, Terms(y.astype(np.int32), 1.0, weights, offset))
+    fitter = Fitter(sums, Settings(l1_ratio, intercept, tol=1e-10))
+    problem = fitter.problem(C)
+    near = problem.scaling.from_weights(fitter.solve(C)[0])
+    return problem, optimum(X, y, C, l1_ratio, intercept, weights, offset), near
+
+
+def curvatures(problem, point, rng):
+    """None, the exact one, and one from a few rows with a preconditioner that is all wrong."""
+    yield Curvature(Sketch(problem.sums))
+    if not problem.l1:
+        yield LinearObjective(problem).budget.at(point)
+    free = (point.x != 0) | (not problem.l1)
+    diagonal = free * rng.lognormal(size=problem.dimension) / problem.sums.mass
+    yield Curvature(problem.sums.sketch(point.cache.state, 150, 0, None), diagonal.__mul__)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(0.1, 0), (1e4, 0), (1, 1), (1, 0.5), (math.inf, 0)])
+def test_no_bound_passes_the_optimum(seed, classes, C, l1_ratio):
+    (problem, best, near), rng = drawn(seed, classes, C, l1_ratio), np.random.default_rng(seed)
+    highest = -math.inf
+    for distance in [0, 1e-9, 1e-6, 1e-4, 1e-3, 0.01, 0.1, 1, 30, 1e4]:
+        moves = rng.normal(size=len(near)) * ((near != 0) | (rng.random() < 0.5))
+        point = problem.evaluate(near + distance * moves)
+        for curvature in curvatures(problem, point, rng):
+            for wanted in (1e-12 * best, 1e-3 * best):
+                with np.errstate(all="ignore"):
+                    proof = prove(problem, point, curvature, wanted)
+                highest = max(highest, proof.bound - proof.error if proof else highest)
+    assert best * (1 - 1e-8) <= highest <= best * (1 + 1e-14)
+
+
+def test_a_proof_changes_nothing():
+    problem, best, near = drawn(1, 3, 1, 0)
+    point = problem.evaluate(near + 1e-3)
+    curvature = LinearObjective(problem).budget.at(point)
+    arrays = point.x, point.gradient, point.cache.state, problem.ridge
+    before = [array.copy() for array in arrays]
+    first = prove(problem, point, curvature, 1e-6 * best)
+    assert first is not None and first == prove(problem, point, curvature, 1e-6 * best)
+    assert all(map(np.array_equal, arrays, before))
