@@ -168,6 +168,8 @@ class Goal:
         if norm(gradient) > self._tol ** (1 / 3) * norm(start.gradient):
             return False
         way = start.x - point.x
+        if self._count > SHORT + len(way):  # The scout costs little beside such a run.
+            return False
         if self._count > SHORT:
             flattest = min(_curvature(start, point), _curvature(self._recent[0], point))
             if not _curvature(start, self._early[1]) < TRUSTED_CONDITION * flattest:
