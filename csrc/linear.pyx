@@ -4,11 +4,12 @@ Weights are (columns + 1, width) with the intercept last; width is 1 for two cla
 values are (width, rows), so that the link function runs along rows. Callers check every shape.
 """
 
-from libc.math cimport INFINITY, fabs, floor, fma, sqrt
+from libc.math cimport INFINITY, NAN, fabs, floor, fma, sqrt
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
-from scipy.linalg.cython_blas cimport dgemm, dsyrk, ssyrk
+from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk
+from scipy.linalg.cython_lapack cimport dpotrf
 
 ctypedef Py_ssize_t Size
 
@@ -66,4 +67,5 @@ include "linear/gram.pxi"
 include "linear/epochs.pxi"
 include "linear/coordinate.pxi"
 include "linear/gap.pxi"
+include "linear/factor.pxi"
 include "linear/hinge.pxi"

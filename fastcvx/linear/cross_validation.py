@@ -197,7 +197,9 @@ class LogisticRegressionCV(LogisticClassifier):
 
         def run(task: tuple[int, ...]) -> list[Result]:
             data = folds.training_rows(whole, splits[task[0]][0], task[0])
-            problem = Fitter(data, settings[task[1]], getattr(self, "feature_names_in_", None))
+            problem = Fitter(
+                data.counted(), settings[task[1]], getattr(self, "feature_names_in_", None)
+            )
             paths[task], results = follow(problem, self.Cs_, progress)
             for result in results:
                 result.x = None

@@ -85,7 +85,7 @@ class Fitter:
     """One data set, ready to be fitted at any C. `names` are those of its columns, or None."""
 
     def __init__(self, sums: Sums, settings: Settings, names: Any = None) -> None:
-        self.sums, self.settings, self._names = sums.counted(), settings, names
+        self.sums, self.settings, self._names = sums, settings, names
         if settings.solver == "newton":
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0

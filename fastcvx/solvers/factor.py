@@ -1,12 +1,14 @@
 """Solving with a positive semidefinite matrix that may be singular, sparse or badly scaled."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg import blas, lapack, qr, solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 
+from fastcvx import _core
 from fastcvx.solvers.objective import LinearMap, Vector
 
 Array = NDArray[np.float64]
@@ -31,7 +33,7 @@ def factor_work(side: int) -> float:
 
 
 class Cholesky:
-    """The map v → (A + δ·diag A)⁻¹v, with δ at rounding level, or as much more as A needs.
+    """The map v → scale·(A + δ·diag A)⁻¹v, with δ at rounding level, or as much as A needs.
 
     Attributes
     ----------
@@ -42,36 +44,30 @@ class Cholesky:
     """
 
     damping: Vector | float = 0.0
+    scale = 1.0
 
     def __init__(self, matrix: NDArray[Any]) -> None:
-        matrix = np.asarray(matrix, dtype=np.float64)
-        diagonal = np.where(matrix.diagonal() > NO_CURVATURE, matrix.diagonal(), 1)
-        damping = DAMPING
-        while True:
-            damped = matrix.copy()
-            damped.reshape(-1)[:: len(matrix) + 1] = diagonal * (1 + damping)
-            self._factor, failed = lapack.dpotrf(
-                damped.T, lower=True, overwrite_a=True, clean=False
-            )
-            if not failed:
-                break
+        matrix, damping = np.ascontiguousarray(matrix, np.float64), DAMPING
+        self._factor, self.damping = np.empty_like(matrix), np.empty(len(matrix))
+        terms = NO_CURVATURE, self._factor, self.damping
+        while math.isnan(pivot := _core.linear.damped_cholesky(matrix, damping, *terms)):
             damping *= 100
             if damping > 1e30:
                 raise ValueError("the Hessian holds NaN or infinity")
-        self.pivot = float((self._factor.diagonal() ** 2 / diagonal).min())
-        self.damping = damping * diagonal
+        self.pivot: float = pivot
 
     @classmethod
     def of_root(cls, root: Array) -> "Cholesky":
         """The factor of ``rootᵀ·root``, which is never formed, so its small pivots stay exact."""
         self = cls.__new__(cls)
-        self._factor = np.asfortranarray(qr(root, mode="r")[0][: root.shape[1]].T)
+        self._factor = np.ascontiguousarray(qr(root, mode="r")[0][: root.shape[1]])
         self.pivot = float((self._factor.diagonal() ** 2 / (root * root).sum(axis=0)).min())
         return self
 
     def __call__(self, vector: Vector) -> Vector:
-        half = blas.dtrsv(self._factor, vector, lower=True)
-        return np.asarray(blas.dtrsv(self._factor, half, lower=True, trans=1, overwrite_x=True))
+        solution = np.array(vector, np.float64).reshape(len(self._factor))
+        _core.linear.cholesky_solve(self._factor, self.scale, solution)
+        return solution
 
 
 def dependencies(matrix: Array, least_pivot: float) -> tuple[Indices, Indices, Array, Array]:

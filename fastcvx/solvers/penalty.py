@@ -13,7 +13,7 @@ from fastcvx.solvers.objective import Vector
 class Penalty:
     """``R(x) = Σ ridge·x²/2 + lasso·|x|``. A coordinate with neither is free.
 
-    Each strength is a number, or has a value for each coordinate. `lasso` is None without L1.
+    The strengths are numbers, or arrays over the coordinates. `lasso` is None without L1.
     """
 
     ridge: Vector | float
@@ -42,10 +42,10 @@ class Penalty:
         most `distance` below ``L(x) = loss``. It is scaled down if that proves more. Each entry
         of its slope may move by its `slack`.
         """
-        ridge, lasso = (
-            each if each is None or isinstance(each, np.ndarray) else np.broadcast_to(each, x.shape)
-            for each in (self.ridge, self.lasso)
-        )
+        ridge, lasso = self.ridge, self.lasso
+        if not isinstance(ridge, np.ndarray):
+            ridge = np.broadcast_to(ridge, x.shape)
+            lasso = None if lasso is None else np.broadcast_to(lasso, x.shape)
         return float(_core.linear.penalty_gap(x, gradient, ridge, lasso, slack, loss, distance))
 
     def bound(self, height: float, slope: Vector) -> float:

@@ -15,6 +15,8 @@ from .hostile import exact_margins, hostile, seeds
 PENALTIES = [(0.0, False), (1.0, False), (0.5, False), (0.0, True)]
 # These two may need a million steps, so most of their runs are cut short.
 SLOW, SHORT, UNCUT = ("gd", "sgd"), 60, 97
+# Wider problems with many classes take seconds each. The hostile columns are the last.
+MAX_COLUMNS = 14
 WAYS = ("newton", "newton-cg", "lbfgs", "cd", *SLOW, "tight", "path", "dask")
 
 
@@ -62,6 +64,8 @@ def fits(seed, problem, C, l1_ratio):
 def check(seed):
     """The result of each fit, once all have been checked against one another."""
     problem, (l1_ratio, unpenalised) = hostile(seed), PENALTIES[seed // 10 % 4]
+    if problem.classes > 2:
+        problem.values = problem.values[:, -MAX_COLUMNS:]
     C = math.inf if unpenalised else problem.C
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit ended")

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from fastcvx import _core
 from fastcvx._checks import bad_entry
 from fastcvx._core.caching import cached_property
-from fastcvx._core.threads import map_blocks, split, sum_blocks
+from fastcvx._core.threads import MIN_BLOCK_WORK, checkpoint, map_blocks, split, sum_blocks
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
@@ -166,6 +166,9 @@ class Rows:
             add(*block, out)
             return out
 
+        if work < MIN_BLOCK_WORK:
+            checkpoint()
+            return part((0, self.rows))
         size = shape if isinstance(shape, int) else shape[0] * shape[1]
         total: Array = sum_blocks(part, split(self.rows, work, 4 * size))
         return total

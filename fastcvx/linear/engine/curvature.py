@@ -88,7 +88,7 @@ class CurvatureBudget:
         self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
         self._first_budget = FIRST_BUDGET * (2 if problem.l1 else 1) * self._pass_work
         self._effort, self._single, self._exact = 1, True, False
-        self._always_exact, self.close_columns, self._promised = False, True, 0.0
+        self._always_exact, self.close_columns = False, True
         self._lengths: Vector | None = None
         self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
 
@@ -119,15 +119,22 @@ class CurvatureBudget:
         side, budget = side or size, max(MAX_FIRST_COST * self._effort, 2 * self.steps)
         if side > MAX_FACTOR_SIDE or dimension * side > 4 * MAX_FACTOR_SIDE**2:
             return False
+        if side <= SMALL_SIDE:
+            return True
         if side > size and self.affords_factor():
             budget //= 4  # A factor for each margin is a far better fallback than a diagonal.
         least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
         least += dimension / side * factor_work(side)
-        return side <= SMALL_SIDE or least <= budget * self._pass_work
+        return least <= budget * self._pass_work
 
     def _draw(self, point: Point, size: int, side: int) -> State:
         """Choose the rows for factors of `side` on `size` positions, and give their state."""
-        sums, row_work, pairs = self._sums, self._row_work(size), self._sums.loss.pairs
+        sums, pairs = self._sums, self._sums.loss.pairs
+        if sums.rows * pairs * sums.gram_work(size, False) + factor_work(side) <= SMALL_WORK:
+            self._exact = True
+            self._built(point, Sketch(sums), SMALL_COST)
+            return point.cache.state
+        row_work = self._row_work(size)
         affordable = min(
             self._first_budget / row_work, sums.spare_rows, MAX_ROWS_PER_WEIGHT * size * sums.width
         )
@@ -201,8 +208,9 @@ class CurvatureBudget:
         if self.latest.solve is None or self.due(point):
             damping: Vector | float = DAMPING * point.cache.loss
             if factored := self.affords_factor(self._problem.dimension):
-                factor = self._whole(point)
-                solve, damping = self._stretched(factor, point), factor.damping
+                factor = self._whole(point, self._sums.loss.undershoot)
+                solve: LinearMap = factor
+                damping = factor.damping
             elif factored := self.affords_factor():
                 solve = self._by_margin(point)
             else:
@@ -210,37 +218,32 @@ class CurvatureBudget:
             self.latest = Curvature(self.latest.sketch, solve, factored, damping)
         return self.latest
 
-    def _whole(self, point: Point) -> Cholesky:
+    def _whole(self, point: Point, undershoot: float) -> Cholesky:
+        """Steps that promise a large share of the loss are lengthened, by up to `undershoot`."""
         terms, gradient = (point, self._problem.scaling, slice(None)), point.gradient
         factor = Cholesky(hessian := self.hessian(*terms))
         if self._in_single and factor.pivot < SINGLE_PIVOT:
             self._single = False
-            return self._whole(point)
+            return self._whole(point, undershoot)
         # Close columns show in the first estimate. Later, pivots also fade as classes separate.
         suspected = self.close_columns or (self._problem.penalised and self.steps > CRAWL_STEPS)
         root = self.root(*terms, factor) if suspected else None
         self.close_columns = root is not None
         factor = factor if root is None else Cholesky.of_root(root)
-        self._promised = float(gradient @ factor(gradient)) / 2
-        if not self._promised < MAX_PROMISE * point.value:
+        promised = float(gradient.dot(factor(gradient))) / 2
+        if not promised < MAX_PROMISE * point.value:
             # With this much more curvature, no coordinate promises more than the whole value.
             hessian.reshape(-1)[:: len(hessian) + 1] += gradient / point.value * gradient / 2
             return Cholesky(hessian)
+        factor.scale += min(2 * promised / (point.cache.loss or 1), undershoot)
         return factor
 
     def exact(self, point: Point) -> LinearMap:
         """The inverse of the Hessian of all the rows."""
         self._always_exact = True
-        factor = self._whole(point)
+        factor = self._whole(point, 0.0)
         self.latest = Curvature(self.latest.sketch, factor, True, factor.damping)
         return factor
-
-    def _stretched(self, solve: LinearMap, point: Point) -> LinearMap:
-        """Lengthen steps by the loss's undershoot where they promise a large share of the loss."""
-        if not (undershoot := self._sums.loss.undershoot):
-            return solve
-        stretch = 1 + min(2 * self._promised / max(point.cache.loss, 1e-300), undershoot)
-        return lambda vector: stretch * solve(vector)
 
     def _by_margin(self, point: Point) -> LinearMap:
         scaling, width = self._problem.scaling, self._sums.width

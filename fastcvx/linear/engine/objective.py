@@ -31,7 +31,7 @@ HOPELESS, CHECK_EVERY = 1e3, 10
 
 class Goal(RelativeGap):
     def wanted(self, point: Point) -> float:
-        return (1 - SPARED) * super().wanted(point)
+        return (1 - SPARED) * point.value * self.tol / (1 + self.tol)
 
 
 class LinearObjective(Objective):

@@ -14,13 +14,14 @@ slack hides nothing unless some `loose_columns` are all but dependent.
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Evaluation, Problem
@@ -105,7 +106,7 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
         sums, (loss, state, *rest) = problem.sums, point.cache
         state = sums.mapped(state, partial(sums.loss.pruned, least=PRUNED * loss / sums.mass))
         point = replace(point, cache=Evaluation(loss, state, *rest))
-    gap_of = _gaps(problem, point, curvature)
+    gap_of = _Gaps(problem, point, curvature)
     step, left = None, point.gradient
     for step, left in itertools.islice(_steps(problem, point, curvature), MAX_PRODUCTS):  # noqa: B007
         # Half of the slack is kept for the rounding of the correction itself.
@@ -119,29 +120,29 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
     return Proof(point.value - gap, error, gap)
 
 
-def _gaps(problem: Problem, point: Point, curvature: Curvature) -> Callable[..., float]:
+class _Gaps:
     """The gap of a dual point by its gradient and distance, with slack where that decides."""
-    gap = partial(problem.penalty.gap, point.x[: problem.weighted])
-    loss, width, sketch = point.cache.loss, problem.sums.width, curvature.sketch
 
-    @cache
-    def slack() -> Vector:
+    def __init__(self, problem: Problem, point: Point, curvature: Curvature) -> None:
+        self._problem, self._point, self._sketch = problem, point, curvature.sketch
+
+    @cached_property
+    def _slack(self) -> Vector:
         # A huge value in a row that is fitted perfectly adds no error, and excuses nothing.
-        sizes = sketch.sums.magnitudes(sketch.state(point.cache.state), problem.scaling)
-        if point.cache.exact is not None:
-            sizes[point.cache.exact] *= EXACT_SLACK
-        return np.repeat(2 * ROUNDING * sizes, width)
+        problem, sketch, (_, state, _, exact) = self._problem, self._sketch, self._point.cache
+        sizes = sketch.sums.magnitudes(sketch.state(state), problem.scaling)
+        if exact is not None:
+            sizes[exact] *= EXACT_SLACK
+        return np.repeat(2 * ROUNDING * sizes, problem.sums.width)
 
-    def gap_of(gradient: Vector, distance: float, wanted: float, share: float) -> float:
-        plain = gap(gradient, loss, distance)
+    def __call__(self, gradient: Vector, distance: float, wanted: float, share: float) -> float:
+        problem, point, loss = self._problem, self._point, self._point.cache.loss
+        gap = partial(problem.penalty.gap, point.x[: problem.weighted], gradient, loss, distance)
+        plain = gap()
         if plain <= wanted or _is_held(problem, point, problem.statistics.largest, wanted):
             return plain
         most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach
-        if gap(gradient, loss, distance, np.full(len(gradient), most)) > wanted:
-            return plain
-        return gap(gradient, loss, distance, share * slack())
-
-    return gap_of
+        return plain if gap(np.full(len(gradient), most)) > wanted else gap(share * self._slack)
 
 
 def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tuple[Vector, Vector]]:

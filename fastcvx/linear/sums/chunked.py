@@ -130,9 +130,6 @@ class ChunkedSums:
         other.loss, other.width, other._identity = loss, loss.width, object()
         return other
 
-    def counted(self) -> Self:
-        return self
-
     def changed(self, change: Step) -> Self:
         """The sums in which ``change(sums)`` stands for those of each chunk."""
         other = copy.copy(self)

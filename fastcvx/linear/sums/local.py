@@ -202,7 +202,7 @@ class LocalSums:
             scores *= lengths
         rows, boost = self._draw(scores, LEAST_CHANCE, count, seed)
         part = self.take(rows, boost)
-        if lengths is not None:
+        if lengths is not None and self.loss.thins:
             part.emphasis = np.maximum(lengths[rows] / (lengths.mean() or 1), 1)
         return Sketch(part, rows)
 
