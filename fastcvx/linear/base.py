@@ -14,6 +14,7 @@ from fastcvx import _core
 from fastcvx._checks import RowError, check_reals, check_sample_weight
 from fastcvx._core import threads
 from fastcvx._row_order import check_row_order
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
 from fastcvx.linear.data.frames import text_names
@@ -27,7 +28,7 @@ from fastcvx.linear.data.inputs import (
     margin_count,
 )
 from fastcvx.linear.data.labels import matches
-from fastcvx.linear.data.rows import Array, Rows
+from fastcvx.linear.data.rows import Rows
 from fastcvx.solvers.result import Result
 
 # Picking out one column's weights costs as much as copying those of about this many.

@@ -19,10 +19,11 @@ from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx._row_order import check_row_order
 from fastcvx.linear import folds
 from fastcvx.linear.base import LogisticClassifier
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.chunked.matrix import is_dask
 from fastcvx.linear.data.inputs import Classes, check_offset, margin_count
 from fastcvx.linear.data.labels import encode_labels
-from fastcvx.linear.data.rows import Array, Indices, Rows
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.path import (

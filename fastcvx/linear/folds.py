@@ -12,7 +12,8 @@ from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import _safe_indexing
 
 from fastcvx.linear.base import LogisticClassifier, best_places, probabilities
-from fastcvx.linear.data.rows import Array, Indices, Rows
+from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.logistic import LogisticRegression
 from fastcvx.linear.sums import LocalSums
 

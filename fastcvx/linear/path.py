@@ -15,8 +15,8 @@ from fastcvx._checks import check_number
 from fastcvx._core import threads
 from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LinearClassifier
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.inputs import MAX_COUNT
-from fastcvx.linear.data.rows import Array
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.objective import Vector

@@ -18,9 +18,9 @@ from fastcvx._checks import (
     check_unmasked,
     exact_float,
 )
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.frames import frame_values, is_frame
 from fastcvx.linear.data.labels import encode_labels
-from fastcvx.linear.data.rows import Array
 from fastcvx.solvers.objective import Vector
 
 # Kernels and BLAS count columns in 32 bits; the same cap bounds the model and its probabilities.

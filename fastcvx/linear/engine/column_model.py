@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
-from fastcvx.linear.data.rows import Array, Columns, Indices
+from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.rows import Columns
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import Vector

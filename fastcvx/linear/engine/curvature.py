@@ -17,7 +17,7 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
-from fastcvx.linear.sums.local import Sketch, State
+from fastcvx.linear.sums.local import LEAST_CHANCE, Sketch, State
 from fastcvx.solvers.factor import DAMPING, MAX_REFINED, Cholesky, factor_work, refined_root
 from fastcvx.solvers.methods.prox_newton import MAX_PROMISE
 from fastcvx.solvers.objective import LinearMap, Point, Vector
@@ -36,14 +36,16 @@ SMALL_SIDE, MAX_FACTOR_SIDE = 64, 6_000
 # needs twice the digits, which repays twice that.
 ROWS_PER_WEIGHT, MAX_ROWS_PER_WEIGHT = 6, 1_500
 FIRST_BUDGET = 0.7
-# A diagonal needs so many more passes that a factor is worth up to this many.
-MAX_FIRST_COST = 40
+# A diagonal needs so many more passes that a factor is worth up to this many. A factor for each
+# margin is a far better fallback, so beside that the whole one gets one in WHOLE_SHARE of them.
+MAX_FIRST_COST, WHOLE_SHARE = 40, 4
 # Once the steps on an estimate have cost as much as it did, a drop in the objective by this share
 # of the loss calls for a new one. With more classes, half of it does.
 STALE = 0.04
 # A good estimate ends a fit within this many steps. After them the next gets GROWTH times the rows,
 # and after two such rises it is summed in float64.
 SLOW_STEPS, GROWTH = 8, 3
+ROUGH_EFFORT = GROWTH**2
 # A run that has taken this many steps is crawling along a flat valley.
 CRAWL_STEPS = 50
 # A sample may miss the few rows that hold a coordinate. So its curvature is raised until it can do
@@ -94,7 +96,7 @@ class CurvatureBudget:
 
     @property
     def _in_single(self) -> bool:
-        return not self._exact and self._single and self._effort < GROWTH**2
+        return not self._exact and self._single and self._effort < ROUGH_EFFORT
 
     def due(self, point: Point) -> bool:
         """Whether to rebuild at `point`. Slow progress also raises the budget."""
@@ -122,7 +124,7 @@ class CurvatureBudget:
         if side <= SMALL_SIDE:
             return True
         if side > size and self.affords_factor():
-            budget //= 4  # A factor for each margin is a far better fallback than a diagonal.
+            budget //= WHOLE_SHARE
         least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
         least += dimension / side * factor_work(side)
         return least <= budget * self._pass_work
@@ -130,8 +132,8 @@ class CurvatureBudget:
     def _draw(self, point: Point, size: int, side: int) -> State:
         """Choose the rows for factors of `side` on `size` positions, and give their state."""
         sums, pairs = self._sums, self._sums.loss.pairs
-        if sums.rows * pairs * sums.gram_work(size, False) + factor_work(side) <= SMALL_WORK:
-            self._exact = True
+        self._exact = sums.rows * pairs * sums.gram_work(size, False) <= SMALL_WORK
+        if self._exact and side <= SMALL_SIDE:
             self._built(point, Sketch(sums), SMALL_COST)
             return point.cache.state
         row_work = self._row_work(size)
@@ -139,17 +141,17 @@ class CurvatureBudget:
             self._first_budget / row_work, sums.spare_rows, MAX_ROWS_PER_WEIGHT * size * sums.width
         )
         rows = self._effort * max(affordable, ROWS_PER_WEIGHT * size * (sums.width + 0.5))
-        self._exact = sums.rows * pairs * sums.gram_work(size, False) <= SMALL_WORK
         self._exact |= self._always_exact or (rows > sums.rows * pairs and self._effort > 1)
         uneven, most = self._effort > 1 or not self._problem.statistics.even, 2 * rows > sums.rows
-        # Thinning samples the rows of each pair, so it needs their lengths even if all are kept.
         sketch = Sketch(sums)
+        # Thinning samples the rows of each pair, so it needs their lengths even if all are kept.
         if not self._exact and (not most or (uneven and sums.loss.thins)):
             if uneven and self._lengths is None:
                 # Long standard rows hold the rare columns and the outliers.
                 self._lengths = sums.row_squares(self._problem.scaling)
             self._seed += 1
-            count = 10 * sums.rows if most else int(rows)
+            # No row's chance is far below the mean, so this many draws keep them all.
+            count = int((2 + 1 / LEAST_CHANCE) * sums.rows if most else rows)
             sketch = sums.sketch(point.cache.state, count, self._seed, self._lengths)
         work = sketch.sums.rows * row_work + size * sums.width / side * factor_work(side)
         cost = SMALL_COST if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work
@@ -168,7 +170,7 @@ class CurvatureBudget:
         hessian: Array = self.latest.sketch.sums.hessian(state, scaling, *precision)
         diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
         diagonal += problem.ridge[coordinates]
-        if not self._exact and self._effort < GROWTH**2 and problem.lasso is None:
+        if not self._exact and self._effort < ROUGH_EFFORT and problem.lasso is None:
             reach = MAX_MOVE + np.abs(point.x[coordinates])
             np.maximum(diagonal, np.abs(point.gradient[coordinates]) / reach, out=diagonal)
         self._sums.loss.pin(hessian, scaling.count if problem.l1 else 0)
@@ -249,7 +251,7 @@ class CurvatureBudget:
         scaling, width = self._problem.scaling, self._sums.width
         state = self._draw(point, scaling.size, scaling.size)
         self._exact = False
-        blocks = self.latest.sketch.sums.class_hessians(state, scaling, self._effort < GROWTH**2)
+        blocks = self.latest.sketch.sums.class_hessians(state, scaling, self._effort < ROUGH_EFFORT)
         blocks.reshape(width, -1)[:, :: scaling.size + 1] += self._problem.ridge[::width]
         groups = split(width, width * factor_work(scaling.size))
         parts = map_blocks(lambda group: list(map(Cholesky, blocks[slice(*group)])), groups)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from fastcvx.linear.data.rows import Array
+from fastcvx.linear.data.arrays import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx._checks import RowError, check_reals, check_sample_weight
+from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.chunked.chunks import Chunks, only
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
 from fastcvx.linear.data.inputs import MAX_COUNT, Classes, Targets, check_class_count, margin_count
 from fastcvx.linear.data.labels import encode_labels
-from fastcvx.linear.data.rows import Array, Indices, Rows, aligned
+from fastcvx.linear.data.rows import Rows
 from fastcvx.solvers.objective import Vector
 
 

@@ -14,7 +14,8 @@ import scipy.sparse as sp
 from scipy.linalg import lapack, qr
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.rows import Array, Indices, Rows
+from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx._core.threads import split
-from fastcvx.linear.data.rows import Indices
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.revisits import revisits

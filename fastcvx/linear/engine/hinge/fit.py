@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcvx._core import threads
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.inputs import Targets
-from fastcvx.linear.data.rows import Array, Rows
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.linear.engine.hinge.dual import HingeAscent

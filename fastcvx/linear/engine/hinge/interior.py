@@ -11,7 +11,7 @@ rows and their costs. It also holds a huge row's margin far from the kink, out o
 
 import numpy as np
 
-from fastcvx.linear.data.rows import Array
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.system import NewtonSystem
 from fastcvx.solvers.objective import Iterates, Vector

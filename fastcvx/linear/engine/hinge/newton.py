@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.rows import Array
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.system import NewtonSystem, is_wide
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED

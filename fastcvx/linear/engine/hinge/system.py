@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from fastcvx.linear.data.rows import Array, Rows
+from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE, SMALL_SIDE
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.solvers.factor import Cholesky, factor_work

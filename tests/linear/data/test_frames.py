@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 import fastcvx as fc
 
-from .reference import base_data
+from ..reference import base_data
 
 Z, Y = base_data()
 FRAME = pd.DataFrame(Z, columns=list("abcde"))

@@ -12,7 +12,7 @@ from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.sums import LocalSums
 from fastcvx.linear.sums.passes import Terms
 
-from .reference import random_problem
+from ..reference import random_problem
 
 pytestmark = pytest.mark.usefixtures("each_build")
 

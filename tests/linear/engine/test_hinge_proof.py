@@ -9,8 +9,8 @@ from fastcvx.linear.engine.hinge.basis import Basis, Rotation
 from fastcvx.linear.engine.hinge.proof import Problem, mended_bound, plain_bound
 from fastcvx.linear.svc import LOSSES
 
-from .hinge_reference import optimum
-from .hostile import draw, exact_margins
+from ..hinge_reference import optimum
+from ..hostile import draw, exact_margins
 
 
 @pytest.mark.parametrize("loss", LOSSES)

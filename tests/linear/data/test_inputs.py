@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 
 import fastcvx as fc
 
-from .reference import base_data, random_problem
+from ..reference import base_data, random_problem
 
 Z, Y = base_data()
 
