@@ -10,8 +10,8 @@ from collections import deque
 
 import numpy as np
 
-from fastcvx._minimize import tolerance
-from fastcvx._minimize.estimates import GradientTest, PlaneTest, PlateauTest
+from fastcvx._minimize import lockstep, tolerance
+from fastcvx._minimize.estimates import DEPTH, GradientTest, PlaneTest, PlateauTest
 from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.scout import Finding, scout
 from fastcvx.solvers.factor import inverse_of
@@ -40,6 +40,9 @@ STUCK, RECENT = 0.03, 8
 # Variables are in raw units if their slopes over the `EARLY` steps differ more than chance allows:
 # the largest is so many times their mean, or so many times √n times the least.
 ABOVE_MEAN, ABOVE_LEAST, EARLY = 20, 50, 4
+# A run with a step for each variable has learnt their units, unless the slopes differ by this
+# factor, whose square float64 cannot hold.
+LEARNT = 1e8
 # The methods whose own estimate can stand, with the factor by which it must beat the tolerance.
 # Coordinate descent zigzags, so its recent steps understate what is left.
 MARGINS = {"lbfgs": 5, "fista": 5, "cd": 1000}
@@ -101,6 +104,8 @@ class Goal:
         self._first, self._allowed, self._claimed = problem.start.value, math.inf, False
         self._recent: deque[Point] = deque(maxlen=RECENT)
         self._early: list[Point] = []
+        size = len(problem.start.x)
+        self._kept = SHORT + size if size <= MANY_VARIABLES else lockstep.POINTS
         self._count = self._scouted_at = self._improved_at = 0
         self._wanted = self._gap = self._least_gap = self._lowest = math.inf
         self._milestones: list[tuple[float, float]] = []
@@ -117,7 +122,7 @@ class Goal:
             return self._at_stall(point, gap)
         self._gap, found, wanted = gap, self.found, self._wanted
         self._recent.append(point)
-        if self._count < EARLY:
+        if self._count < self._kept:
             self._early.append(point)
         if found is not None:
             wanted = max(wanted, self._tol * (self._first - point.value))
@@ -179,20 +184,29 @@ class Goal:
             parabola = start.gradient.dot(way) / 2
             if math.isclose(parabola, start.value - point.value, rel_tol=self._tol**0.5):
                 return False
-        if self._count < len(way) and not self._problem.base.nhev:
-            slopes = np.abs([point.gradient for point in self._early]).max(axis=0)
-            if slopes.max() > min(
-                ABOVE_MEAN * slopes.mean(), ABOVE_LEAST * len(way) ** 0.5 * slopes.min()
-            ):
-                return False
+        if self._in_raw_units():
+            return False
+        # A direction this flat keeps a slope below the one at which a run makes its claim.
+        if len(self._early) > len(way) and lockstep.least_angle(self._early) < self._tol**DEPTH:
+            return False
         # A coordinate in tiny units keeps its slope while the others move.
         stuck, least = gradient != 0, np.abs(gradient) * STUCK
         ceiling = max(point.value + self._wanted / STUCK, self._recent[-min(3, self._count)].value)
         for earlier in (earlier for earlier in self._recent if earlier.value <= ceiling):
             stuck &= np.abs(earlier.whole_gradient() - gradient) < least
             if not stuck.any():
-                return True
+                return not lockstep.has_twins(self._problem, self._early, point)
         return False
+
+    def _in_raw_units(self) -> bool:
+        """Whether the first slopes differ by more than the run can have made up for."""
+        if self._problem.base.nhev:
+            return False
+        slopes = np.abs([point.gradient for point in self._early[:EARLY]]).max(axis=0)
+        if len(self._early) > len(slopes):
+            return bool(slopes.max() > LEARNT * slopes.min())
+        ordinary = min(ABOVE_MEAN * slopes.mean(), ABOVE_LEAST * len(slopes) ** 0.5 * slopes.min())
+        return bool(slopes.max() > ordinary)
 
     def _scout(self, point: Point) -> None:
         size, found = len(point.x), self.found

@@ -77,6 +77,43 @@ def test_ill_conditioned_quadratics(size, condition, spectrum):
     assert result.fun - 1 <= 1e-8 * size
 
 
+@pytest.mark.parametrize(
+    ("size", "blend", "spread"),
+    [
+        (25, [1.7e9], 1e4),
+        (25, [1], 1e-6),
+        (150, [1], 1e-6),
+        (150, [1.7e9], 1e4),
+        (150, [0, -3], 1e-6),
+    ],
+)
+def test_a_column_that_nearly_copies_another(size, blend, spread):
+    """The last column is a `blend` of the first ones, so its own part spans the same models."""
+    rng = np.random.default_rng(size)
+    plain = np.column_stack([np.ones(600), rng.normal(size=(600, size - 1))])
+    y = rng.random(600) < special.expit(plain[:, -1])
+    raw = plain.copy()
+    raw[:, -1] = plain[:, : len(blend)] @ blend + spread * plain[:, -1]
+
+    def loss(w, X):
+        return (np.logaddexp(0, X @ w) - y * (X @ w)).sum(), (special.expit(X @ w) - y) @ X
+
+    peer = optimize.minimize(loss, np.zeros(size), (plain,), "L-BFGS-B", jac=True, tol=1e-14)
+    result = fc.minimize(loss, np.zeros(size), args=(raw,), jac=True)
+    assert result.success
+    assert result.fun == pytest.approx(peer.fun, rel=1e-7)
+
+
+def test_variables_that_only_play_the_same_part_need_no_search():
+    centre = np.random.default_rng(0).uniform(1, 2, 5000)
+    result = fc.minimize(
+        lambda x: (np.cosh(x - centre).sum(), np.sinh(x - centre)), np.zeros(5000), jac=True
+    )
+    assert result.success
+    assert result.x == pytest.approx(centre, abs=1e-4)
+    assert result.nfev < 2 * result.nit
+
+
 @pytest.mark.parametrize("method", ["gd", "fista", "subgradient"])
 def test_a_method_that_only_crawls_ends(method):
     weights, centre = np.array([1, 3, 1e-14]), np.array([1, 1, 1e7])
