@@ -36,6 +36,13 @@ TRAPEZOID, CONCAVE = 0.05, 1e-3
 # A ray is followed to these multiples of the run's length. A value or a step of `HUGE` times the
 # first is on its way to overflow.
 STRETCHES, HUGE = np.logspace(2, 12, 6), 1e100
+# Over `WIDER` times the width, a smooth gradient changes that much more and a kink's no more.
+# `JUMP` lies between the two. One direction may run almost along a kink, so several are tried.
+WIDER, JUMP, KINK_DIRECTIONS = 10, 3, 3
+# Finite differences round a kink off over their own width, which this share of x exceeds.
+PAST_DIFFERENCES = 3e-5
+# A gradient is tested on a chord of this share of x, which has room for all but the widest width.
+CHORD = 1e-3
 
 
 def refuted_slope(source: Function, point: Point, direction: Vector) -> float | None:
@@ -73,7 +80,7 @@ def wrong_gradient(problem: Problem, x: Vector) -> Ending | None:
     with source.probed():
         point = source.evaluate(x)
         for way in -point.gradient, np.random.default_rng(0).normal(size=len(x)):
-            at, end = point, x + WIDTHS[0] / 10 * max(norm(x), 1.0) / (norm(way) or 1.0) * way
+            at, end = point, x + CHORD * max(norm(x), 1.0) / (norm(way) or 1.0) * way
             if (inside := nearest(problem.prox, end)) is not end:
                 # The middle of a chord has room on both sides within the constraint.
                 at, way = source.evaluate((x + inside) / 2), inside - x
@@ -110,18 +117,16 @@ def at_kink(problem: Problem, point: Point) -> bool:
     if not (source.foreign and point.gradient.size):
         return False
     size = max(norm(point.x), norm(point.x - start.x)) or 1.0
-    # Finite differences round a kink off over their own width.
-    width = math.sqrt(source.eps) * size if source.exact else 3e-5 * max(size, 1.0)
+    width = math.sqrt(source.eps) * size if source.exact else PAST_DIFFERENCES * max(size, 1.0)
 
     def jump(move: Vector) -> float:
         ahead, behind = problem.probe(point.x + move), problem.probe(point.x - move)
         return norm(ahead.gradient - behind.gradient)
 
     least = source.eps ** (1 / 3) * norm(start.gradient)
-    # One direction may run almost along the kink.
-    for way in np.random.default_rng(0).normal(size=(3, len(point.x))):
+    for way in np.random.default_rng(0).normal(size=(KINK_DIRECTIONS, len(point.x))):
         move = width / norm(way) * way
-        if least < (near := jump(move)) < math.inf and jump(10 * move) < 3 * near:
+        if least < (near := jump(move)) < math.inf and jump(WIDER * move) < JUMP * near:
             return True
     return False
 

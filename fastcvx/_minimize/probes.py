@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ from numpy.typing import ArrayLike
 
 from fastcvx._checks import check_count, check_number, check_reals
 from fastcvx._minimize.callables import Callables
-from fastcvx._minimize.diagnose import refuted_slope
+from fastcvx._minimize.diagnose import CERTAIN, refuted_slope
 from fastcvx._minimize.ready import is_ready
+from fastcvx._minimize.tolerance import NOISE_MARGIN
 from fastcvx.solvers.objective import Point, Vector, norm
 
 # Up to here each coordinate is checked on its own, at twenty calls.
@@ -23,6 +25,15 @@ KRYLOV_SIZE, KRYLOV_EVERY = 40, 20
 LOCAL = 1e-3
 # Up to here a Hessian from values alone costs no more than the random samples do.
 HESSIAN_SIZE = 50
+# Chords are as short as these shares of the radius, as a dent may be narrow. Shorter ones drown in
+# rounding. Random lengths reach `OVERSHOOT` times the room and are cut, so that many fill it.
+SHARES, OVERSHOOT = (1, 0.1, 0.01), 10
+# Among so many values one is all but sure to use their last bit.
+GRAIN_SAMPLES = 20
+# Noise is read at these shares of a chord, over which a third difference keeps 1e-12 of its size.
+NOISE_OFFSETS = 1e-4 * np.arange(-6, 7)
+# A Krylov basis is complete once only this share of an image is new, which is then rounding.
+SPANNED = 1e-9
 _quietly = np.errstate(over="ignore", invalid="ignore", divide="ignore")
 
 
@@ -127,11 +138,13 @@ def _chords(
     n = len(x)
     flattest = _flattest(source, x, LOCAL * radius) if 1 < n <= HESSIAN_SIZE else None
     if flattest is not None:
-        yield from ((x, radius * share * flattest) for share in (1, 0.1, 0.01))
+        yield from ((x, radius * share * flattest) for share in SHARES)
     for k in range(n_samples):
         reach = rng.random()
         direction = _axis(n, k // 2 % n) if k % 2 else _unit(rng, n)
-        length = (1 - reach) * radius * min(10 ** rng.uniform(-2, 1), 1)
+        length = (
+            (1 - reach) * radius * min(10 ** rng.uniform(*np.log10([SHARES[-1], OVERSHOOT])), 1)
+        )
         yield x + reach * radius * _unit(rng, n), length * direction
 
 
@@ -157,16 +170,19 @@ def check_convexity(
     radius, n_samples = check_number("radius", radius), check_count("n_samples", n_samples)
     source, x = _source(fun, x, args, None)
     rng = np.random.default_rng(random_state)
-    grain = _grain([source.value_at(x + radius * _unit(rng, len(x))) for _ in range(20)])
+    grain = _grain([source.value_at(x + radius * _unit(rng, len(x))) for _ in range(GRAIN_SAMPLES)])
     for middle, half in _chords(source, x, radius, n_samples, rng):
         points = middle - half, middle, middle + half
         left, centre, right = (source.value_at(point) for point in points)
         if max(left, right) == math.inf:
             continue
         excess = centre - (left + right) / 2 + alpha * float(half @ half) / 2
-        rounding = 100 * source.eps * max(abs(left), abs(right), min(abs(centre), 1e308))
-        if excess > rounding + 10 * grain and (
-            centre == math.inf or excess > 10 * max(_noise(source, p, half) for p in points)
+        rounding = (
+            CERTAIN * source.eps * max(abs(left), abs(right), min(abs(centre), sys.float_info.max))
+        )
+        if excess > rounding + NOISE_MARGIN * grain and (
+            centre == math.inf
+            or excess > NOISE_MARGIN * max(_noise(source, p, half) for p in points)
         ):
             return CounterExample(source.given(points[0]), source.given(points[2]), excess)
     return None
@@ -179,12 +195,12 @@ def _grain(values: list[float]) -> float:
     """
     ratios = [value.as_integer_ratio() for value in values if 0 < abs(value) < math.inf]
     grain = min(((top & -top) / bottom for top, bottom in ratios), default=0.0)
-    return grain if 100 * grain < np.ptp([v for v in values if v < math.inf] or [0]) else 0.0
+    return grain if CERTAIN * grain < np.ptp([v for v in values if v < math.inf] or [0]) else 0.0
 
 
 def _noise(source: Callables, x: Vector, half: Vector) -> float:
     """The rounding error near `x`: over a short stretch, third differences hold little else."""
-    values = np.array([source.value_at(x + k * 1e-4 * half) for k in range(-6, 7)])
+    values = np.array([source.value_at(x + share * half) for share in NOISE_OFFSETS])
     return float(np.abs(np.diff(values, 3)).max()) if np.isfinite(values).all() else 0.0
 
 
@@ -199,7 +215,7 @@ def _ritz_values(source: Callables, point: Point, width: float, start: Vector) -
         rows, fresh = np.array(basis), image
         for _ in range(2):
             fresh = fresh - (rows @ fresh) @ rows
-        if len(basis) == min(len(start), KRYLOV_SIZE) or norm(fresh) <= 1e-9 * norm(image):
+        if len(basis) == min(len(start), KRYLOV_SIZE) or norm(fresh) <= SPANNED * norm(image):
             projected = rows @ np.transpose(images)
             return np.linalg.eigvalsh((projected + projected.T) / 2)
         basis.append(fresh / norm(fresh))
