@@ -4,6 +4,8 @@ The difference of such variables is a flat direction. Its slope is too small for
 though much of the decrease may lie along it. The gradients of the run show it in at most one call.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,10 +29,10 @@ def _changes(points: list[Point]) -> tuple[NDArray[np.float64], Vector]:
     A step counts by the root of its change in value, so that no variable's unit matters. A slope
     that never changed has a column of zeros and a size of inf.
     """
-    values = np.array([point.value for point in points])
-    changes = np.array([point.gradient for point in points])
-    changes, roots = changes[1:] - changes[:-1], np.abs(values[1:] - values[:-1]) ** 0.5
-    changes *= np.where(roots > 0, 1 / roots, 0)[:, None]
+    gradients = np.array([point.gradient for point in points])
+    changes = gradients[1:] - gradients[:-1]
+    weights = [(abs(a.value - b.value) or np.inf) ** -0.5 for a, b in pairwise(points)]
+    changes *= np.array(weights)[:, None]
     sizes = np.einsum("kj,kj->j", changes, changes) ** 0.5
     sizes[sizes == 0] = np.inf
     changes *= 1 / sizes
@@ -45,11 +47,12 @@ def has_twins(problem: Problem, early: list[Point], point: Point) -> bool:
     changes, pairs = changes.take(order, axis=1), []
     for apart in range(1, NEIGHBOURS + 1):
         cosines = np.einsum("kj,kj->j", changes[:, apart:], changes[:, :-apart])
-        places = np.flatnonzero(np.abs(cosines) > 1 - ANGLE**2 / 2)
-        pairs.append((places, places + apart))
-    places = np.hstack(pairs)
-    if not places.size:
+        places = (np.abs(cosines) > 1 - ANGLE**2 / 2).nonzero()[0]
+        if places.size:
+            pairs.append((places, places + apart))
+    if not pairs:
         return False
+    places = np.hstack(pairs)
     # Variables that merely play the same part fall out of step once they move by unequal amounts.
     twins, move = order[places], np.zeros(len(order))
     units = np.copysign(sizes[twins], sums[twins])
@@ -63,4 +66,6 @@ def least_angle(points: list[Point]) -> float:
     """How near a slope comes to a blend of the others, given more `points` than variables."""
     changes, sizes = _changes(points)
     moved = changes[:, sizes < np.inf]
+    if not np.isfinite(moved).all():
+        return 0.0
     return float(np.linalg.svd(moved, compute_uv=False).min(initial=1))

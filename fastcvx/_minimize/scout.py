@@ -36,6 +36,11 @@ FAR, KEPT_SLOPE = 1e10, 1e-3
 IDLE, MAX_IDLE, SETTLED = 10, 50, 0.1
 # Line searches are loose across kinks, and near exact on a smooth function, as that saves steps.
 FLATNESS = (0.9, 0.1)
+# A stride is the logarithm of a factor on the distance from a bound. The longest still leaves some
+# digits of that distance. A third of the sweeps lets a stride grow, and the rest home in.
+SWEEPS, MAX_STRIDE = 60, 25
+# A stride must shrink by more at a turn than it regains in the next two sweeps.
+GROW, SHRINK = 1.5, 0.4
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,9 @@ class _Face(Objective):
         self._problem, self._prox, self.value_noise = problem, problem.prox, problem.value_noise
         self.origin, self.smooth, self.exact = origin, smooth, problem.base.exact
         self._total = self._prox.total if isinstance(self._prox, Simplex) else None
-        self._last, self._boxed = origin.argmax(), isinstance(self._prox, Box | Simplex)
+        self._last, self.box = origin.argmax(), self._prox if isinstance(self._prox, Box) else None
+        if self._total is not None:
+            self.box = Box(0)
         self.walls: Vector | None = None
         self.blocked = False
 
@@ -97,7 +104,7 @@ class _Face(Objective):
         if point.value == math.inf:
             self.blocked = True
             return point
-        if self.walls is None or not self._boxed:
+        if self.walls is None or self.box is None:
             return Point(point.x, point.value, self._slope(point), cache=point)
         out = x - point.x
         out[self._last] *= self._total is None or inside[self._last] < 0
@@ -109,7 +116,7 @@ class _Face(Objective):
         if self._total is not None:
             gradient = gradient - gradient[self._last]
             return gradient * ((x > 0) | (gradient < 0) | (not self.smooth))
-        if self._prox is None or (self._boxed and not self.smooth):
+        if self._prox is None or (self.box is not None and not self.smooth):
             return gradient
         step: Any = SHORT_STEP * (norm(x) or 1.0) / (norm(gradient) or 1.0)
         if hasattr(self._prox, "prox_coordinate"):
@@ -206,6 +213,31 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
     return point if point.value <= best.value + allowed / LEVEL else best
 
 
+def _along_bounds(face: _Face, point: Point, widths: Vector, box: Box, least: float) -> Point:
+    """Search each coordinate's distance from its bounds on a logarithmic scale, all at once.
+
+    Beside a pole a unit holds only as far as the pole is away, so L-BFGS barely moves there. Each
+    coordinate goes by the sign of its own slope, with a stride that grows until the sign turns.
+    A distance below `least` counts as none, which keeps the search clear of underflow.
+    """
+    best, signs = point, np.zeros(len(widths))
+    room = np.minimum(point.x - box.lower, box.upper - point.x)
+    strides = np.where(room > np.maximum(widths, least), widths / room, 1)
+    for _ in range(SWEEPS):
+        earlier, signs = signs, -np.sign(point.gradient)
+        strides = np.minimum(strides * np.where(signs == earlier, GROW, SHRINK), MAX_STRIDE)
+        below, above = point.x - box.lower, box.upper - point.x
+        ahead, behind = np.where(signs > 0, (above, below), (below, above))
+        ahead, behind = np.maximum(ahead - least, 0), np.maximum(behind, least)
+        moves = np.minimum(-ahead * np.expm1(-strides), behind * np.expm1(strides))
+        following = face.evaluate(point.x + signs * np.where(moves < math.inf, moves, 0))
+        if following.value == math.inf:
+            signs = np.zeros(len(widths))
+        else:
+            point, best = following, following if following.value < best.value else best
+    return best
+
+
 def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) -> Finding:
     """Search from `x`, in rounds of at most so many `steps`."""
     eps, point = problem.base.eps, _Face(problem, x, smooth).evaluate(x)
@@ -228,7 +260,14 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         face.value_noise = max(face.value_noise, noise / (abs(point.value) or math.inf)) * smooth
         units = _units(face, point, widths, level, eps)
         widths = widths if units is None else units
-        earlier, inverse = point, widths / level * widths
+        earlier = point
+        if face.box is not None and (face.blocked or rounds):
+            least = EPS * level / (max(norm(point.gradient), norm(problem.start.gradient)) or 1.0)
+            point = _along_bounds(_Face(problem, point.x, smooth), point, widths, face.box, least)
+            if point is not earlier:
+                units = _units(face, point, widths, level, eps)
+                widths = widths if units is None else units
+        inverse = widths / level * widths
         if smooth:
             point = _descend(face, point, inverse, allowed, steps)
         else:

@@ -32,6 +32,7 @@ class Solver:
     keep_path: bool
     verbose: bool | None
     _path: list[Vector] = field(default_factory=list)
+    _scouted: Point | None = None
 
     def solve(self, method: str, max_iter: int | None) -> Result:
         """Run `method`. If it was chosen for the user and turns out not to suit, run another."""
@@ -41,7 +42,8 @@ class Solver:
         status, left = first.ending.status, max_iter and max_iter - len(first.values) + 1
         if flexible and status is Status.KINK:
             # The new run sets out from x0, as its stopping test needs planes from all around.
-            problem.best = Point(first.point.x, first.point.value, first.point.gradient)
+            best = min(first.point, self._scouted or first.point, key=lambda point: point.value)
+            problem.best = Point(best.x, best.value, best.gradient)
             problem.offers &= ~Offer.GRADIENT
             method = "subgradient"
             ended = self._run(method, STEPS_AT_A_KINK if left is None else left)
@@ -81,6 +83,7 @@ class Solver:
             callback=self.callback, verbose=self.verbose, patience=LONGEST,
         )  # fmt: skip
         ending, bound = ended.ending, ended.bound
+        self._scouted = goal.found.point if goal.found else None
         if ending.status is Status.SUCCESS:
             ending = watch.doubt(by_values=not bounded and method in ("sgd", "mirror")) or ending
         elif ending.status is Status.STALLED:

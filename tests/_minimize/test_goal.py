@@ -174,6 +174,52 @@ def test_an_entropy_on_the_simplex(entropy, exact, method):
     assert result.fun == pytest.approx(-special.logsumexp(-costs), abs=2e-6)
 
 
+@pytest.mark.parametrize("size", [7, 40])
+@pytest.mark.parametrize("kind", ["entropy", "logarithm", "simplex"])
+def test_no_coordinate_is_left_beside_a_pole(kind, size):
+    """Each minimum follows from setting the slopes to zero, or on the simplex to one constant."""
+    c = 10 ** np.random.default_rng(size).uniform(-3, 3, size)
+    x0, costs = np.full(size, 1e5), 3 * np.log(c)
+    fun, jac, prox, optimum = {
+        "entropy": (
+            lambda x: (special.xlogy(x, x / c) - x).sum(),
+            lambda x: np.log(x / c),
+            fc.prox.NonNegative(),
+            -c.sum(),
+        ),
+        "logarithm": (
+            lambda x: (c * x - np.log(x)).sum(),
+            lambda x: c - 1 / x,
+            fc.prox.Box(1e-9),
+            (1 + np.log(c)).sum(),
+        ),
+        "simplex": (
+            lambda x: costs @ x + special.xlogy(x, x).sum(),
+            lambda x: costs + np.log(x) + 1,
+            fc.prox.Simplex(),
+            -special.logsumexp(-costs),
+        ),
+    }[kind]
+    result = fc.minimize(fun, x0, jac=jac, prox=prox)
+    assert result.success
+    assert result.fun == pytest.approx(optimum, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_entropy_with_coupled_variables(seed):
+    """Both terms are least at `centre`, where the value is −1."""
+    rng = np.random.default_rng(seed)
+    A, centre = 30 * rng.normal(size=(5, 8)), special.softmax(rng.uniform(-14, 0, 8))
+    result = fc.minimize(
+        lambda x: np.square(A @ (x - centre)).sum() / 2 + (special.xlogy(x, x / centre) - x).sum(),
+        np.full(8, 1e3),
+        jac=lambda x: A @ (x - centre) @ A + np.log(x / centre),
+        prox=fc.prox.NonNegative(),
+    )
+    assert result.success
+    assert result.fun == pytest.approx(-1, abs=1e-6)
+
+
 @pytest.mark.parametrize("centre", [[3, 4, 0], [0.3, 0.4, 0]])
 def test_finite_differences_stay_in_a_ball(centre):
     ball = fc.prox.L2Ball()
