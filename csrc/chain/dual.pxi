@@ -127,9 +127,38 @@ cdef class Dual:
                     self.extend_gram(&part, self.design.starts[s])
                     heed_signals(&work, effort(&self.design, 0, part.n_pairs))
 
-    def add_image(self, double[::1] out, const double[::1] reach):
-        """out −= Σ cost·mass·reach·d, over all labellings."""
-        cdef Py_ssize_t s, p, work = 0
+    def support(self, const int64_t[::1] slots, const double[::1] reach):
+        """The sequence, mass, loss and reach·d at `slots` of each labelling that has mass."""
+        cdef Py_ssize_t j, s, p, count = 0, work = 0
+        cdef const Pair *pairs
+        cdef Labelling one
+        for s in range(self.n_blocks):
+            for p in range(self.blocks[s].count):
+                count += self.blocks[s].labellings[p].mass > 0
+        table = np.empty((count, 3 + slots.shape[0]))
+        cdef double[:, ::1] out = table
+        with nogil:
+            count = 0
+            for s in range(self.n_blocks):
+                pairs = self.blocks[s].pairs
+                for p in range(self.blocks[s].count):
+                    one = self.blocks[s].labellings[p]
+                    if one.mass > 0:
+                        out[count, 0], out[count, 1], out[count, 2] = s, one.mass, one.loss
+                        add_labelling(
+                            &self.design, self.scratch, self.design.starts[s], pairs, one.n_cells,
+                            one.n_links, 1.0, &reach[0])
+                        for j in range(slots.shape[0]):
+                            out[count, 3 + j] = self.scratch[slots[j]]
+                        self.clear_scratch(self.design.starts[s], pairs, one.n_cells, one.n_links)
+                        count += 1
+                    pairs += one.n_cells + one.n_links
+                heed_signals(&work, effort(&self.design, 0, self.blocks[s].n_pairs))
+        return table[:, 0].astype(np.intp), table[:, 1].copy(), table[:, 2], table[:, 3:]
+
+    def add_image(self, double[::1] out, const double[::1] reach, const double[::1] masses=None):
+        """out −= Σ cost·mass·reach·d, over all labellings. `masses` replace those of `support`."""
+        cdef Py_ssize_t s, p, count = 0, work = 0
         cdef const Pair *pairs
         cdef Labelling one
         with nogil:
@@ -138,6 +167,9 @@ cdef class Dual:
                 for p in range(self.blocks[s].count):
                     one = self.blocks[s].labellings[p]
                     if one.mass > 0:
+                        if masses is not None:
+                            one.mass = masses[count]
+                            count += 1
                         add_labelling(
                             &self.design, &out[0], self.design.starts[s], pairs, one.n_cells,
                             one.n_links, -self.costs[s] * one.mass, &reach[0])
@@ -286,9 +318,15 @@ cdef class Dual:
                 self.table[cell] = cell_score(design, self.scratch, first, cell)
         memset(self.marks, 0, width)
         self.products(block, self.scratch, block.gram + last * (last + 1) // 2)
+        self.clear_scratch(first, pairs, n_cells, n_links)
+
+    cdef inline void clear_scratch(
+        self, Py_ssize_t first, const Pair *pairs, Py_ssize_t n_cells, Py_ssize_t n_links
+    ) noexcept nogil:
+        cdef Py_ssize_t j
         for j in range(n_cells):
-            cell_clear(design, self.scratch, first, pairs[j].added)
-            cell_clear(design, self.scratch, first, pairs[j].removed)
+            cell_clear(&self.design, self.scratch, first, pairs[j].added)
+            cell_clear(&self.design, self.scratch, first, pairs[j].removed)
         for j in range(n_cells, n_cells + n_links):
             self.scratch[pairs[j].added] = self.scratch[pairs[j].removed] = 0.0
 

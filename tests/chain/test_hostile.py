@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from rapidfuzz.distance import Hamming, Levenshtein
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
@@ -190,3 +190,56 @@ def test_a_missing_label_is_named(estimator, missing):
     for call in estimator().fit, estimator().fit(X, ["ab", "ab"]).score:
         with pytest.raises(ValueError, match=r"y\[1\]\[1\] is (None|nan)"):
             call(X, y)
+
+
+LARGE_COLUMNS = {
+    "seconds": lambda rng, x: 1.7e9 + rng.uniform(0, 86400, x.shape),
+    "milliseconds": lambda rng, x: 1.7e12 + rng.uniform(0, 3e10, x.shape),
+    "sentinels": lambda rng, x: np.where(rng.random(x.shape) < 0.05, 9999999, x),
+    "one sentinel": lambda rng, x: np.where(x == x[0, 0], 999999999, x),
+}
+
+
+def hamming_optimum(X, y, C):
+    """Without intercepts, by SLSQP on scaled columns with a constraint for every labelling."""
+    sizes, count, rows, losses = abs(X).max(axis=(0, 1)), y.max() + 1, [], []
+    paths = labellings(count, y.shape[1])
+    for x, truth, slack in zip(X / sizes, y, np.eye(len(y)), strict=True):
+        marks = np.eye(count)[np.vstack([truth, paths])]
+        unary = np.einsum("pik,ij->pkj", marks, x).reshape(len(marks), -1)
+        pairs = np.einsum("pik,pil->pkl", marks[:, :-1], marks[:, 1:]).reshape(len(marks), -1)
+        features = np.c_[unary, pairs]
+        rows.append(np.c_[features[0] - features[1:], np.tile(slack, (len(paths), 1))])
+        losses.append((paths != truth).sum(axis=1))
+    ridge = np.r_[np.tile(sizes**-2, count), np.ones(count**2), np.zeros(len(y))]
+    costs = C * (ridge == 0)
+    return optimize.minimize(
+        lambda z: (z @ (ridge * z / 2 + costs), ridge * z + costs),
+        y.shape[1] * (ridge == 0.0),
+        jac=True,
+        method="SLSQP",
+        constraints=optimize.LinearConstraint(np.vstack(rows), np.concatenate(losses)),
+        options={"ftol": 1e-12, "maxiter": 500},
+    ).fun
+
+
+@pytest.mark.parametrize("ordinary", [0, 3])
+def test_a_timestamp_column_against_a_quadratic_programme(each_build, ordinary):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=(20, 3))
+    X = np.eye(3)[y] + rng.normal(size=(20, 3, 3))
+    X = np.dstack([X[..., :ordinary], 1.7e9 + rng.uniform(0, 3e8, y.shape)])
+    model = fc.ChainSVM(loss="hamming", fit_intercept=False)
+    assert_proven(model, X, y, hamming_optimum(X, y, model.C))
+
+
+@pytest.mark.parametrize("all_possible_states", [True, False])
+@pytest.mark.parametrize("column", LARGE_COLUMNS)
+def test_one_large_column_costs_the_svm_few_iterations(each_build, column, all_possible_states):
+    rng = np.random.default_rng(1)
+    y = rng.integers(3, size=(40, 4))
+    X = np.eye(3, 4)[y] + rng.normal(size=(40, 4, 4))
+    X[..., 0] = LARGE_COLUMNS[column](rng, X[..., 0])
+    model = fc.ChainSVM(all_possible_states=all_possible_states, max_iter=60).fit(X, y)
+    value, rounding = objective(model, X, y)
+    assert model.result_.success and abs(model.result_.fun - value) <= 1e-8 * value + rounding

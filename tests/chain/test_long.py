@@ -15,6 +15,7 @@ from fastcvx.chain.data.batch import Batch
 from fastcvx.chain.data.layout import Layout
 from fastcvx.chain.inference.marginals import Factors, marginals
 from fastcvx.chain.training import curvature
+from fastcvx.chain.training.search import Search
 
 pytestmark = pytest.mark.usefixtures("each_build")
 ROWS, COLUMNS, LABELS = 3000, 300, 256
@@ -78,3 +79,14 @@ def test_fit_across_pieces(l1_ratio, monkeypatch):
         total += logsumexp(forward) - unary[range(len(x)), labels].sum()
         total -= model.transition_[labels[:-1], labels[1:]].sum()
     assert model.result_.fun == pytest.approx(total, rel=1e-10)
+
+
+def test_searches_that_open_again_past_the_limit_fall_back(monkeypatch):
+    """Three searches earn many nodes, and then nearly all of them use those up in every pass."""
+    passes, overspent = [], Search.overspent
+    monkeypatch.setattr(
+        Search, "overspent", lambda *given: passes.append(overspent(*given)) or passes[-1]
+    )
+    rng = np.random.default_rng(1)
+    model = fc.ChainSVM().fit(rng.normal(size=(10, 25, 10)), rng.integers(4, size=(10, 25)))
+    assert model.result_.success and model.result_.n_fallbacks and sum(passes) <= 2

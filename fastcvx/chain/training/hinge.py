@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastcvx import _core
 from fastcvx._core import threads
@@ -42,6 +43,11 @@ class Answers(NamedTuple):
     """(n, 2): each sequence's hinge from above, and that of its path."""
     allowances: Vector | None
     """What each row adds to its wrong labels, so that rounding cannot hide a hinge."""
+
+    @property
+    def is_open(self) -> NDArray[np.bool_]:
+        """Whether each sequence's search ended before it had proved its path the best."""
+        return self.hinges[:, 0] > self.hinges[:, 1]
 
 
 class ChainHinge(Objective):
@@ -127,9 +133,9 @@ class ChainHinge(Objective):
 
     def close(self, needed: Callable[[Point], bool]) -> bool:
         """Search on at the best point, while that is cheap or `needed`. False if it was neither."""
-        changed, (above, found) = False, self.best.cache.hinges.T
-        while (above > found).any() and self.search.widen(above > found, needed(self.best)):
-            changed, self.best = True, self._answered(self.best.x, self.best.cache)
+        changed, answers = False, self.best.cache
+        while answers.is_open.any() and self.search.widen(answers.is_open, needed(self.best)):
+            changed, self.best = True, self._answered(self.best.x, answers)
         return changed
 
     def prove(self, plane: Plane) -> None:

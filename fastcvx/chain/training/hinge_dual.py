@@ -10,6 +10,7 @@ The masses stay feasible for the problem without M, so D(α) is always a proof. 
     P(θ) − D(α) = Σₛ cₛ·(best gain − mean gain) + ½‖θ − w‖²,
 
 where more M shrinks the first part and less M the second. M is adjusted to keep both falling.
+The second part of a very large column is removed by `tilt` instead.
 """
 
 import math
@@ -17,9 +18,11 @@ import math
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.chain.tables import aligned_copy
+from fastcvx.chain.tables import Offsets, aligned_copy
 from fastcvx.chain.training.hinge import ChainHinge
 from fastcvx.chain.training.proof import ULPS
+from fastcvx.chain.training.tilt import tilted
+from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.objective import Iterates, Vector
 
 # A sweep over the labellings in hand costs under half of one that asks the oracle, so several
@@ -37,25 +40,35 @@ FORGET = 5
 # At first, one row's step moves its own margin by this much, a little under the margin itself.
 # A sequence steps on all its rows at once, so past this length each does less, as 1/√length.
 FIRST_MOVE, SHORT = 0.8, 8
+# An M this many octaves below 1 is as good as none. One as far above takes hundreds of iterations
+# to come down, so none is tried first, for as long as that keeps this pace.
+OCTAVES, PLAIN_PACE = 40, shrinks(1.1, within=50)
 # A warm start has no masses yet, so M is this much larger, to hold θ near it while they build up.
 WARM_STIFFNESS = 30
 # The two parts of a gap below this share of the bound are mostly rounding.
 ROUNDED_GAP = 1e-12
 # w = θ + M·(θ − z) has M times the rounding of θ. Past this M, the proof sums w from the masses.
 MAX_IMPLIED = 1e4
+# The proof tilts the masses to suit the weights with such an M, if they are at most this many.
+# That costs their square for each labelling, which is then about as much as ten sweeps.
+MAX_TILTED = 128
+# A column's mean square is that of outliers if the labellings with mass show under this share of
+# it. Ordinary columns keep well above that.
+OUTLYING = 1e-3
 
 
 class ProximalAscent:
     """The dual masses, and the state of the proximal-point method around them."""
 
-    def __init__(self, objective: ChainHinge, x0: Vector) -> None:
+    def __init__(self, objective: ChainHinge, x0: Vector, scale: float) -> None:
         self.objective, costs = objective, objective.costs
         self._reach = np.empty_like(objective.is_open)
         self._masses = _core.margin.Dual(objective.problem, costs, self._reach, objective.edit)
         self._losses, self._mean_losses = np.zeros((2, len(costs)))
         self._state = np.zeros((5, len(x0)))
         self._stiffness, self._centre, last, self._mean, self._mean_w = self._state
-        self._scale = self._first_scale() * (WARM_STIFFNESS if x0.any() else 1)
+        self._squares = objective.proof.squares.copy()
+        self._scale = scale * (WARM_STIFFNESS if x0.any() else 1)
         self._stiffen()
         self._centre[:] = last[:] = x0
         self._theta = aligned_copy(x0 * self._stiffness / (1 + self._stiffness))
@@ -74,8 +87,7 @@ class ProximalAscent:
                     self._masses.sweep(theta, order, self._losses, sweep == 0, nodes)
                 self._averaged += 1
                 share = 4 / (self._averaged + 3)  # Sweep t has a weight of about t³.
-                self._mean_losses += share * (self._losses - self._mean_losses)
-                self._recentre(share)
+                self._recentre(share, tilt=sweep == self._sweeps - 1)
             mean = objective.evaluate(self._mean.copy())
             objective.keep(mean)
             plane = objective.plane(self._mean_losses, self._mean_w)
@@ -90,16 +102,46 @@ class ProximalAscent:
         stiffest = self._stiffest if self._stiffest <= MAX_IMPLIED else 0
         return ULPS * (1 + stiffest) * math.sqrt(epoch) * float(self._mean_w @ self._mean_w)
 
-    def _recentre(self, share: float) -> None:
+    def _recentre(self, share: float, tilt: bool) -> None:
         """Update the averages, and move the centre."""
         if self._stiffest <= MAX_IMPLIED:
+            self._mean_losses += share * (self._losses - self._mean_losses)
             return _core.margin.recentre(self._theta, self._state, share, self._momentum)
-        w = np.zeros_like(self._theta)
-        self._masses.add_image(w, self.objective.is_open)
+        losses, w, earlier = self._losses, self._image(), (1 - share) * self._mean_w
         self._theta[:] = self._centre + (w - self._centre) / (1 + self._stiffness)
-        mean_w = self._mean_w + share * (w - self._mean_w)
         _core.margin.recentre(self._theta, self._state, share, self._momentum)
-        self._mean_w[:] = mean_w
+        if tilt:
+            losses, w = self._tilted(w, (self._mean - earlier) / share, share)
+        self._mean_losses += share * (losses - self._mean_losses)
+        self._mean_w[:] = earlier + share * w
+
+    def _image(self, masses: Vector | None = None) -> Vector:
+        w = np.zeros_like(self._theta)
+        self._masses.add_image(w, self.objective.is_open, masses)
+        return w
+
+    def _stiff_slots(self, offset: Vector) -> Offsets:
+        """The slots with a large M at which θ and w differ, or none if they are too many."""
+        slots = np.flatnonzero((self._stiffness > MAX_IMPLIED) & (offset != 0))
+        return slots if len(slots) <= MAX_TILTED else slots[:0]
+
+    def _tilted(self, w: Vector, target: Vector, share: float) -> tuple[Vector, Vector]:
+        """The losses and image of masses that take the stiff slots of `w` to `target`. They are
+        those in hand if that is better for the bound, of which they make up a `share`."""
+        objective, offset = self.objective, w - target
+        if not len(slots := self._stiff_slots(offset)):
+            return self._losses, w
+        owners, masses, losses, terms = self._masses.support(slots, objective.is_open)
+        sizes = np.sqrt(self._stiffness[slots])
+        masses = tilted(owners, masses, terms / sizes, objective.costs, offset[slots] / sizes)
+
+        def worth(losses: Vector, w: Vector) -> float:
+            miss = w - target
+            return float(objective.costs @ losses - self._mean @ w - share * (miss @ miss) / 2)
+
+        means = np.bincount(owners, masses * losses).astype(float)
+        choices = (self._losses, w), (means, self._image(masses))
+        return max(choices, key=lambda choice: worth(*choice))
 
     def _review(self, epoch: int, gap: float) -> None:
         """Adjust the method to the `gap` of the averages, leaving out what the search left open."""
@@ -117,28 +159,70 @@ class ProximalAscent:
         low, high = (share * (gap - second) for share in BALANCE)
         if gap > ROUNDED_GAP * self.objective.proof.bound and not low <= second <= high:
             change = CHANGE if second < low else 1 / CHANGE
+            shares = 1.0 if second < low else self._discount_outliers(offset)
             self._scale *= change
             self._stiffen()
             self._masses.refresh()
             # M·(θ − z) stays as it was, and so do θ and w.
-            self._centre[:] = self._theta + (self._centre - self._theta) / change
+            self._centre[:] = self._theta + (self._centre - self._theta) / (change * shares)
+
+    def _discount_outliers(self, offset: Vector) -> Vector | float:
+        """Take a column's size from the labellings with mass, if that is far smaller. Gives the
+        share of each slot's M that is left.
+
+        A sentinel soon settles its own position. Its square would then only keep the weight from
+        moving as the column's ordinary values ask.
+        """
+        objective, squares = self.objective, self._squares
+        spread = objective.problem.layout.spread
+        if not len(slots := self._stiff_slots(offset)):
+            return 1.0
+        owners, masses, _, terms = self._masses.support(slots, objective.is_open)
+        columns = spread(np.arange(len(squares), dtype=float))[slots].astype(np.intp)
+        weights = objective.costs[owners] * masses
+        sums = np.bincount(columns, weights @ terms**2, len(squares))
+        totals = np.bincount(columns, weights @ (terms != 0), len(squares))
+        shares, seen = np.ones(len(squares)), sums > 0
+        shares[seen] = sums[seen] / totals[seen] * objective.proof.row_costs.sum() / squares[seen]
+        shares[shares > OUTLYING] = 1
+        squares *= shares
+        return spread(shares)
 
     def _stiffen(self) -> None:
         objective = self.objective
-        stiffness = self._scale * objective.proof.squares * objective.is_open
+        stiffness = self._scale * self._squares * objective.is_open
         self._stiffest = stiffness.max()
         self._reach[:] = objective.is_open / (1 + stiffness)
         self._stiffness[:] = objective.problem.layout.spread(stiffness)
 
-    def _first_scale(self) -> float:
-        """The least M over `squares`, from a wide grid, whose steps keep to `FIRST_MOVE`."""
-        batch, squares = self.objective.problem.batch, self.objective.proof.squares
-        # Rare features hardly tie sequences together. Near sizes are pooled to keep this quick.
-        common = squares[: batch.n_features][squares[: batch.n_features] >= 1]
-        common = np.append(common, self.objective.proof.row_costs.sum())  # For the links.
-        _, sizes, counts = np.unique(np.frexp(common)[1], return_inverse=True, return_counts=True)
-        sums = np.bincount(sizes, common)
-        scales = 2.0 ** np.arange(-40, 40, 0.25) / np.median(common)
-        moves = (sums / (1 + scales[:, None] * sums / counts)).sum(axis=1) / batch.n_rows
-        wanted = FIRST_MOVE / math.sqrt(max(batch.n_rows / len(batch) / SHORT, 1))
-        return float(scales[np.argmax(moves <= wanted)])
+
+def ascent(objective: ChainHinge, x0: Vector, rng: np.random.Generator) -> Iterates:
+    """The iterates of `ProximalAscent` from a first M that suits the features.
+
+    Where most columns are huge, labels that they can separate need next to no M, and other labels
+    a huge one. Only trying the first tells which.
+    """
+    gentle, middle = _first_scale(objective)
+    if gentle < 2**OCTAVES:
+        return ProximalAscent(objective, x0, gentle / middle).iterates(rng)
+    return hand_over(
+        ProximalAscent(objective, x0, 2**-OCTAVES / middle).iterates(rng),
+        PLAIN_PACE,
+        lambda _: ProximalAscent(objective, 0 * x0, gentle / middle).iterates(rng),
+    )
+
+
+def _first_scale(objective: ChainHinge) -> tuple[float, float]:
+    """The least M of the median column whose steps keep to `FIRST_MOVE`, and its `squares`."""
+    batch, squares = objective.problem.batch, objective.proof.squares
+    # Rare features hardly tie sequences together. Near sizes are pooled to keep this quick.
+    common = squares[: batch.n_features][squares[: batch.n_features] >= 1]
+    common = np.append(common, objective.proof.row_costs.sum())  # For the links.
+    _, sizes, counts = np.unique(np.frexp(common)[1], return_inverse=True, return_counts=True)
+    sums, middle = np.bincount(sizes, common), float(np.median(common))
+    wanted = FIRST_MOVE / math.sqrt(max(batch.n_rows / len(batch) / SHORT, 1))
+    # A column moves a margin by less than 1/(scale·rows), so the grid's last M is always enough.
+    last = math.log2(middle * len(common) / (batch.n_rows * wanted))
+    grid = 2.0 ** np.arange(-OCTAVES, max(last, 0) + 1, 0.25)
+    moves = (sums / (1 + grid[:, None] / middle * sums / counts)).sum(axis=1) / batch.n_rows
+    return float(grid[np.argmax(moves <= wanted)]), middle

@@ -1,11 +1,13 @@
 """A fit of the chain SVM: its methods, in rounds that each end by closing the edit search."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from fastcvx.chain.training.hinge import ChainHinge
-from fastcvx.chain.training.hinge_dual import ProximalAscent
+from fastcvx.chain.training.hinge_dual import ascent
+from fastcvx.chain.training.search import Search
 from fastcvx.solvers.loop import RelativeGap, Run
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.methods.sgd import sgd
@@ -19,21 +21,26 @@ PACE = shrinks(1.1, within=180)
 SETTLED = 0.1
 
 
+@dataclass(frozen=True, kw_only=True)
 class FoundGap(RelativeGap):
     """The goal of a round, which counts what the search has left open only up to half the gap."""
 
+    search: Search
+
     def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         excess = max(point.slack - self.wanted(point) / 2, 0)
+        if excess and gap > self.wanted(point) and self.search.overspent(point.cache.is_open):
+            return "the open searches must fall back"
         return super().met(point, gap - (1 + SETTLED) * excess, at_stall=at_stall)
 
 
 def steps(objective: ChainHinge, solver: str, rng: np.random.Generator) -> Iterates:
     """The best point after each iteration of `solver`."""
     if solver == "auto":
-        return ProximalAscent(objective, objective.best.x).iterates(rng)
+        return ascent(objective, objective.best.x, rng)
     first = _subgradients(objective) if solver == "gd" else _epochs(objective, rng)
     # A point at which those steps were stuck would only hold the dual back.
-    return hand_over(first, PACE, lambda best: ProximalAscent(objective, 0 * best.x).iterates(rng))
+    return hand_over(first, PACE, lambda best: ascent(objective, 0 * best.x, rng))
 
 
 def _epochs(objective: ChainHinge, rng: np.random.Generator) -> Iterates:
@@ -84,7 +91,8 @@ def in_rounds(
     def proven(point: Point) -> str | None:
         return RelativeGap(tol).met(point, point.value - ended.bound)
 
-    goal, values, times = FoundGap(tol, objective.error_share), [0.0], [0.0]
+    goal = FoundGap(tol, objective.error_share, search=objective.search)
+    values, times = [0.0], [0.0]
     while True:
         ended = run(objective, resumed(), goal, done=len(values) - 1)
         changed, best, ending = objective.close(needed), objective.best, ended.ending

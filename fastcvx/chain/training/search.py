@@ -27,19 +27,23 @@ class Search:
         self.row_work = 0
         """About what the search adds to the cost of a row, in the units of `threads.split`."""
         self._lengths, self._level, self._open_before = lengths, 0, np.inf
-        self._n_rows = int(lengths.sum())
+        n_rows = int(lengths.sum())
+        self._cheap = CHEAP_NODES_A_PASS + CHEAP_NODES_A_ROW * n_rows
+        self._most = max(self._cheap, min(MAX_NODES_A_PASS, MAX_NODES_A_ROW * n_rows))
 
     @property
     def fallbacks(self) -> NDArray[np.intp]:
         return np.flatnonzero(self.nodes == BANDED)
 
+    def overspent(self, is_open: NDArray[np.bool_]) -> bool:
+        """Whether so many searches have opened again that a pass is past its limit."""
+        return bool(self.nodes[is_open].sum() > self._most)
+
     def widen(self, is_open: NDArray[np.bool_], needed: bool) -> bool:
         """Add nodes, or else let the open sequences fall back if `needed`. False if neither."""
         more, rows = max(GROWTH * self._level, FIRST_NODES), int(self._lengths[is_open].sum())
         paid_off, self._open_before = rows <= (1 - PAID_OFF) * self._open_before, rows
-        limit = CHEAP_NODES_A_PASS + CHEAP_NODES_A_ROW * self._n_rows
-        if needed and paid_off:
-            limit = max(limit, min(MAX_NODES_A_PASS, MAX_NODES_A_ROW * self._n_rows))
+        limit = self._most if needed and paid_off else self._cheap
         if more <= MAX_NODES and more * rows <= limit:
             self._level, self.row_work = more, 4 * more
             nodes = np.minimum(more * self._lengths, MAX_NODES_A_SEQUENCE)
