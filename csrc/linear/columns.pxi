@@ -107,12 +107,16 @@ cdef inline void add_exactly(double a, double b, double* total, double* lost) no
     total[0] = following
 
 
+# Whole numbers are exact up to 2⁵³. Larger ones, such as nanoseconds, are rounded only in their
+# last bit, which is this share of what a fraction can lose in a text of 15 digits.
+cdef double LARGEST_EXACT = 9007199254740992.0, WHOLE_ROUNDING = 2e-3
+
+
 def add_exact_product(Matrix matrix, Frame frame, Size start, Size stop,
                       const double[:, ::1] weights, double[:, ::1] out, double[:, ::1] rounded):
     """out[i] += xᵢ @ weights as if in twice the precision.
 
-    rounded[i] gets the magnitudes of the terms whose cell may itself have been rounded, as any
-    may but a whole number below 2⁵³.
+    rounded[i] gets the magnitudes of the terms whose cell may itself have been rounded.
     """
     cdef Scratch scratch = Scratch()
     cdef Row row = matrix.new_row(frame, scratch)
@@ -127,8 +131,10 @@ def add_exact_product(Matrix matrix, Frame frame, Size start, Size stop,
                     value = row.values[e]
                     weight = weights[row.positions[e] if row.positions else e, k]
                     add_exactly(value, weight, &total, &lost)
-                    if value != floor(value) or fabs(value) > 9007199254740992.0:
+                    if value != floor(value):
                         sizes += fabs(value * weight)
+                    elif fabs(value) > LARGEST_EXACT:
+                        sizes += WHOLE_ROUNDING * fabs(value * weight)
                 out[i, k], rounded[i, k] = total + lost, sizes
 
 

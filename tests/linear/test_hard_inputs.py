@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 
@@ -94,6 +95,37 @@ def test_seconds_and_their_square_are_no_success(span):
         model = fc.LogisticRegression(C=math.inf).fit(X, y)
     exact = exact_objective(Problem(X, y), model.coef_, model.intercept_, math.inf, 0)
     assert model.result_.fun == pytest.approx(float(exact), rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("months", [5, 12])
+def test_exact_cubes_are_never_dependent(months, seed):
+    positives = np.random.default_rng(seed).integers(2, 9, months)
+    with pytest.warns(ConvergenceWarning, match="centre"):
+        fc.LogisticRegression(C=math.inf).fit(*powers(202401, positives, 3))
+
+
+@pytest.mark.parametrize("C", [1, math.inf])
+@pytest.mark.parametrize(("epoch", "longest"), [(1.7e18, 5e4), (1.7e15, 200)])
+def test_a_duration_in_the_last_digits_is_not_rounding(epoch, longest, C):
+    rng = np.random.default_rng(3)
+    start, share = (epoch * rng.uniform(1, 1.02, 100)).round(), rng.random(100)
+    y = 3 * share + rng.logistic(size=100) > 1.5
+    with pytest.warns(ConvergenceWarning, match="centre"):
+        model = fc.LogisticRegression(C=C).fit(np.c_[start, start + (longest * share).round()], y)
+    assert model.n_iter_[0] < 400
+
+
+def test_a_start_and_an_end_beside_many_sparse_columns():
+    rng = np.random.default_rng(0)
+    words = sp.csr_array(
+        (np.ones(24_000), rng.integers([[3000], [8000]], size=(2, 24_000))), (3000, 8000)
+    )
+    start = 1.7e12 + 1e3 * rng.integers(3 * 10**7, size=3000)
+    X = sp.hstack([words, np.c_[start, start + 1e3 * rng.integers(600, size=3000)]], "csr")
+    y = words @ rng.normal(size=8000) > 0
+    model = fc.LogisticRegression(C=100).fit(X, y)
+    assert model.result_.fun <= fc.LogisticRegression(C=100).fit(words, y).result_.fun
 
 
 @pytest.mark.parametrize("digits", [15, 17])

@@ -21,7 +21,10 @@ WAYS = ("newton", "newton-cg", "lbfgs", "cd", *SLOW, "tight", "path", "dask")
 
 
 def exact_objective(problem, coef, intercept, C, l1_ratio):
-    margins = exact_margins(problem.values, coef, intercept, problem.offset)
+    # Classes can tie at huge margins, so the largest is taken off within the exact sum.
+    level = (problem.values @ coef.T + intercept).max(axis=1) * (len(coef) > 1)
+    X, weights = np.c_[problem.values, level], np.c_[coef, -np.ones(len(coef))]
+    margins = exact_margins(X, weights, intercept, problem.offset)
     margins = np.pad(margins, ((0, 0), (problem.classes - margins.shape[1], 0)))
     rows = np.arange(len(margins))
     rivals = margins - margins[rows, problem.y, None]

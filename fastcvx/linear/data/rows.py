@@ -200,7 +200,7 @@ class Rows:
         return self.exact_terms(weights, offset)[0]
 
     def exact_terms(self, weights: Array, offset: Any = 0.0) -> tuple[Array, Array]:
-        """`exact_times`, and the magnitude of its terms from cells that are not whole numbers."""
+        """`exact_times`, and the magnitude of its terms from cells that may be rounded."""
         out, rounded = np.zeros((2, self.rows, weights.shape[1]))
         out += offset
         used = np.flatnonzero(weights[:-1].any(axis=1))

@@ -46,14 +46,21 @@ STALE = 0.04
 # and after two such rises it is summed in float64.
 SLOW_STEPS, GROWTH = 8, 3
 ROUGH_EFFORT = GROWTH**2
+# At this effort every estimate is exact.
+MAX_EFFORT = 2**40
 # A run that has taken this many steps is crawling along a flat valley.
 CRAWL_STEPS = 50
 # A sample may miss the few rows that hold a coordinate. So its curvature is raised until it can do
 # no more than double and move this far.
 MAX_MOVE = 10
+# An estimate that promises this many times the value has missed rows, so the next gets more.
+MAX_SAMPLED_PROMISE = 2
 # Along a flat direction, L1's pull moves the weights by at most this many times their size. The
 # pull of rounding then moves them by next to nothing.
 MAX_FLAT_MOVE = 10
+# Columns so large that the ridge is under this share of their curvature, as timestamps are, may be
+# all but parallel. A few of them get a factor of their own inside a diagonal.
+LARGE_RIDGE = 1e-9
 # Pivots below these are spoilt by the rounding of float32, and by damping and pins in float64.
 SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, LOOSE_PIN / 2
 
@@ -104,7 +111,7 @@ class CurvatureBudget:
             return True
         steps = self.steps - self._built_steps
         if steps >= SLOW_STEPS + GROWTH * max(self._built_cost, self._effort) * (not self._exact):
-            self._effort *= GROWTH
+            self._effort = min(GROWTH * self._effort, MAX_EFFORT)
             return True
         # The drop in the objective measures the curvature-weighted change of the margins.
         drop = (self._built_value - point.value) / max(point.cache.loss, 1e-300)
@@ -233,6 +240,8 @@ class CurvatureBudget:
         self.close_columns = root is not None
         factor = factor if root is None else Cholesky.of_root(root)
         promised = float(gradient.dot(factor(gradient))) / 2
+        if promised > MAX_SAMPLED_PROMISE * point.value and not self._exact:
+            self._effort = min(GROWTH * self._effort, MAX_EFFORT)
         if not promised < MAX_PROMISE * point.value:
             # With this much more curvature, no coordinate promises more than the whole value.
             hessian.reshape(-1)[:: len(hessian) + 1] += gradient / point.value * gradient / 2
@@ -267,7 +276,22 @@ class CurvatureBudget:
         # Without a penalty a rare column's curvature can vanish while its gradient does not.
         floor = 0.0 if problem.penalised else np.abs(point.gradient).max()
         inverse = 1 / np.maximum(diagonal, floor + 1e-100 * sums.mass)
-        return self._centred(lambda vector: inverse * vector)
+        least = (problem.ridge / diagonal)[: problem.weighted : sums.width]
+        if not (problem.l2 and 1 < len(large := np.flatnonzero(least < LARGE_RIDGE)) <= SMALL_SIDE):
+            return self._centred(lambda vector: inverse * vector)
+        scaling = problem.scaling.take(large)
+        positions = np.append(large, problem.scaling.count)[: scaling.size, None]
+        inside = (positions * sums.width + np.arange(sums.width)).ravel()
+        block = sums.hessian(point.cache.state, scaling) + np.diag(problem.ridge[inside])
+        sums.loss.pin(block)
+        factor = Cholesky(block)
+
+        def solve(vector: Vector) -> Vector:
+            solution = inverse * vector
+            solution[inside] = factor(vector[inside])
+            return solution
+
+        return self._centred(solve)
 
     def _centred(self, solve: LinearMap) -> LinearMap:
         """Keep steps free of the shifts that the loss ignores, as the optimum is."""

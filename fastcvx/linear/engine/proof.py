@@ -117,6 +117,9 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
         return None
     gap = gap_of(gradient, distance, wanted, 1.0)
     error = rounding_error(problem, point, wanted) if gap < point.value else 0.0
+    if problem.lasso is not None and gap_of.excused:
+        # L1 optima may lie along a face without curvature, so there slack costs its first order.
+        error += float(gap_of.slack @ np.abs(point.x))
     return Proof(point.value - gap, error, gap)
 
 
@@ -125,9 +128,10 @@ class _Gaps:
 
     def __init__(self, problem: Problem, point: Point, curvature: Curvature) -> None:
         self._problem, self._point, self._sketch = problem, point, curvature.sketch
+        self.excused = False
 
     @cached_property
-    def _slack(self) -> Vector:
+    def slack(self) -> Vector:
         # A huge value in a row that is fitted perfectly adds no error, and excuses nothing.
         problem, sketch, (_, state, _, exact) = self._problem, self._sketch, self._point.cache
         sizes = sketch.sums.magnitudes(sketch.state(state), problem.scaling)
@@ -138,11 +142,12 @@ class _Gaps:
     def __call__(self, gradient: Vector, distance: float, wanted: float, share: float) -> float:
         problem, point, loss = self._problem, self._point, self._point.cache.loss
         gap = partial(problem.penalty.gap, point.x[: problem.weighted], gradient, loss, distance)
-        plain = gap()
+        plain, self.excused = gap(), False
         if plain <= wanted or _is_held(problem, point, problem.statistics.largest, wanted):
             return plain
         most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach
-        return plain if gap(np.full(len(gradient), most)) > wanted else gap(share * self._slack)
+        self.excused = gap(np.full(len(gradient), most)) <= wanted
+        return gap(share * self.slack) if self.excused else plain
 
 
 def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tuple[Vector, Vector]]:

@@ -23,8 +23,8 @@ MIXES = 4
 EXACT = 1e-19
 # A difference within this share of its terms is what one rounding of a derived column leaves.
 ONE_ROUNDING = 1e-16
-# A larger one is more than noise if its squared score passes this, 5.5 standard errors.
-SIGNIFICANT = 30
+# A larger one is more than noise if its squared score passes this, about four standard errors.
+SIGNIFICANT = 15
 # One huge row makes any difference look small, so most rows must also agree to this share.
 ROW_AGREEMENT = 1e-9
 # Parts of a direction under this share of its largest are the error of finding it.
@@ -38,12 +38,15 @@ def doubtful_directions(relations: NullSpace | None) -> Array | None:
     """
     if not isinstance(relations, NullBasis):
         return None
+    # A flat direction can hide in the difference of two that are only close, so both kinds count.
+    wider = [NullBasis(relations.gram, RESOLVED)] if relations.has_near_misses else []
+    found = [_directions(each) for each in (relations, *wider) if each.gram.live[each.free].any()]
+    return np.concatenate(found, axis=2) if found else None
+
+
+def _directions(relations: NullBasis) -> Array:
     gram = relations.gram
-    if relations.has_near_misses:
-        relations = NullBasis(gram, RESOLVED)
     basis = relations.basis[:, gram.live[relations.free]]
-    if not basis.size:
-        return None
     basis = basis * gram.data.mass**0.5 / (gram.magnitudes @ np.abs(basis))
     if basis.shape[1] > MIXES:
         basis = basis @ np.random.default_rng(0).normal(size=(basis.shape[1], MIXES))

@@ -40,6 +40,8 @@ FADED = 100
 # Standard weights beyond this cost the margins digits that a summary needs. Modest ones may lose
 # these shares of the loss and of one row's weight, and are found within so many steps.
 RUNAWAY, LOSS_SPARED, ROW_SPARED, MAX_STEPS_BACK = 1e5, 1e-8, 1e-6, 300
+# The way back sets out from the last iterate whose weights were below this.
+MODEST = RUNAWAY / 100
 # The tolerance of a run that looks for separation on behalf of a slow method.
 SCOUT_TOL = 1e-6
 
@@ -61,7 +63,7 @@ class Examination:
 
     def run(self, solver: str, x0: Vector, **options: Any) -> Run:
         objective, options["horizon"] = self._objective, horizon(solver)
-        steps = iterates(solver, objective, x0)
+        steps, self._modest = iterates(solver, objective, x0), 0 * x0
         ended = run(objective, steps, objective.goal, callback=self._watch, **options)
         point = ended.point
         if self.separation is None and not (ended.bound > 0 and self._is_curved(point, CURVED)):
@@ -77,8 +79,8 @@ class Examination:
         rows are lost in rounding. A trace of ridge reaches the same loss with modest weights."""
         spare = LOSS_SPARED * far.value + ROW_SPARED * self._row_mass
         near = LinearObjective(replace(self._problem, ridge=self._problem.ridge + spare / RUNAWAY))
-        for point in itertools.islice(lbfgs(near, 0 * far.x), MAX_STEPS_BACK):
-            if point.remaining <= spare / 100:
+        for point in itertools.islice(lbfgs(near, self._modest), MAX_STEPS_BACK):
+            if point.remaining <= spare / 100 or point.cache.loss <= far.value + spare:
                 break
         rounding = 4 * ROUNDING * abs(far.x).max() * self._data.mass
         reached = point.cache.loss <= far.value + spare + rounding
@@ -86,6 +88,8 @@ class Examination:
 
     def _watch(self, point: Point) -> None:
         self._objective.watch(point)
+        if abs(point.x).max() < MODEST:
+            self._modest = point.x
         early = EARLIER if self._objective.budget.steps > USUAL_STEPS else 1
         if point.value < self._fitted:
             self._fitted = point.value * FITTED
