@@ -31,7 +31,8 @@ WIDE_DAMPING = 0.1
 # A proof is tried after a step within this of 1, which shows that the right rows are curved, or
 # once the decrease is that share of the gap that is wanted.
 SETTLED, NEGLIGIBLE = 0.3, 0.01
-# A singular matrix makes the steps creep, so the basis is checked after each run of so many.
+# A singular matrix makes the steps creep, so the basis is checked after each run of so many. That
+# check takes all the rows: a passing shortage of curved ones is no fault of the basis.
 CHECK_EVERY = 20
 # The line search ends at this share of the first slope, and cuts a step that overshoots by that.
 FLATNESS, CUT = 1e-3, 0.1
@@ -44,8 +45,7 @@ def newton(objective: HingeObjective, gram: Array | None) -> Iterates:
     margins = objective.margins(x) if x.any() else np.zeros(len(costs))
     damping, count, anchored, remaining = 0.0 if loss.bend else FIRST_DAMPING, 0, 0, math.inf
     if is_wide(basis.rows):
-        typical = float(np.median(basis.squares(costs))) * len(x) / len(costs)
-        damping = max(damping, WIDE_DAMPING * typical)
+        damping = max(damping, WIDE_DAMPING * _typical_curvature(basis.squares(costs), len(costs)))
     while count := count + 1:
         duals, total, gain = objective.duals(margins, anchor, damping)
         objective.offer(x, margins, total)
@@ -63,9 +63,10 @@ def newton(objective: HingeObjective, gram: Array | None) -> Iterates:
         if tried := settled and expected < objective.wanted:
             following = (duals - bend * curved * changes).clip(0, loss.top)
             objective.prove(following, objective.combine(following), x + direction)
+        suspect = tried or (count % CHECK_EVERY == 0 and len(basis.blurred(bend * costs)))
         if tried and objective.gap <= objective.wanted:
             yield objective.best
-        elif (tried or count % CHECK_EVERY == 0) and objective.sharpen(bend * costs * curved):
+        elif suspect and objective.sharpen(bend * costs * curved):
             return (yield from newton(objective, None))
         x, margins = x + step * direction, margins + step * changes
         remaining, held = min(remaining, abs(expected)), costs @ (duals - anchor) ** 2 / 2
@@ -77,6 +78,13 @@ def newton(objective: HingeObjective, gram: Array | None) -> Iterates:
         elif not step:
             break
     return STALLED
+
+
+def _typical_curvature(squares: Vector, rows: int) -> float:
+    """A row's share of the columns' `squares`. The largest columns, while too few to separate the
+    rows, count only as much as the next one."""
+    level = np.sort(squares)[-1 - min(rows, len(squares)) // 2]
+    return float(np.minimum(squares, level).sum()) / rows
 
 
 def _line_search(x: Vector, direction: Vector, fall: float, terms: tuple[Any, ...]) -> float:
