@@ -108,6 +108,37 @@ def test_a_start_and_an_end_beside_many_words(loss):
 
 
 @both_losses
+@pytest.mark.parametrize(("row_spread", "iterations"), [(0, 40), (2, 80)])
+def test_wide_data_in_mixed_units(loss, row_spread, iterations):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(100, 1500)) * rng.lognormal(3, 4, 1500)
+    problem = Problem(X * rng.lognormal(0, row_spread, (100, 1)), rng.integers(0, 2, 100))
+    model = fit(problem, loss)
+    assert model.result_.success
+    assert model.result_.nit <= iterations
+    assert model.result_.fun == pytest.approx(attained(problem, loss, model)[0], rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_equal_sentinel_rows_in_wide_data(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(8, 250)) * rng.lognormal(3, 3, 250), np.arange(8) % 2
+    X[:2] = 999999999
+    result = fc.LinearSVC(loss="hinge").fit(X, y, np.r_[2, np.ones(7)]).result_
+    assert result.success
+    assert result.nit < 150
+
+
+def test_huge_units_alone_call_for_no_rotation():
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(3000, 400))
+    y = X @ rng.normal(size=400) / 20 + rng.normal(size=3000) / 2 > 0
+    result = fc.LinearSVC(loss="hinge").fit(1e12 * X, y).result_
+    assert result.success
+    assert result.passes < 80
+
+
+@both_losses
 def test_twenty_rows_in_tiny_units(loss):
     X, y = np.repeat([[-1e-4], [1e-4]], 10, axis=0), np.repeat([0, 1], 10)
     model = fc.LinearSVC(loss=loss).fit(X, y)

@@ -55,6 +55,11 @@ def test_logistic_regression_with_offsets(classes, dead, by_class_weight, store)
 def test_linear_svc(classes, dead):
     X, y, kept, live = data(classes, dead)
     model, plain = fc.LinearSVC().fit(X, y, kept), fc.LinearSVC().fit(X[kept], y[kept])
+    coef, intercept = model.coef_[live], model.intercept_[live]
+    signs = np.where(y[kept, None] == model.classes_[live], 1, -1)
+    misses = np.maximum(1 - signs * (X[kept] @ coef.T + intercept), 0)
+    value = (np.sum(coef**2) + np.sum(intercept**2)) / 2 + np.sum(misses**2)
+    assert model.result_.fun == pytest.approx(value, rel=1e-9)
     X = np.r_[X, 1e9 * X]
     margins, expected = model.decision_function(X), plain.decision_function(X)
     np.testing.assert_allclose(

@@ -8,6 +8,7 @@ difference a column of its own, which exact products fill in.
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -80,6 +81,16 @@ class Basis:
         gram[:, -1] *= self.constant
         return gram
 
+    def take(self, columns: Indices) -> Any:
+        """A copy of these columns, stored as X is."""
+        matrix, chosen = self.rows.matrix[:, columns], self.rows.chosen
+        return matrix if chosen is None else matrix[chosen]
+
+    def dense(self, columns: Indices) -> Array:
+        """These columns and the last."""
+        block = self.take(columns) if self.rows.dense else self.take(columns).toarray()
+        return np.column_stack([block, np.full(self.rows.rows, self.constant)])
+
     def blurred(self, weights: Vector) -> Indices:
         """The heavy columns and the next few, if `weights` make columns nearly dependent."""
         rows, squares = self.rows, self.squares(weights)[:-1]
@@ -103,9 +114,7 @@ class Rotation(Basis):
         rows, roots = original.rows, np.sqrt(weights)[:, None]
         self._light = np.delete(np.arange(rows.columns), heavy)
         self._heavy = np.append(heavy, rows.columns)
-        matrix = rows.matrix if rows.chosen is None else rows.matrix[rows.chosen]
-        block = matrix[:, heavy] if rows.dense else matrix[:, heavy].toarray()
-        block = np.column_stack([block, np.full(rows.rows, original.constant)])
+        block = original.dense(heavy)
         self._turns, self._terms = [], original.precision * np.abs(block)
         for _ in range(MAX_TURNS):
             # Pivoting grades the triangle's rows, so their axes are near the singular vectors.
@@ -120,7 +129,7 @@ class Rotation(Basis):
             block[np.abs(block) < math.ulp(1.0) * self._terms] = 0
             if not _singular((weighted := roots * block).T @ weighted):
                 break
-        parts = [matrix[:, self._light], block]
+        parts = [original.take(self._light), block]
         matrix = np.hstack(parts) if rows.dense else sp.hstack(parts, format="csr")
         super().__init__(Rows(matrix, None, rows.meter), 0.0)
 

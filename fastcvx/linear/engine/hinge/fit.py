@@ -15,7 +15,7 @@ from fastcvx.linear.engine.hinge.interior import interior
 from fastcvx.linear.engine.hinge.newton import newton
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.proof import Problem
-from fastcvx.linear.engine.hinge.system import is_wide, matrix_cost, matrix_work
+from fastcvx.linear.engine.hinge.system import exact_cost, is_wide, matrix_cost, matrix_work
 from fastcvx.linear.losses.hinge import Hinge
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.dual import hand_over, shrinks
@@ -99,6 +99,9 @@ def fit_classes(
 
     count = len(targets.classes)
     total = _total(threads.map_blocks(solve, [1] if count == 2 else range(count)))
+    if count == 2 < len(targets.classes.labels):
+        # The first class gets a row too, which mirrors this one and has the same objective.
+        total.update(_total([total, total]), x=total.x, passes=total.passes)
     total.passes += rows.meter.passes
     return total
 
@@ -125,7 +128,7 @@ def _relay(objective: HingeObjective, survey: Survey, seed: int) -> Iterates:
     """Dual sweeps, Newton's method and the interior-point method: each is surer than the last."""
 
     def by_matrices(_: object = None) -> Iterates:
-        pace = shrinks(2, int(np.clip(PATIENCE[0] * matrix_cost(objective.basis.rows), *PATIENCE)))
+        pace = shrinks(2, int(np.clip(PATIENCE[0] * exact_cost(objective.basis.rows), *PATIENCE)))
         return hand_over(newton(objective, survey.gram), pace, lambda _: interior(objective))
 
     yield objective.best

@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.engine.hinge.objective import HingeObjective
-from fastcvx.linear.engine.hinge.system import NewtonSystem
+from fastcvx.linear.engine.hinge.system import NewtonSystem, RowSystem, suits_row_system
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.status import stalled
 
@@ -22,6 +22,13 @@ REACH = 0.99
 
 
 def interior(objective: HingeObjective) -> Iterates:
+    """Wide data tries the small system first. Huge rows that repeat each other can defeat it."""
+    if suits_row_system(objective.basis.rows):
+        yield from _steps(objective, by_rows=True)
+    return (yield from _steps(objective, by_rows=False))
+
+
+def _steps(objective: HingeObjective, by_rows: bool) -> Iterates:
     """`masses` holds β and cap − β as two rows, and `slacks` the surplus and the shortfall."""
     (loss, _, costs), original = objective.problem, objective.original
     # The optimal masses sum to at most twice the objective, so a cap above that changes nothing.
@@ -31,20 +38,24 @@ def interior(objective: HingeObjective) -> Iterates:
     # Slacks start above any optimal margin, or μ would run out with a huge row still at its kink.
     widest = 1 + np.sqrt(2 * objective.best.value * original.rows.row_squares(original.scaling))
     slacks, x = (start * widest).max() / masses, objective.basis.from_original(0 * objective.best.x)
-    sides = np.array([[1.0], [-1.0]])
+    sides, small = np.array([[1.0], [-1.0]]), None
     while (left := float(np.vdot(masses, slacks))) > np.finfo(float).eps * objective.reached:
         ease = 1 / (loss.bend / costs + (slacks / masses).sum(axis=0))
         if not np.isfinite(ease).all():
             break
         basis = objective.basis
         if objective.sharpen(ease):
-            x = objective.basis.from_original(basis.to_original(x))
+            x, small = objective.basis.from_original(basis.to_original(x)), None
         margins, duals = objective.margins(x), np.minimum(masses[0] / costs, loss.top)
         v = objective.combine(duals)
         objective.offer(x, margins, objective.loss(margins))
         objective.prove(duals, v, x if left < objective.wanted else None)
         yield objective.best
-        solve = NewtonSystem(objective.basis, ease).inverse(ease, 1.0, exact=True)
+        if by_rows:
+            small = small or RowSystem(objective.basis)
+            solve = small.inverse(ease)
+        else:
+            solve = NewtonSystem(objective.basis, ease).inverse(ease, 1.0, exact=True)
         products: Array = np.zeros_like(masses)
         for _ in ("predict", "correct"):
             pull: Vector = 1 - margins - loss.bend * duals + (sides * products / masses).sum(axis=0)

@@ -5,6 +5,7 @@ import itertools
 import math
 
 import numpy as np
+from scipy.linalg import lapack, qr
 
 from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.rows import Rows
@@ -28,6 +29,9 @@ CALL_ROWS = 500
 # Subtraction leaves rounding in proportion to what was once there, so a matrix whose diagonal
 # falls to this share of its peak is summed afresh.
 LEAST_LEFT = 1e-6
+# A rotation onto the rows takes a few seconds at this many columns times rows squared, and a dense
+# copy of that many cells is affordable.
+MAX_ROW_WORK, MAX_ROW_CELLS = 5e9, MAX_FACTOR_SIDE**2
 
 
 def matrix_work(rows: Rows, count: float) -> float:
@@ -39,7 +43,25 @@ def matrix_work(rows: Rows, count: float) -> float:
 
 def matrix_cost(rows: Rows) -> float:
     """The cost of a step with a matrix of all the rows, over that by conjugate gradients."""
-    return matrix_work(rows, rows.rows / REUSE) / (FIRST_CG_STEPS * (rows.work + CG_STEP_WORK))
+    return matrix_work(rows, rows.rows / REUSE) / _first_cg_work(rows)
+
+
+def exact_cost(rows: Rows) -> float:
+    """The same for an exact step, by the smaller kind of matrix."""
+    if not suits_row_system(rows):
+        return matrix_cost(rows)
+    # A step's share of the rotation is about one factorisation for each square block of X.
+    return factor_work(rows.rows) * (2 + rows.columns / rows.rows) / _first_cg_work(rows)
+
+
+def _first_cg_work(rows: Rows) -> float:
+    return FIRST_CG_STEPS * (rows.work + CG_STEP_WORK)
+
+
+def suits_row_system(rows: Rows) -> bool:
+    """Whether a `RowSystem` is much the smaller, and within reach."""
+    most = min(MAX_ROW_WORK / rows.rows, MAX_ROW_CELLS) / rows.rows
+    return max(2 * rows.rows, SMALL_SIDE) < rows.columns < most
 
 
 def is_wide(rows: Rows) -> bool:
@@ -54,7 +76,7 @@ class NewtonSystem:
     def __init__(self, basis: Basis, weights: Vector, gram: Array | None = None) -> None:
         self._basis, self._weights, self._gram = basis, weights, gram
         self._peak = np.zeros(1) if gram is None else gram.diagonal()
-        self._cg_work = FIRST_CG_STEPS * (basis.rows.work + CG_STEP_WORK)
+        self._cg_work = _first_cg_work(basis.rows)
 
     def inverse(self, weights: Vector, bend: float, exact: bool = False) -> LinearMap:
         """`exact` asks for a matrix at any cost that memory allows."""
@@ -94,3 +116,30 @@ class NewtonSystem:
                 break
         self._cg_work = count * (part.rows.work + CG_STEP_WORK + CG_COLUMN_WORK * len(target))
         return solution
+
+
+class RowSystem:
+    """The same system, rotated so that all the rows lie in its first coordinates, one for each.
+
+    A system in the duals would be as small, but its last subtraction loses the large columns.
+    """
+
+    def __init__(self, basis: Basis) -> None:
+        columns = basis.dense(np.arange(basis.rows.columns)).T
+        # Sorting and pivoting keep each column's rounding in proportion to its own size.
+        self._order = np.argsort(-np.abs(columns).max(axis=1))
+        self._reflections, triangle, rows = qr(columns[self._order], mode="raw", pivoting=True)
+        self._rows = triangle[:, np.argsort(rows)]
+
+    def inverse(self, weights: Vector) -> LinearMap:
+        count = len(weights)
+        factor = Cholesky((self._rows * weights) @ self._rows.T + np.eye(count))
+
+        def solve(target: Vector) -> Vector:
+            turned = lapack.dormqr("L", "T", *self._reflections, target[self._order, None], 1)[0]
+            turned[:count, 0] = factor(turned[:count, 0])
+            solution = np.empty_like(target)
+            solution[self._order] = lapack.dormqr("L", "N", *self._reflections, turned, 1)[0][:, 0]
+            return solution
+
+        return solve
