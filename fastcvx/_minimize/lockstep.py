@@ -42,14 +42,19 @@ def _changes(points: list[Point]) -> tuple[NDArray[np.float64], Vector]:
 def has_twins(problem: Problem, early: list[Point], point: Point) -> bool:
     """Whether two slopes keep one ratio over the `early` points, and in a move from `point`."""
     changes, sizes = _changes(early[:POINTS])
+    if not len(changes):
+        return False
     sums = changes.sum(axis=0)
     order = np.abs(sums).argsort()
-    changes, pairs = changes.take(order, axis=1), []
+    lasts, pairs = np.abs(changes[-1]).take(order), []
     for apart in range(1, NEIGHBOURS + 1):
-        cosines = np.einsum("kj,kj->j", changes[:, apart:], changes[:, :-apart])
-        places = (np.abs(cosines) > 1 - ANGLE**2 / 2).nonzero()[0]
-        if places.size:
-            pairs.append((places, places + apart))
+        # One step rules out nearly all pairs, at little cost.
+        near = (np.abs(lasts[apart:] - lasts[:-apart]) < ANGLE).nonzero()[0]
+        if near.size:
+            cosines = (changes[:, order[near]] * changes[:, order[near + apart]]).sum(axis=0)
+            near = near[np.abs(cosines) > 1 - ANGLE**2 / 2]
+        if near.size:
+            pairs.append((near, near + apart))
     if not pairs:
         return False
     places = np.hstack(pairs)
