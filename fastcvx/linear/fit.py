@@ -147,7 +147,7 @@ class Fitter:
     def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
         """`ended`, less its bound if nearly dependent columns hid more than it may leave."""
         point, wanted = ended.point, RelativeGap(self.settings.tol).wanted(ended.point)
-        gap = point.value - ended.bound if ended.bound > 0 else 0.0
+        gap = point.value - ended.bound if ended.bound > 0 else wanted
         directions = doubtful_directions(relations)
         if problem.penalised:
             loose = loose_columns(problem, point, max(wanted, gap))
@@ -159,7 +159,7 @@ class Fitter:
         if directions is None:
             return ended
         room = wanted - gap if ended.ending.status is Status.SUCCESS else max(wanted, gap)
-        gain, columns = hidden_gain(problem, point, directions, room)
+        gain, columns = hidden_gain(problem, point, directions, gap, room)
         if gain <= room:
             return replace(ended, bound=ended.bound - gain)
         return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))

@@ -35,8 +35,11 @@ NEGLIGIBLE = 0.01
 # An exact gradient keeps this share of its slack, for the rounding of its far smaller correction.
 EXACT_SLACK = 1e-3
 # Where margins are huge, a tiny step moves some too far. Rows with under this share of the mean
-# loss have nothing to correct with, so they are left as they are.
+# loss have nothing to correct with, so a second attempt leaves them as they are.
 PRUNED = 1e-20
+# With this share of the value left, a step may chase rows that add no more than the slack. As much
+# damping holds it back.
+SETTLED = 1e-13
 # The step's error may take this share of the wanted gap, which leaves the rest to the point's own.
 STEP_SHARE = 1 / 6
 # A preconditioner that needs more products than this is too stale to prove anything.
@@ -102,10 +105,21 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
     """
     if not 0 < point.cache.loss < math.inf:
         return None
-    if point.cache.exact is not None and curvature.solve is not None:
-        sums, (loss, state, *rest) = problem.sums, point.cache
-        state = sums.mapped(state, partial(sums.loss.pruned, least=PRUNED * loss / sums.mass))
-        point = replace(point, cache=Evaluation(loss, state, *rest))
+    proof = _attempt(problem, point, curvature, wanted)
+    if proof is not None or curvature.solve is None:
+        return proof
+    sums, (loss, state, *rest) = problem.sums, point.cache
+    if point.cache.exact is not None:
+        pruned = sums.mapped(state, partial(sums.loss.pruned, least=PRUNED * loss / sums.mass))
+        point = replace(point, cache=Evaluation(loss, pruned, *rest))
+        proof = _attempt(problem, point, curvature, wanted)
+    if proof is None and point.remaining < SETTLED * point.value:
+        damped = curvature._replace(damping=curvature.damping + SETTLED * loss)
+        proof = _attempt(problem, point, damped, wanted)
+    return proof
+
+
+def _attempt(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
     gap_of = _Gaps(problem, point, curvature)
     step, left = None, point.gradient
     for step, left in itertools.islice(_steps(problem, point, curvature), MAX_PRODUCTS):  # noqa: B007
@@ -117,8 +131,8 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
         return None
     gap = gap_of(gradient, distance, wanted, 1.0)
     error = rounding_error(problem, point, wanted) if gap < point.value else 0.0
-    if problem.lasso is not None and gap_of.excused:
-        # L1 optima may lie along a face without curvature, so there slack costs its first order.
+    if gap_of.excused and (problem.lasso is not None or point.cache.exact is not None):
+        # Under L1, or between close columns, the way to the optimum may have next to no curvature.
         error += float(gap_of.slack @ np.abs(point.x))
     return Proof(point.value - gap, error, gap)
 

@@ -91,8 +91,8 @@ def summarise(
         is_collinear = np.repeat(_involved(relations, scaling), width)
         if separation is None:
             if (directions := doubtful_directions(collinear)) is not None:
-                gain, columns = hidden_gain(problem, point, directions, EXAMINED * fun)
-                if gain > EXAMINED * fun:
+                gain, columns = hidden_gain(problem, point, directions, EXAMINED * fun, 0.0)
+                if gain:
                     raise ValueError(imprecise(columns, names).message)
             unknown, limit = is_collinear, problem
             free = np.zeros(0, np.intp) if collinear is None else collinear.free

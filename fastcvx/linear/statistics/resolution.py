@@ -73,9 +73,9 @@ def _measure(sums: LocalSums, state: State, directions: Array) -> tuple[Array, A
 
 
 def hidden_gain(
-    problem: Problem, point: Point, directions: Array, room: float
+    problem: Problem, point: Point, directions: Array, gap: float, room: float
 ) -> tuple[float, Indices]:
-    """What is left to gain along `directions`, and the columns in them.
+    """What is left to gain along `directions` beyond a proven `gap`, and the columns in them.
 
     Past `room`, a difference that is only the rounding of the data does not count: its columns
     are dependent.
@@ -91,12 +91,14 @@ def hidden_gain(
     slope = np.minimum(slope - (lasso * (x == 0)) @ np.abs(vectors), np.abs(score)).clip(0)
     # Twice what a Newton step promises, as curvature fades on the way.
     gains = np.nan_to_num(slope**2 / (curvature + ridge @ vectors**2)).sum(axis=0)
+    gains = np.maximum(gains - 2 * gap, 0)
     telling = (score**2 > SIGNIFICANT * variance).any(axis=0) & (squares > ONE_ROUNDING**2 * terms)
     real = squares > EXACT**2 * problem.sums.mass
     # A fit may still have moved along a difference that is rounding, and gained a trace there.
-    trace = min(SAME_VALUE * point.value, room / 2) * real.any()
+    trace = min(SAME_VALUE * point.value, room / 2) * (real & (squares <= FLAT**2 * terms)).any()
     if gains[real].sum() + trace > room:
         real &= telling | (squares > FLAT**2 * terms) | (votes > 0)
-    sizes = np.abs(vectors[: scaling.count, real]) * problem.reach[:, None]
+    blamed = real & (gains >= gains[real].max(initial=0) * NEGLIGIBLE)
+    sizes = np.abs(vectors[: scaling.count, blamed]) * problem.reach[:, None]
     involved = (sizes > NEGLIGIBLE * sizes.max(axis=0, initial=0)).any(axis=1)
     return float(gains[real].sum() + trace), np.flatnonzero(involved)
