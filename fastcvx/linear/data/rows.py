@@ -276,7 +276,9 @@ class Rows:
             )
             return out
 
-        if count < MANY_GRAMS:
+        if work < MIN_BLOCK_WORK:
+            halves = add((0, self.rows), np.zeros(shape, dtype))
+        elif count < MANY_GRAMS:
             blocks = split(self.rows, work, count * size * size)
             halves = sum_blocks(lambda block: add(block, np.zeros(shape, dtype)), blocks)
         else:

@@ -312,4 +312,4 @@ def by_margin(maps: list[Cholesky]) -> LinearMap:
         parts = zip(maps, vector.reshape(-1, len(maps)).T, strict=True)
         return np.column_stack([each(part) for each, part in parts]).ravel()
 
-    return solve
+    return maps[0] if len(maps) == 1 else solve

@@ -76,10 +76,10 @@ class Problem:
         chosen = scaling or statistics.scaling(l2 / sums.mass)
 
         def spread(per_column: Vector) -> Vector:
-            values = np.zeros((chosen.size, sums.width))
+            values = np.zeros(chosen.size)
             # Any penalty holds a column of unit 0 at zero.
-            values[: chosen.count] = np.where(chosen.unit > 0, per_column, sums.mass)[:, None]
-            return values.ravel()
+            values[: chosen.count] = np.where(chosen.unit, per_column, sums.mass)
+            return values.repeat(sums.width)
 
         ridge, lasso = (
             spread(l2 * chosen.unit * chosen.unit),
@@ -98,7 +98,7 @@ class Problem:
 
     @cached_property
     def largest_reach(self) -> float:
-        return float(self.reach.max(initial=1.0))
+        return max(float(self.reach[self.reach.argmax()]), 1.0)
 
     @cached_property
     def faint(self) -> bool:
@@ -145,7 +145,7 @@ class Problem:
         value = loss + ddot(pull, x) / 2
         if self.lasso is not None:
             value += ddot(self.lasso, np.abs(x))
-        if not math.isfinite(value + gradient.sum()):
+        if not math.isfinite(value + dasum(gradient)):
             value = math.inf
         return Point(x, value, gradient, cache=Evaluation(loss, state, blur, exact))
 

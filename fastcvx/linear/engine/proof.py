@@ -20,6 +20,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import idamax
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Indices
@@ -195,7 +196,9 @@ def _corrected(
     """The gradient and the distance after the correction by `step`, which leaves the gradient
     `left`, and by the change of intercepts that balances the classes."""
     first, tolerance = problem.weighted, ROUNDING * point.cache.loss
-    unbalanced = problem.scaling.intercept and np.abs(left[first:]).max() > tolerance / 2
+    unbalanced = problem.scaling.intercept and np.count_nonzero(
+        np.abs(left[first:]) > tolerance / 2
+    )
     if step is None and not unbalanced:
         return left, 0.0
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
@@ -211,10 +214,11 @@ def _corrected(
     distance, gradient = float(totals[-1]), left.copy()
     # The products that made up a long step are the correction. Their sum, rounded into one vector,
     # is near enough to give the distance but not the gradient.
-    if step is None or problem.largest_reach * np.abs(step).max() < 1:
+    if step is None or problem.largest_reach * abs(step[idamax(step)]) < 1:
         gradient = problem.scaling.pull_back(totals, sums.width) + point.gradient
     elif unbalanced:
         gradient += problem.loss_product(sums, state, balance)
     imbalance = gradient[first:].reshape(-1, sums.width)
     sums.loss.centre(imbalance)  # The classes' slopes sum to zero, so their mean is rounding.
-    return gradient, distance if (np.abs(imbalance) <= tolerance).all() else math.inf
+    balanced = np.count_nonzero(np.abs(imbalance) <= tolerance) == imbalance.size
+    return gradient, distance if balanced else math.inf

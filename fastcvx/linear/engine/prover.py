@@ -76,11 +76,11 @@ class Prover:
         coordinates while that is small. Without weights it is 0 if none wants to move."""
         problem, loss = self._problem, point.cache.loss
         weights, gradient = point.x[: problem.weighted], point.gradient[: problem.weighted]
-        if weights.any():
+        if np.count_nonzero(weights):
             error = point.remaining if point.remaining < math.inf else plain_gap(problem, point)
             error = min(error, point.value - point.bound)
             error = min(error, self._proven[1] if self._proven[0] is point else math.inf)
-            return float(np.divide(4 * error, loss * (weights @ weights))) if error else 0.0
+            return float(np.divide(4 * error, loss * weights.dot(weights))) if error else 0.0
         noise = ROUNDING * loss * problem.reach
         pull = np.abs(gradient) - (0 if problem.lasso is None else problem.lasso[: len(gradient)])
         return math.inf if (pull > noise.repeat(problem.sums.width)).any() else 0.0

@@ -60,7 +60,8 @@ class Gram:
         self.data = data.with_loss(Squares()) if state is None else data
         self.scaling, self.state, self.width = scaling, state, self.data.loss.classes - 1
         self.side = scaling.size * self.width
-        self.live = np.repeat(np.append(scaling.unit, [1.0] * scaling.intercept) > 0, self.width)
+        self.live = np.ones(self.side, bool)
+        self.live[: scaling.count * self.width] = scaling.unit.repeat(self.width)
 
     def own(self, values: NDArray[Any]) -> NDArray[Any]:
         """The inverse of `embed`."""
@@ -79,8 +80,9 @@ class Gram:
         return self.own(self.scaling.pull_back(sums, self.data.width)), square
 
     def matrix(self, thinned: bool = False) -> Array:
-        own = self.own(np.arange(self.scaling.size * self.data.width))
-        return np.asarray(self.data.hessian(self.state, self.scaling, thinned)[own].take(own, 1))
+        size, width, own = self.scaling.size, self.data.width, slice(-self.width, None)
+        blocks = self.data.hessian(self.state, self.scaling, thinned).reshape(size, width, size, -1)
+        return np.asarray(blocks[:, own, :, own].reshape(self.side, -1))
 
     @cached_property
     def lengths(self) -> Vector:
@@ -99,7 +101,7 @@ class Gram:
     def exceeds(self, least: float) -> bool:
         """Whether every direction in the columns with a unit has more curvature than `least`."""
         matrix = self.matrix(thinned=True)
-        matrix[np.diag_indices(self.side)] -= np.where(self.live, least, -1)
+        matrix.flat[:: self.side + 1] -= np.where(self.live, least, -1)
         return not linalg.lapack.dpotrf(matrix, lower=True, clean=False)[1]
 
     def is_flat(self, vector: Vector, share: float) -> bool:

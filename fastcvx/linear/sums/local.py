@@ -257,7 +257,7 @@ class LocalSums:
 
     def magnitudes(self, state: State, scaling: Scaling) -> Vector:
         """For each standard position, the sum of the sizes of the terms of its gradients."""
-        slopes = np.abs(self.slopes(state)).sum(axis=0)
+        slopes = functools.reduce(np.add, np.abs(self.slopes(state)))
         sizes = self.design.moments(scaling, slopes)[2]
         sizes[scaling.count :] = total = slopes.sum()
         sizes[: scaling.count] += total * np.abs(scaling.center * scaling.unit)

@@ -44,16 +44,16 @@ class ColumnStatistics:
     @cached_property
     def sizes(self) -> Vector:
         """At least the root mean square of each column as it is stored, or 0 if it is constant."""
-        return np.where(self.spread > 0, self.spread + np.abs(self.center), 0.0)
+        return np.where(self.spread, self.spread + np.abs(self.center), 0.0)
 
     @cached_property
     def largest(self) -> float:
-        return float(self.sizes.max())
+        return float(self.sizes[self.sizes.argmax()])
 
     def scaling(self, ridge: float) -> Scaling:
         """Units in which the larger of a column's mean square and `ridge` is 1."""
         size = np.maximum(self.spread, max(ridge**0.5, 1e-300))
-        return Scaling(self.center, np.where(self.spread > 0, 1 / size, 0.0), self.intercept)
+        return Scaling(self.center, np.where(self.spread, 1 / size, 0.0), self.intercept)
 
 
 def _measure(
@@ -63,7 +63,7 @@ def _measure(
     are measured again, rescaled and shifted by what the first try found."""
     mean, square, size = data.moments(scaling)
     magnitudes = size / scaling.unit
-    if not magnitudes.max() < 1e300 / max(data.mass, data.rows):
+    if not magnitudes[magnitudes.argmax()] < 1e300 / max(data.mass, data.rows):
         data.require_finite()
         column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
         raise ValueError(f"column {column} of X is so large that its sum overflows: rescale it")
@@ -72,8 +72,8 @@ def _measure(
     variance = square - shift * shift
     center, spread = scaling.center + shift / scaling.unit, np.sqrt(abs(variance)) / scaling.unit
     again = unsafe | (variance < CANCELLED * square)
-    even = bool((again | (size * size * (data.rows / ENOUGH_ROWS) > square)).all())
-    if retries and again.any():
+    even = np.count_nonzero(again | (size * size * (data.rows / ENOUGH_ROWS) > square)) == len(size)
+    if retries and np.count_nonzero(again):
         unit = scaling.unit / np.where(unsafe, np.maximum(size, 1e-300), 1)
         columns = np.flatnonzero(again) if scaling.columns is None else scaling.columns[again]
         rescaled = Scaling(center[again], unit[again], False, columns, data.columns)
