@@ -160,9 +160,12 @@ class Fitter:
             return ended
         room = wanted - gap if ended.ending.status is Status.SUCCESS else max(wanted, gap)
         gain, columns = hidden_gain(problem, point, directions, gap, room)
-        if gain <= room:
-            return replace(ended, bound=ended.bound - gain)
-        return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
+        if gain > room:
+            return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
+        # Far from the optimum, a gain measured here does not limit the one that is left there.
+        if gap > wanted and hidden_gain(problem, point, directions, 0.0, math.inf)[0] > 0:
+            gain = math.inf
+        return replace(ended, bound=ended.bound - gain)
 
     def _public(self, problem: Problem, ended: Run) -> tuple[Array, Run]:
         """The shortest weights with the run's margins, in the user's units; and their run."""

@@ -90,3 +90,8 @@ def check(seed):
 @pytest.mark.parametrize("seed", seeds(80))
 def test_what_a_fit_reports_is_true(seed):
     check(seed)
+
+
+def test_a_fit_cut_short_on_nearly_dependent_columns_claims_no_false_bound():
+    results = check(11279)
+    assert "max_iter" in results["sgd"].message
