@@ -145,7 +145,7 @@ def or_nan(scorer: Any, classes_present: int, refusals: list[ValueError]) -> Any
 
 def take_rows(X: Any, design: Rows, rows: Indices) -> Any:
     """Rows for a scorer: of a frame as a frame, and otherwise of the checked matrix."""
-    return _safe_indexing(X, rows) if hasattr(X, "columns") else design.matrix[rows]
+    return _safe_indexing(X, rows) if hasattr(X, "columns") else design.to_matrix(rows)
 
 
 def per_row(value: Any, count: int, rows: Indices) -> Any:

@@ -143,6 +143,25 @@ class Rows:
             return Rows(part.T, None, self.meter)
         return Rows(self.matrix, rows, self.meter)
 
+    def to_matrix(self, rows: Indices | None = None) -> Any:
+        """These rows, or some of them, stored as X is."""
+        if self.chosen is not None:
+            rows = self.chosen if rows is None else self.chosen[rows]
+        return self.matrix if rows is None else self.matrix[rows]
+
+    def to_array(self) -> Any:
+        """These rows as a dense array."""
+        return self.to_matrix() if self.dense else self.to_matrix().toarray()
+
+    def of_columns(self, columns: Indices) -> "Rows":
+        """A compact copy of these rising columns, on the same meter."""
+        return Rows(Rows(self.matrix[:, columns], self.chosen).to_matrix(), None, self.meter)
+
+    def beside(self, values: Array) -> "Rows":
+        """These rows with the columns of `values` after their own, on the same meter."""
+        parts = [self.to_matrix(), values]
+        return Rows(np.hstack(parts) if self.dense else sp.hstack(parts, "csr"), None, self.meter)
+
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
         values = self.matrix if self.dense else self.matrix.data[: self.matrix.indptr[-1], None]
