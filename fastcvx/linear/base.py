@@ -29,6 +29,7 @@ from fastcvx.linear.data.inputs import (
 )
 from fastcvx.linear.data.labels import matches
 from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.schema import Schema
 from fastcvx.solvers.result import Result
 
 # Picking out one column's weights costs as much as copying those of about this many.
@@ -58,16 +59,30 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     coef_: Array
     intercept_: Array
     n_features_in_: int
+    categorical_features: Any = "from_dtype"
+    missing: str = "error"
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
+    @property
+    def _schema(self) -> Schema:
+        """What the last `_read` learnt of X's columns."""
+        return Schema(self.n_features_in_, getattr(self, "feature_names_in_", None))
+
+    def _hold(self, references: Any) -> None:
+        """Note the columns of `coef_` that were reference levels, which rule out unseen ones."""
+
     def _read(
         self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool = True
     ) -> tuple[Rows, Targets]:
-        """The checked arguments of a fit in memory. X's width and names are recorded or checked."""
+        """The checked arguments of a fit in memory.
+
+        X is read by `categorical_features` and `missing`. With `reset`, its `_schema` is recorded,
+        and so is whether there is an offset. Without, X is read by the `_schema` of the fit.
+        """
         rows = Rows(self._matrix(X, reset=reset))
         check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
         shape = rows.rows, rows.columns

@@ -198,9 +198,7 @@ class LogisticRegressionCV(LogisticClassifier):
 
         def run(task: tuple[int, ...]) -> list[Result]:
             data = folds.training_rows(whole, splits[task[0]][0], task[0])
-            problem = Fitter(
-                data.counted(), settings[task[1]], getattr(self, "feature_names_in_", None)
-            )
+            problem = Fitter(data.counted(), settings[task[1]], self._schema)
             paths[task], results = follow(problem, self.Cs_, progress)
             for result in results:
                 result.x = None
@@ -260,7 +258,7 @@ class LogisticRegressionCV(LogisticClassifier):
             problem = Fitter(
                 whole.weighted(),
                 replace(settings[at_ratio[0]], verbose=self.verbose),
-                getattr(self, "feature_names_in_", None),
+                self._schema,
             )
             # The median, unlike the mean, is zero where most folds have a zero.
             start = np.median(best, axis=0) if self.l1_ratio_ else weights

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
 from fastcvx.linear.engine.objective import DEFAULT_TOL, LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
@@ -82,10 +83,11 @@ class Settings:
 
 
 class Fitter:
-    """One data set, ready to be fitted at any C. `names` are those of its columns, or None."""
+    """One data set, ready to be fitted at any C. No `schema` means unnamed numbers."""
 
-    def __init__(self, sums: Sums, settings: Settings, names: Any = None) -> None:
-        self.sums, self.settings, self._names = sums, settings, names
+    def __init__(self, sums: Sums, settings: Settings, schema: Schema | None = None) -> None:
+        self.sums, self.settings, self.schema = sums, settings, schema or Schema(sums.columns)
+        self._names = self.schema.labels
         if settings.solver == "newton":
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0

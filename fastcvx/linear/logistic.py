@@ -141,9 +141,8 @@ class LogisticRegression(LogisticClassifier):
                 and np.shape(self.coef_)[1:] == (data.columns,)
             ):
                 start = self._weights(data.columns)
-            names = getattr(self, "feature_names_in_", None)
-            self._keep(classes, *Fitter(data, settings, names).solve(C, start))
-        warn_unless_converged(self.result_, separation_advice(self.result_, names))
+            self._keep(classes, *Fitter(data, settings, self._schema).solve(C, start))
+        warn_unless_converged(self.result_, separation_advice(self.result_, self._schema.labels))
         return self
 
     def summary(

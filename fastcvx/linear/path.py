@@ -101,7 +101,7 @@ def logistic_path(
         data = LocalSums.of(design, targets)
         check_size(len(grid), data)
         names = getattr(reader, "feature_names_in_", None)
-        weights, results = follow(Fitter(data, settings, names), grid, progress)
+        weights, results = follow(Fitter(data, settings, reader._schema), grid, progress)
     warn_unless_converged(*first_failure(grid, results))
     weights = targets.classes.published(weights)
     coefs = np.ascontiguousarray(weights[:, :-1].transpose(0, 2, 1))

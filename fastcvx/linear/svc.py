@@ -118,8 +118,7 @@ class LinearSVC(LinearClassifier):
             rest = None
             if self.class_weight is not None and len(targets.classes) > 2:
                 rest = check_sample_weight(1 if sample_weight is None else sample_weight, rows.rows)
-            names = getattr(self, "feature_names_in_", None)
-            settings = constant, tol, self.max_iter, seed, self.verbose, names
+            settings = constant, tol, self.max_iter, seed, self.verbose, self._schema.labels
             result = fit_classes(rows, targets, LOSSES[self.loss], C, rest, *settings)
             self._keep(targets.classes, result.x.T, result)
             result.x = result.x[:, : rows.columns + bool(constant)].flatten()
