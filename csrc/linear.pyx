@@ -5,7 +5,7 @@ values are (width, rows), so that the link function runs along rows. Callers che
 """
 
 from libc.math cimport INFINITY, NAN, fabs, floor, fma, sqrt
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk
@@ -39,27 +39,28 @@ cdef extern from "lanes.h" nogil:
 cdef class Scratch:
     """Zeroed work arrays that live as long as this object."""
 
-    cdef void* blocks[16]
-    cdef int used
+    cdef void** latest  # Each block starts with the address of the one before it.
 
     cdef double* take(self, Size count) except NULL:
         """Room for `count` values of eight bytes."""
-        cdef void* block = calloc(count + 1, 8)
+        cdef void** block = <void**>calloc(count + 3, 8)
         if block == NULL:
             raise MemoryError
-        self.blocks[self.used] = block
-        self.used += 1
-        return <double*>block
+        block[0], self.latest = self.latest, block
+        return <double*>block + 2
 
     def __dealloc__(self):
-        for i in range(self.used):
-            free(self.blocks[i])
+        cdef void** block
+        while self.latest:
+            block, self.latest = self.latest, <void**>self.latest[0]
+            free(block)
 
 
 include "linear/frame.pxi"
 include "linear/matrix.pxi"
 include "linear/dense.pxi"
 include "linear/sparse.pxi"
+include "linear/mixed.pxi"
 include "linear/columns.pxi"
 include "linear/loss.pxi"
 include "linear/logistic.pxi"

@@ -98,6 +98,26 @@ def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] o
             out[i] = fc_dot(row.values, row.values, row.length)
 
 
+def sort_by_column(Matrix matrix, Frame frame, Size start, Size stop, Size[::1] ends,
+                   int32_t[::1] rows, double[::1] values):
+    """Write each entry of these rows at ends[its position], which then rises by one.
+
+    The matrix is not dense. Without `rows` and `values`, this only counts.
+    """
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i, e, p
+    cdef bint writing = rows is not None
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            for e in range(row.length):
+                p = row.positions[e]
+                if writing:
+                    rows[ends[p]], values[ends[p]] = <int32_t>i, row.values[e]
+                ends[p] += 1
+
+
 cdef inline void add_exactly(double a, double b, double* total, double* lost) noexcept nogil:
     """total += a·b, and lost += what rounding took from that: Ogita, Rump and Oishi's Dot2."""
     cdef double term = fma(a, b, 0.0)  # A plain product could be fused into the sum that follows.

@@ -180,6 +180,15 @@ cdef class Dense(Matrix):
             values[p] = (values[p] - frame.center[p]) * frame.unit[p]
         values[frame.count] = 1
 
+    cdef void add_entries(self, Size row, const Size* places, Frame frame,
+                          Row* out) noexcept nogil:
+        cdef Size j, first = self.row_start(row), length = out.length
+        cdef double value
+        for j in range(self.columns):
+            self.copy(first + j * self.column_step, 1, NULL, 1, &value)
+            length = add_entry(places[j], value, frame, out, length)
+        out.length = length
+
     cdef void standard_column(self, const Size* rows, Size count, Frame frame, Size position,
                               double* out) noexcept nogil:
         cdef Size i, first = (frame.columns[position] if frame.chosen else position)

@@ -8,6 +8,9 @@ cdef struct Tile:
     # How far on the values to prefetch lie, while multiplying and while adding the transpose.
     Size first_ahead, second_ahead
     double* buffer
+    # Of a `Mixed` matrix: the columns of its fields' ones, and the tiles of its numbers.
+    int32_t* ones
+    Tile* parts
 
 
 cdef struct Row:
@@ -15,6 +18,18 @@ cdef struct Row:
     Size length
     double* values
     Size* positions
+
+
+cdef inline Size add_entry(Size column, double value, Frame frame, Row* row,
+                           Size length) noexcept nogil:
+    """Put a stored value into a row of `length` that begins with the centred positions."""
+    cdef Size p, place = frame.place[column]
+    if place >= 0:
+        row.positions[length], row.values[length] = place, value * frame.unit[place]
+    elif place < -1:
+        p = frame.centred[-2 - place]
+        row.values[-2 - place] = (value - frame.center[p]) * frame.unit[p]
+    return length + (place >= 0)
 
 
 cdef class Matrix:
@@ -63,6 +78,18 @@ cdef class Matrix:
 
     cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
         """One row in the coordinates of `frame`."""
+        cdef Size e, p
+        for e in range(frame.centred_count):
+            p = out.positions[e] = frame.centred[e]
+            out.values[e] = -frame.center[p] * frame.unit[p]
+        out.length = frame.centred_count
+        self.add_entries(row, NULL, frame, out)
+        out.positions[out.length], out.values[out.length] = frame.count, 1
+        out.length += frame.intercept
+
+    cdef void add_entries(self, Size row, const Size* places, Frame frame,
+                          Row* out) noexcept nogil:
+        """`add_entry` for the values of one row. A dense one lies at `places` in a wider matrix."""
 
     cdef void standard_column(self, const Size* rows, Size count, Frame frame, Size position,
                               double* out) noexcept nogil:

@@ -69,28 +69,18 @@ cdef void sparse_transposed(const Real* values, const Index* columns, const Inde
             fc_add_scaled(values[e], tile.buffer, width, out + columns[e] * width)
 
 
-cdef void sparse_standard_row(const Real* values, const Index* columns, const Index* starts,
-                              Size row, Frame frame, Row* out) noexcept nogil:
-    cdef Size e, p, place, length = frame.centred_count
-    cdef Size first = starts[row], last = starts[row + 1]
-    for e in range(length):
-        p = out.positions[e] = frame.centred[e]
-        out.values[e] = -frame.center[p] * frame.unit[p]
+cdef void sparse_entries(const Real* values, const Index* columns, const Index* starts, Size row,
+                         Frame frame, Row* out) noexcept nogil:
+    cdef Size e, length = out.length, first = starts[row], last = starts[row + 1]
     if frame.identity:
-        length, last = last - first, first
-        for e in range(length):
-            out.positions[e], out.values[e] = columns[first + e], values[first + e]
-    for e in range(first, last):
-        place = frame.place[columns[e]]
-        if place >= 0:
-            out.positions[length] = place
-            out.values[length] = values[e] * frame.unit[place]
-            length += 1
-        elif place < -1:
-            p = frame.centred[-2 - place]
-            out.values[-2 - place] = (values[e] - frame.center[p]) * frame.unit[p]
-    out.positions[length], out.values[length] = frame.count, 1
-    out.length = length + frame.intercept
+        for e in range(last - first):
+            out.positions[length + e] = columns[first + e]
+            out.values[length + e] = values[first + e]
+        length += last - first
+    else:
+        for e in range(first, last):
+            length = add_entry(columns[e], values[e], frame, out, length)
+    out.length = length
 
 
 cdef const void* address(array) except? NULL:
@@ -159,20 +149,21 @@ cdef class Sparse(Matrix):
             sparse_transposed(<double*>self.values, <int32_t*>self.indices, <int32_t*>self.starts,
                               self.chosen, tile, factors, width, out)
 
-    cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
+    cdef void add_entries(self, Size row, const Size* places, Frame frame,
+                          Row* out) noexcept nogil:
         row = self.chosen[row] if self.chosen else row
         if self.single and self.long:
-            sparse_standard_row(<float*>self.values, <int64_t*>self.indices,
-                                <int64_t*>self.starts, row, frame, out)
+            sparse_entries(<float*>self.values, <int64_t*>self.indices,
+                           <int64_t*>self.starts, row, frame, out)
         elif self.single:
-            sparse_standard_row(<float*>self.values, <int32_t*>self.indices,
-                                <int32_t*>self.starts, row, frame, out)
+            sparse_entries(<float*>self.values, <int32_t*>self.indices,
+                           <int32_t*>self.starts, row, frame, out)
         elif self.long:
-            sparse_standard_row(<double*>self.values, <int64_t*>self.indices,
-                                <int64_t*>self.starts, row, frame, out)
+            sparse_entries(<double*>self.values, <int64_t*>self.indices,
+                           <int64_t*>self.starts, row, frame, out)
         else:
-            sparse_standard_row(<double*>self.values, <int32_t*>self.indices,
-                                <int32_t*>self.starts, row, frame, out)
+            sparse_entries(<double*>self.values, <int32_t*>self.indices,
+                           <int32_t*>self.starts, row, frame, out)
 
 
 def has_repeats(const Index[::1] indices, const Index[::1] starts, Size columns, Size start,

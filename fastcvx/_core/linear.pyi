@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,16 @@ class Sparse(Matrix):
         indices: NDArray[Any],
         starts: NDArray[Any],
         columns: int,
+        rows: _Sizes | None,
+    ) -> None: ...
+
+@disjoint_base
+class Mixed(Matrix):
+    def __init__(
+        self,
+        fields: Sequence[tuple[NDArray[Any], int, int]],
+        parts: Sequence[tuple[Matrix, _Sizes | None]],
+        shape: tuple[int, int],
         rows: _Sizes | None,
     ) -> None: ...
 
@@ -131,6 +142,15 @@ def add_squares(
     matrix: Matrix, frame: Frame, start: int, stop: int, weights: _Floats, out: _Floats
 ) -> None: ...
 def row_squares(matrix: Matrix, frame: Frame, start: int, stop: int, out: _Floats) -> None: ...
+def sort_by_column(
+    matrix: Matrix,
+    frame: Frame,
+    start: int,
+    stop: int,
+    ends: _Sizes,
+    rows: NDArray[np.int32] | None,
+    values: _Floats | None,
+) -> None: ...
 def add_exact_product(
     matrix: Matrix,
     frame: Frame,

@@ -1,13 +1,11 @@
-"""The rows of X: the only Python code that knows dense from sparse storage."""
+"""The rows of X, and every product and sum over them, whatever their storage."""
 
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastcvx import _core
 from fastcvx._checks import bad_entry
@@ -15,13 +13,10 @@ from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import MIN_BLOCK_WORK, checkpoint, map_blocks, split, sum_blocks
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.data.storage import ColumnReader, Storage, stored
 from fastcvx.solvers.objective import Vector
 
-# A stored entry of a sparse row costs about this many entries of a dense one.
-SPARSE_WORK = 4
-# Past this many columns the weights leave the cache, which doubles that.
-CACHED_COLUMNS = 500_000
-# Up to one row in this many of a column-major matrix may be copied.
+# Up to one row in this many of a matrix that is stored by column may be copied.
 COPIED_ROWS = 16
 # Past this size a matrix is not in cache, and scattered rows of a column-major one cost a pass.
 CACHED_WORK = 4_000_000
@@ -60,7 +55,7 @@ class Pairs(NamedTuple):
 
 
 class Rows:
-    """A matrix that passed `inputs.check_matrix`, or a view of some of its rows.
+    """An array or CSR matrix that passed `inputs.check_matrix`, or `Blocks`; or some of its rows.
 
     Attributes
     ----------
@@ -77,27 +72,19 @@ class Rows:
     def __init__(
         self, matrix: Any, chosen: Indices | None = None, meter: Meter | None = None
     ) -> None:
-        self.matrix, self.chosen = matrix, chosen
-        self.dense = isinstance(matrix, np.ndarray)
-        self.columns: int = matrix.shape[1]
-        self.kernel: Any
-        if self.dense:
-            self.kernel = _core.linear.Dense(matrix, chosen)
-            self.entries = float(self.columns)
-        else:
-            arrays = matrix.data, matrix.indices, matrix.indptr
-            self.kernel = _core.linear.Sparse(*arrays, self.columns, chosen)
-            self.entries = float(matrix.indptr[-1]) / max(matrix.shape[0], 1)
+        self.storage = matrix if isinstance(matrix, Storage) else stored(matrix)
+        self.matrix, self.chosen = self.storage.matrix, chosen
+        self.kernel = self.storage.kernel(chosen)
         self.rows: int = self.kernel.rows
-        entry_work = 1 if self.dense else SPARSE_WORK * (1 + (self.columns > CACHED_COLUMNS))
-        self.work = self.rows * (self.entries * entry_work + 4)
+        self.columns: int = self.kernel.columns
+        self.dense: bool = self.kernel.dense
+        self.entries = self.storage.entries
+        self.work = self.rows * (self.storage.row_work + 4)
         self.meter = meter or Meter(self.rows * self.columns)
 
     def counted(self) -> "Rows":
         """The same rows with a meter of their own."""
-        other = copy.copy(self)
-        other.meter = Meter(self.rows * self.columns)
-        return other
+        return Rows(self.storage, self.chosen)
 
     def count(self, passes: float = 1.0) -> None:
         """Note `passes` over these rows."""
@@ -112,67 +99,45 @@ class Rows:
     @property
     def row_major(self) -> bool:
         """Whether single rows are cheap to read."""
-        return not self.dense or abs(self.matrix.strides[1]) <= abs(self.matrix.strides[0])
+        return self.storage.row_major
 
     def without_repeats(self) -> "Rows":
         """The design with repeated sparse entries added up, as sums of squares need."""
-        if self.dense:
-            return self
-        check = functools.partial(
-            _core.linear.has_repeats, self.matrix.indices, self.matrix.indptr, self.columns
-        )
-        blocks = split(self.matrix.shape[0], self.work, self.columns)
-        if not any(map_blocks(lambda block: check(*block), blocks)):
-            return self
-        arrays = self.matrix.data.astype(np.float64), self.matrix.indices, self.matrix.indptr
-        merged = sp.csr_array(arrays, shape=self.matrix.shape, copy=True)
-        merged.sum_duplicates()
-        return Rows(merged, self.chosen)
+        merged = self.storage.without_repeats()
+        return self if merged is self.matrix else Rows(merged, self.chosen)
 
     def take(self, rows: Indices) -> "Rows":
-        """These rows, as a view. A few rows of a column-major matrix are copied together."""
+        """These rows, as a view. A few rows of a matrix that is stored by column are copied."""
         rows = rows if self.chosen is None else self.chosen[rows]
-        if not self.row_major and COPIED_ROWS * len(rows) <= self.matrix.shape[0]:
-            part = np.empty((self.columns, len(rows)), self.matrix.dtype)
-
-            def gather(block: tuple[int, int]) -> None:
-                for column in range(*block):
-                    part[column] = self.matrix[:, column][rows]
-
-            map_blocks(gather, split(self.columns, 10.0 * part.size))
-            return Rows(part.T, None, self.meter)
-        return Rows(self.matrix, rows, self.meter)
+        if COPIED_ROWS * len(rows) <= self.matrix.shape[0] and self.storage.by_column:
+            return Rows(self.storage.gather(rows), None, self.meter)
+        return Rows(self.storage, rows, self.meter)
 
     def to_matrix(self, rows: Indices | None = None) -> Any:
         """These rows, or some of them, stored as X is."""
         if self.chosen is not None:
             rows = self.chosen if rows is None else self.chosen[rows]
-        return self.matrix if rows is None else self.matrix[rows]
+        return self.matrix if rows is None else self.storage.of_rows(rows)
 
     def to_array(self) -> Any:
         """These rows as a dense array."""
-        return self.to_matrix() if self.dense else self.to_matrix().toarray()
+        return stored(self.to_matrix()).to_array()
 
     def of_columns(self, columns: Indices) -> "Rows":
         """A compact copy of these rising columns, on the same meter."""
-        return Rows(Rows(self.matrix[:, columns], self.chosen).to_matrix(), None, self.meter)
+        narrow = self.storage.of_columns(columns)
+        if self.chosen is not None:
+            narrow = stored(narrow).of_rows(self.chosen)
+        return Rows(narrow, None, self.meter)
 
     def beside(self, values: Array) -> "Rows":
         """These rows with the columns of `values` after their own, on the same meter."""
-        parts = [self.to_matrix(), values]
-        return Rows(np.hstack(parts) if self.dense else sp.hstack(parts, "csr"), None, self.meter)
+        return Rows(stored(self.to_matrix()).beside(values), None, self.meter)
 
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
-        values = self.matrix if self.dense else self.matrix.data[: self.matrix.indptr[-1], None]
-        for start, stop in split(len(values), 200.0 * values.size):
-            if not (finite := np.isfinite(values[start:stop])).all():
-                row, column = np.argwhere(~finite)[0] + (start, 0)
-                value = values[row, column]
-                if not self.dense:
-                    column = self.matrix.indices[row]
-                    row = np.searchsorted(self.matrix.indptr, row, "right") - 1
-                raise bad_entry("X", (row, column), value)
+        if (cell := self.storage.first_bad()) is not None:
+            raise bad_entry("X", cell[:2], cell[2])
 
     def sum_rows(
         self, add: Callable[[int, int, Array], None], shape: Any, work: float, passes: float = 1
@@ -260,8 +225,8 @@ class Rows:
         """The cost of one row of a Gram matrix, and whether it is taken entry by entry."""
         read = self.work / max(self.rows, 1) + (10 if self.columns < 12 else 40)
         by_blas = 2 * size + size * size / (BLAS_SPEED * (1 + single))
-        stored = self.entries * min(1, 2 * size / self.columns) + 2
-        by_entry = 1.5 * stored * stored
+        entries = self.entries * min(1, 2 * size / self.columns) + 2
+        by_entry = 1.5 * entries * entries
         if self.dense or by_blas < by_entry:
             return read + by_blas, False
         return read + by_entry, True
@@ -354,27 +319,18 @@ class Rows:
         return np.asarray(sum_blocks(part, blocks))
 
     @cached_property
-    def _by_column(self) -> Any:
-        if self.dense:
-            return sp.csc_array((self.rows, 0))
-        matrix = (self.matrix if self.chosen is None else self.matrix[self.chosen]).tocsc()
-        return matrix.astype(np.float64, copy=False)
+    def _by_column(self) -> ColumnReader:
+        return self.storage.column_reader(self.chosen)
 
     def standard_columns(self, scaling: Scaling) -> "Columns":
-        """The columns of `scaling` in column-major order. A sparse matrix is converted once."""
+        """The columns of `scaling` in column-major order."""
         assert scaling.columns is not None
         full = np.flatnonzero(np.logical_or(self.dense, scaling.center))
         dense = np.ones((len(full) + scaling.intercept, self.rows))
-        if self.dense:
-            for start, stop in split(self.rows, 1000.0 * dense.size):
-                rows = slice(start, stop) if self.chosen is None else self.chosen[start:stop, None]
-                dense[: len(full), start:stop] = self.matrix[rows, scaling.columns].T
-        elif len(full):
-            dense[: len(full)] = self._by_column[:, scaling.columns[full]].T.toarray()
+        sparse, places = self._by_column(scaling.columns, full, dense[: len(full)])
         dense[: len(full)] -= scaling.center[full, None]
-        places = np.append(len(dense) + scaling.columns, len(full))
+        places = np.append(len(dense) + places, len(full))
         places[full] = np.arange(len(full))
-        sparse = self._by_column
         starts = sparse.indptr.astype(np.intp)
         arrays = dense, sparse.data, sparse.indices.astype(np.int32, copy=False), starts
         lengths = np.append(np.full(len(dense), self.rows), np.diff(starts))

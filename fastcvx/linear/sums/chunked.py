@@ -24,6 +24,7 @@ from fastcvx.linear.data.chunked.matrix import ChunkedMatrix
 from fastcvx.linear.data.inputs import Classes, Targets, check_matrix
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.data.storage import stacked
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.sums.local import LocalSums, Out, Sketch
 from fastcvx.linear.sums.passes import Terms, pass_work
@@ -344,24 +345,18 @@ def _sketch(
 
 
 def _copied(part: LocalSums) -> Copied:
-    matrix, chosen = part.design.matrix, part.design.chosen
-    matrix = matrix if chosen is None else matrix[chosen]
     labels, _, weights, offset = part.terms
     # Only a sketch has an emphasis, and a chunk may have given a plain sample in its place.
     emphasis = np.ones(part.rows) if part.emphasis is None else part.emphasis
-    return Copied(matrix, labels, weights, offset, part.boost, emphasis)
+    return Copied(part.design.to_matrix(), labels, weights, offset, part.boost, emphasis)
 
 
 def _merged(copies: list[Copied]) -> Copied:
     if len(copies) == 1:
         return copies[0]
     matrices, *others = zip(*copies, strict=True)
-    if any(map(sp.issparse, matrices)):
-        matrix = sp.vstack([sp.csr_array(matrix) for matrix in matrices], "csr")
-    else:
-        matrix = np.concatenate(matrices)
     joined: list[Any] = [None if each[0] is None else np.concatenate(each) for each in others]
-    return Copied(matrix, *joined)
+    return Copied(stacked(matrices), *joined)
 
 
 def _opened(loss: Loss, rows: Copied) -> LocalSums:
