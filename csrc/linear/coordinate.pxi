@@ -7,14 +7,17 @@ cdef inline double lasso_step(double value, double slope, double curvature,
     return value - (slope + (lasso if pull > 0 else -lasso)) / curvature
 
 
-def matrix_sweep(const double[:, ::1] hessian, const double[::1] lasso, double[::1] x,
-                 double[::1] gradient):
-    """One cycle of coordinate descent on a quadratic with an L1 term. Returns Σ Hⱼⱼ·Δxⱼ²."""
+def matrix_sweep(const double[:, ::1] hessian, const double[::1] lasso, const double[:, :] bounds,
+                 double[::1] x, double[::1] gradient):
+    """One cycle of coordinate descent on a quadratic with kinks. Returns Σ Hⱼⱼ·Δxⱼ²."""
+    cdef bint bounded = bounds is not None
     cdef Size j, size = x.shape[0]
     cdef double change, value, moved = 0
     with nogil:
         for j in range(size):
             value = lasso_step(x[j], gradient[j], hessian[j, j], lasso[j])
+            if bounded:
+                value = max(bounds[0, j], min(value, bounds[1, j]))
             change, x[j] = value - x[j], value
             if change != 0:
                 fc_add_scaled(change, &hessian[j, 0], size, &gradient[0])
@@ -152,8 +155,8 @@ cdef class ColumnHessian:
                 out[c] = self.read(chosen[c], &trace[0])
 
     def sweep(self, const Size[::1] order, Size repeats, const double[::1] diagonal,
-              const double[::1] ridge, const double[::1] lasso, const double[::1] linear,
-              double[::1] x, double[::1] trace, double[::1] moved):
+              const double[::1] ridge, const double[::1] lasso, const double[:, :] bounds,
+              const double[::1] linear, double[::1] x, double[::1] trace, double[::1] moved):
         """Coordinate descent for the gradient linear + ridge·x + H·(the traced vector).
 
         Goes through `order` up to `repeats` times, and stops once a round moves a hundredth as
@@ -161,6 +164,7 @@ cdef class ColumnHessian:
         """
         cdef Size c, j
         cdef double change, value, slope, total, first = 0
+        cdef bint bounded = bounds is not None
         with nogil:
             for _ in range(repeats):
                 total = 0
@@ -168,6 +172,8 @@ cdef class ColumnHessian:
                     j = order[c]
                     slope = linear[j] + ridge[j] * x[j] + self.read(j, &trace[0])
                     value = lasso_step(x[j], slope, diagonal[j], lasso[j])
+                    if bounded:
+                        value = max(bounds[0, j], min(value, bounds[1, j]))
                     change, x[j] = value - x[j], value
                     moved[j] = diagonal[j] * change * change
                     total += moved[j]

@@ -1,8 +1,8 @@
 def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_length,
                      Size batch_runs, double step, const double[:, ::1] anchor_state,
                      const double[::1] anchor_gradient, const double[::1] ridge,
-                     const double[::1] lasso, const double[:, ::1] inverse_metric,
-                     double[::1] x, double[::1] total):
+                     const double[::1] lasso, const double[:, :] bounds,
+                     const double[:, ::1] inverse_metric, double[::1] x, double[::1] total):
     """Mini-batch steps x ← prox(x − step·M⁻¹ĝ), adding each iterate to `total`.
 
     A batch is `batch_runs` of `runs`, the first rows of stretches of `run_length`. ĝ is the
@@ -21,6 +21,7 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
     cdef double* costs = scratch.take(4 * most)
     cdef double value, threshold, growth = <double>matrix.rows / (run_length * batch_runs)
     cdef bint diagonal = inverse_metric.shape[0] == 1, sparsifying = lasso is not None
+    cdef bint bounded = bounds is not None
     with nogil:
         while batch < runs.shape[0]:
             frame._to_weights(&x[0], width, weights)
@@ -57,6 +58,9 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
                 for i in range(size):
                     value, threshold = x[i], step * inverse_metric[0, i] * lasso[i]
                     x[i] = value - max(-threshold, min(value, threshold))
+            if bounded:
+                for i in range(size):
+                    x[i] = max(bounds[0, i], min(x[i], bounds[1, i]))
             fc_add_scaled(1, &x[0], size, &total[0])
 
 

@@ -1,15 +1,18 @@
 def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] ridge,
-                const double[:] lasso, const double[::1] slack, double loss, double distance):
+                const double[:] lasso, const double[:, :] bounds, const double[::1] slack,
+                double loss, double distance):
     """The duality gap at x for the penalty R = Σ ridge·x²/2 + lasso·|x|, or inf.
 
     `gradient` is v + ridge·x, where v = Xᵀ(residuals of the dual point), and `distance` bounds
     that point's divergence from the model's probabilities. Scaling the residuals by ρ ≤ 1 gives
         gap ≤ ρ·distance + (1 − ρ)·loss + R(x) + R*(−ρv) + ρ·vᵀx,
     taken at ρ = 1 and at the largest ρ where R* is 0. Each v may move by its rounding `slack`.
+    A bound's multiplier cancels a pull towards it, at the price of that pull times the way there.
     """
     cdef Size j
     cdef double weight, excess, room, dual, whole = distance, share = 1, penalty = 0, inner = 0
     cdef bint sparsifying = lasso is not None, rounded = slack is not None
+    cdef bint bounded = bounds is not None
     with nogil:
         for j in range(x.shape[0]):
             weight = lasso[j] if sparsifying else 0
@@ -21,6 +24,12 @@ def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] r
                 dual = -weight if x[j] > 0 else weight
             excess = gradient[j] - dual
             excess -= max(-room, min(excess, room))
+            if bounded and excess != 0:
+                room = x[j] - bounds[0, j] if excess > 0 else bounds[1, j] - x[j]
+                if room == 0 or (2 * ridge[j] * room < fabs(excess) and (ridge[j] or not weight)):
+                    whole += fabs(excess) * room
+                    distance += fabs(excess) * room
+                    excess = 0
             if x[j] * excess > 0 and fabs(excess) > ridge[j] * fabs(x[j]) and weight > 0:
                 # v lies on the near side of the L1 threshold, where R* is flat.
                 whole += x[j] * (excess - ridge[j] * x[j] / 2)

@@ -126,6 +126,7 @@ class ColumnHessian:
         diagonal: _Floats,
         ridge: _Floats,
         lasso: _Floats,
+        bounds: _Floats | None,
         linear: _Floats,
         x: _Floats,
         trace: _Floats,
@@ -203,6 +204,7 @@ def stochastic_steps(
     anchor_gradient: _Floats,
     ridge: _Floats,
     lasso: _Floats | None,
+    bounds: _Floats | None,
     inverse_metric: _Floats,
     x: _Floats,
     total: _Floats,
@@ -216,12 +218,15 @@ def logistic_dual_steps(
     weights: _Floats,
     gaps: _Floats,
 ) -> None: ...
-def matrix_sweep(hessian: _Floats, lasso: _Floats, x: _Floats, gradient: _Floats) -> float: ...
+def matrix_sweep(
+    hessian: _Floats, lasso: _Floats, bounds: _Floats | None, x: _Floats, gradient: _Floats
+) -> float: ...
 def penalty_gap(
     x: _Floats,
     gradient: _Floats,
     ridge: _Floats,
     lasso: _Floats | None,
+    bounds: _Floats | None,
     slack: _Floats | None,
     loss: float,
     distance: float,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
-from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
 from fastcvx.linear.engine.objective import DEFAULT_TOL, LinearObjective
@@ -15,25 +15,32 @@ from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.engine.proof import loose_columns, slope_mass
 from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
 from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
-from fastcvx.linear.statistics.collinearity import find_relations, share_among_copies
+from fastcvx.linear.engine.threshold import strongest
+from fastcvx.linear.penalty import PenaltyShape
+from fastcvx.linear.statistics.collinearity import (
+    find_relations,
+    free_relations,
+    share_among_copies,
+)
 from fastcvx.linear.statistics.null_space import NullSpace, affords_matrix
 from fastcvx.linear.statistics.resolution import doubtful_directions, hidden_gain
-from fastcvx.linear.statistics.unpenalised import run_unpenalised
+from fastcvx.linear.statistics.unpenalised import run_with_free_columns
 from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run, run
 from fastcvx.solvers.objective import Vector
-from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.result import Result
 from fastcvx.solvers.status import Status
 
 SOLVERS = ("auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd")
+KINKED_ADVICE = "use 'auto', 'cd', 'gd' or 'sgd'"
 # scikit-learn's names for methods that fastcvx does not have.
 AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
 # Stochastic steps pay only for the first digits.
 SGD_TOL = 1e-2
 # The square of the sum of the costs must neither overflow nor underflow.
 MAX_MASS = 1e150
+PLAIN = PenaltyShape()
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Settings:
     max_iter: int | None = None
     seed: int = 0
     verbose: Any = False
+    shape: PenaltyShape = PLAIN
 
     @classmethod
     def checked(
@@ -58,6 +66,7 @@ class Settings:
         max_iter: Any,
         random_state: Any,
         verbose: Any,
+        shape: PenaltyShape = PLAIN,
     ) -> "Settings":
         check_choice("solver", solver, SOLVERS + AUTO_ALIASES)
         check_choice("fit_intercept", fit_intercept, (True, False))
@@ -69,6 +78,7 @@ class Settings:
             max_iter,
             check_seed(random_state),
             verbose,
+            shape,
         )
 
     def penalty(self, C: float) -> tuple[float, float]:
@@ -77,7 +87,7 @@ class Settings:
         if l1 and self.solver in SMOOTH:
             raise ValueError(
                 f"solver={self.solver!r} cannot take an L1 penalty (l1_ratio={l1:g}): "
-                "use 'auto', 'cd', 'gd' or 'sgd'"
+                + KINKED_ADVICE
             )
         return l1, l2
 
@@ -97,6 +107,20 @@ class Fitter:
             self.statistics = self._sample.run(ColumnStatistics.measure, settings.intercept)
         if self._sample is None or not self.statistics.even:
             self.statistics = ColumnStatistics.measure(self.sums, settings.intercept)
+        self._by_column = settings.shape.resolve(self.schema, sums, self.statistics)
+        if self._by_column.bounds is not None and settings.solver in SMOOTH:
+            raise ValueError(f"solver={settings.solver!r} cannot take bounds: {KINKED_ADVICE}")
+
+    def references(self, C: float) -> Indices:
+        """The columns that a fit at `C` holds at zero, as reference levels."""
+        return self.settings.shape.references(self.schema, C, self.settings.intercept)
+
+    def strongest(self) -> float | None:
+        """The C at which the first penalised weight starts to move, if any ever does."""
+        C = strongest(self.problem(1 / self.sums.mass), self.settings.seed)
+        # Well inside the limits, so that a fold's share of the rows is inside them too.
+        limit, mass = MAX_MASS / 100, self.sums.mass
+        return None if C is None else min(max(C, 1 / limit / mass), limit / mass)
 
     def problem(self, C: float) -> Problem:
         sums = self.sums if math.isinf(C) else self.sums.with_strength(C)
@@ -105,7 +129,9 @@ class Fitter:
                 f"C times the sum of the weights is {sums.mass:g}, but must lie between 1e-150 and "
                 "1e150; C=inf fits without a penalty"
             )
-        return Problem.of(sums, self.statistics, *self.settings.penalty(C))
+        l1, l2 = self.settings.penalty(C)
+        by_column = self._by_column.holding(self.references(C), sums.columns)
+        return Problem.of(sums, self.statistics, replace(by_column, l1=l1, l2=l2))
 
     def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
         """The optimal weights, of shape (columns + 1, width), and the run that found them."""
@@ -116,20 +142,22 @@ class Fitter:
         # Trial steps may overflow. Such points have the value inf, and the methods back off.
         with np.errstate(all="ignore"):
             x0, solver = self._start(objective, start), settings.solver
-            if problem.penalised:
+            if problem.penalised and not len(problem.free):
                 steps = iterates(solver, objective, x0)
                 options |= {"horizon": horizon(solver), "callback": objective.watch}
                 ended = run(objective, steps, objective.goal, **options)
             else:
                 objective.evaluate(x0)  # This names any NaN in X, before a factorisation meets it.
-                relations = find_relations(problem.sums, problem.scaling, settings.seed)
-                ended, separation = run_unpenalised(objective, relations, solver, x0, **options)
+                relations = free_relations(problem, settings.seed)
+                ended, separation = run_with_free_columns(
+                    objective, relations, solver, x0, **options
+                )
             if ended.bound > 0 or ended.ending.status is Status.STALLED:
                 ended = self._resolved(problem, ended, relations)
-            if problem.l1 and not problem.l2:
+            if problem.by_column.l1 and not problem.by_column.l2:
                 ended = _shared(problem, ended)
             weights, ended = self._public(problem, ended)
-        if problem.penalised and ended.bound < 0:
+        if problem.penalised and ended.bound < 0 and separation is None:
             ended = replace(ended, bound=0.0)
         result = ended.result()
         result.x = weights[: problem.scaling.size].T.flatten()
@@ -151,11 +179,11 @@ class Fitter:
         point, wanted = ended.point, RelativeGap(self.settings.tol).wanted(ended.point)
         gap = point.value - ended.bound if ended.bound > 0 else wanted
         directions = doubtful_directions(relations)
-        if problem.penalised:
+        if problem.penalised or problem.kinks:
             loose = loose_columns(problem, point, max(wanted, gap))
             if len(loose) > 1 and affords_matrix(problem.sums, len(loose)):
                 if (key := loose.tobytes()) not in self._doubtful:
-                    scaling = self.statistics.scaling(0.0).take(loose)
+                    scaling = self.statistics.scaling().take(loose)
                     self._doubtful[key] = doubtful_directions(find_relations(problem.sums, scaling))
                 directions = self._doubtful[key]
         if directions is None:
@@ -173,14 +201,16 @@ class Fitter:
         """The shortest weights with the run's margins, in the user's units; and their run."""
         point, loss, tol = ended.point, problem.sums.loss, self.settings.tol
         weights = problem.scaling.to_weights(point.x)
-        penalty = Penalty(problem.l2, problem.l1 or None)
-        if loss.shorten(weights[:-1], problem.l1 and np.divide(problem.l1, problem.l2)):
+        penalty = problem.by_column
+        shifted = loss.shorten(weights[:-1], penalty.reach, penalty.bounds)
+        penalty.snap(weights[:-1])
+        if shifted:
             loss.centre(weights[-1:])
             value = point.cache.loss + penalty.value(weights[:-1])
             ended = moved(ended, replace(point, value=value))
         blur = point.cache.blur * slope_mass(problem, point.cache.loss)
         if point.cache.exact is not None or not is_trusted(blur, point.value, tol):
-            terms = problem.sums, penalty, weights, self.statistics.sizes
+            terms = problem.sums, penalty.value(weights[:-1]), weights, self.statistics.sizes
             ended = confirm(ended, *terms, tol, self._names)
         return weights, ended
 

@@ -17,6 +17,7 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.losses.base import Loss
+from fastcvx.linear.penalty import ColumnPenalty
 from fastcvx.linear.sums import LocalSums
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
@@ -82,7 +83,7 @@ class Logistic(LinearObjective, Ready):
 
     def __init__(self, data: LocalSums, statistics: ColumnStatistics, l2: float) -> None:
         self.data, self.scaling = data, Scaling.identity(data.columns, statistics.intercept)
-        super().__init__(Problem.of(data, statistics, 0.0, l2, self.scaling))
+        super().__init__(Problem.of(data, statistics, ColumnPenalty(0.0, l2), self.scaling))
         self.size, self.n_samples, self.l2 = self.problem.dimension, data.rows, l2
         self._shifting: _WithShifts | None = None
 

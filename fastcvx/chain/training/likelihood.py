@@ -16,6 +16,7 @@ from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.inference.marginals import Factors
 from fastcvx.chain.training.curvature import Curvature
 from fastcvx.chain.training.proof import NEGLIGIBLE, PRECISION, Plane, Proof
+from fastcvx.prox import L1
 from fastcvx.solvers.methods.owlqn import Orthant
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector, norm
 from fastcvx.solvers.penalty import Penalty
@@ -41,7 +42,10 @@ class Likelihood(Objective):
         self.problem, self.weights, self.tol = problem, C * problem.sample_weight, tol
         self.l1, self.l2 = l1_ratio, 1 - l1_ratio
         self.penalty = Penalty(self.l2, l1_ratio or None)
-        self.prox, self.proof = self.penalty.prox, Proof(problem, self.weights, self.penalty, tol)
+        self.prox, self.proof = (
+            L1(l1_ratio) if l1_ratio else None,
+            Proof(problem, self.weights, self.penalty, tol),
+        )
         batch, layout = problem.batch, problem.layout
         # A pass scores and scatters each row, and runs over its bigrams three times.
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4

@@ -303,15 +303,16 @@ class Rows:
         self.count()
         return out
 
-    def row_products(self, center: Vector) -> Array:
-        """``(X − center) @ (X − center).T`` of a dense design."""
+    def row_products(self, scaling: Scaling) -> Array:
+        """The products of all pairs of standard rows of a dense design."""
         rows = slice(None) if self.chosen is None else self.chosen
 
         def part(block: tuple[int, int]) -> Array:
             total = np.zeros((self.rows, self.rows))
             for start in range(*block, CENTRED_COLUMNS):
                 columns = slice(start, min(start + CENTRED_COLUMNS, block[1]))
-                centred = self.matrix[rows, columns] - center[columns]
+                centred = self.matrix[rows, columns] - scaling.center[columns]
+                centred *= scaling.unit[columns]
                 total += centred @ centred.T
             return total
 

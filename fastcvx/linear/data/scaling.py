@@ -52,6 +52,12 @@ class Scaling:
         parts = self.center[columns], self.unit[columns], self.intercept
         return Scaling(*parts, columns, self.all_columns)
 
+    @property
+    def positions(self) -> Indices:
+        """The place of each position among those of all the columns."""
+        columns = np.arange(self.count) if self.columns is None else self.columns
+        return np.append(columns, self.all_columns)[: self.size]
+
     def to_weights(self, x: Vector) -> Array:
         """Weights in the user's units, of shape (columns + 1, width)."""
         weights = np.empty((self.count + 1, len(x) // self.size))

@@ -12,6 +12,7 @@ from fastcvx.linear.data.rows import Columns
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.revisits import revisits
 
 # After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
@@ -45,7 +46,7 @@ class ColumnModel(CoordinateModel):
         self,
         x: Vector,
         gradient: Vector,
-        lasso: Vector,
+        kinks: Kinks,
         ridge: Vector,
         columns: Columns,
         classes: Indices,
@@ -54,7 +55,7 @@ class ColumnModel(CoordinateModel):
         room: NDArray[np.int32],
     ) -> None:
         """`room` has two rows, each longer than all the columns together."""
-        super().__init__(x, lasso)
+        super().__init__(x, kinks)
         self._trace = np.zeros(scales.size + (0 if roots is None else scales.shape[1]))
         self._diagonal, largest, lengths, self._moved = np.empty((4, len(x)))
         starts = np.append(0, columns.lengths.cumsum())
@@ -76,14 +77,14 @@ class ColumnModel(CoordinateModel):
         )
         self._costs = lengths + COORDINATE_WORK
         self.work, self._visit_work = 0.0, 4 * float(self._costs.sum()) + CALL_WORK
-        violation = np.abs(gradient + lasso * np.sign(x)) - lasso * (x == 0)
+        violation = kinks.violation(x, gradient)
         self._ridge = ridge + RARE_DAMPING * np.maximum(violation, 0) * largest
         self._linear = gradient - self._ridge * x
         self._diagonal += self._ridge
         self._rng = np.random.default_rng(0)
 
     def _sweep(self, order: Indices, repeats: int) -> None:
-        terms = self._diagonal, self._ridge, self.lasso, self._linear
+        terms = self._diagonal, self._ridge, *self.kinks, self._linear
         self._kernel.sweep(order, repeats, *terms, self.x, self._trace, self._moved)
 
     def sweep(self) -> float:
@@ -137,5 +138,4 @@ class ColumnModel(CoordinateModel):
         return solution
 
     def move(self, chosen: Indices, step: Vector) -> None:
-        self.x[chosen] += step
         self._trace += self._traced(chosen, step)

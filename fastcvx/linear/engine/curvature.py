@@ -93,9 +93,9 @@ class CurvatureBudget:
     def __init__(self, problem: Problem, seed: int) -> None:
         self._problem, self._sums, self._seed = problem, problem.sums, seed
         self.latest, self.steps = Curvature(Sketch(problem.sums)), 0
-        step_work = L1_STEP_WORK if problem.l1 else STEP_WORK
+        step_work = L1_STEP_WORK if problem.kinks else STEP_WORK
         self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
-        self._first_budget = FIRST_BUDGET * (2 if problem.l1 else 1) * self._pass_work
+        self._first_budget = FIRST_BUDGET * (2 if problem.kinks else 1) * self._pass_work
         self._effort, self._single, self._exact = 1, True, False
         self._always_exact, self.close_columns = False, True
         self._lengths: Vector | None = None
@@ -177,10 +177,10 @@ class CurvatureBudget:
         hessian: Array = self.latest.sketch.sums.hessian(state, scaling, *precision)
         diagonal = hessian.reshape(-1)[:: len(hessian) + 1]
         diagonal += problem.ridge[coordinates]
-        if not self._exact and self._effort < ROUGH_EFFORT and problem.lasso is None:
+        if not self._exact and self._effort < ROUGH_EFFORT and problem.kinks is None:
             reach = MAX_MOVE + np.abs(point.x[coordinates])
             np.maximum(diagonal, np.abs(point.gradient[coordinates]) / reach, out=diagonal)
-        self._sums.loss.pin(hessian, scaling.count if problem.l1 else 0)
+        self._sums.loss.pin(hessian, scaling.count if problem.kinks else 0)
         return hessian
 
     def root(
@@ -193,15 +193,15 @@ class CurvatureBudget:
         problem, sketch, width = self._problem, self.latest.sketch, self._sums.width
         state, ridge = sketch.state(point.cache.state), problem.ridge[coordinates]
         bounded = False
-        if problem.lasso is not None and (bounded := point.cache.exact is not None):
-            damping = problem.lasso / (MAX_FLAT_MOVE * np.abs(point.x).max())
+        if problem.by_column.l1 and problem.kinks and (bounded := point.cache.exact is not None):
+            damping = problem.kinks.lasso / (MAX_FLAT_MOVE * np.abs(point.x).max())
             self.latest, ridge = Curvature(sketch, damping=damping), ridge + damping[coordinates]
         hessian = sketch.sums.hessian(state, scaling)
         sizes = np.sqrt(hessian.diagonal()).reshape(-1, width)
         sizes[: scaling.count] += np.abs(scaling.center * scaling.unit)[:, None] * sizes[-1]
         hessian.reshape(-1)[:: len(hessian) + 1] += ridge
         pinned = hessian.copy()
-        self._sums.loss.pin(pinned, scaling.count if problem.l1 else 0, 0.0)
+        self._sums.loss.pin(pinned, scaling.count if problem.kinks else 0, 0.0)
         # A pin is the same throughout the block of its position.
         pins = (pinned - hessian).diagonal()[::width].repeat(width)
 
@@ -274,14 +274,18 @@ class CurvatureBudget:
         diagonal += problem.ridge
         self._built(point, Sketch(sums), max(DIAGONAL_COST, 2 * self.steps))
         # Without a penalty a rare column's curvature can vanish while its gradient does not.
-        floor = 0.0 if problem.penalised else np.abs(point.gradient).max()
+        floor = np.full(
+            problem.dimension, 0.0 if problem.penalised else np.abs(point.gradient).max()
+        )
+        if problem.penalised and len(free := problem.coordinates(problem.free)):
+            floor[free] = np.abs(point.gradient[free]).max()
         inverse = 1 / np.maximum(diagonal, floor + 1e-100 * sums.mass)
         least = (problem.ridge / diagonal)[: problem.weighted : sums.width]
-        if not (problem.l2 and 1 < len(large := np.flatnonzero(least < LARGE_RIDGE)) <= SMALL_SIDE):
+        large = np.flatnonzero(least < LARGE_RIDGE)
+        if not (problem.by_column.l2 and 1 < len(large) <= SMALL_SIDE):
             return self._centred(lambda vector: inverse * vector)
         scaling = problem.scaling.take(large)
-        positions = np.append(large, problem.scaling.count)[: scaling.size, None]
-        inside = (positions * sums.width + np.arange(sums.width)).ravel()
+        inside = problem.coordinates(scaling.positions)
         block = sums.hessian(point.cache.state, scaling) + np.diag(problem.ridge[inside])
         sums.loss.pin(block)
         factor = Cholesky(block)

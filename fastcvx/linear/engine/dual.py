@@ -50,7 +50,7 @@ class DualEpochs:
 
     def __init__(self, problem: Problem, sums: LocalSums, wanted: Callable[[Point], float]) -> None:
         self._problem, self._wanted = problem, wanted
-        self._sums = sums.with_strength(sums.strength / problem.l2)
+        self._sums = sums.with_strength(sums.strength / problem.by_column.l2)
         self._costs = np.full(sums.rows, self._sums.terms.costs)
         self._squares = sums.row_squares(Scaling.identity(sums.columns))
         typical = float(np.average(self._squares, weights=sums.terms.weights))
@@ -105,7 +105,7 @@ class DualEpochs:
         self, point: Point, rng: np.random.Generator, evaluate: Callable[[Vector], Point]
     ) -> Point:
         """A few sweeps, fewer if the gap nears the wanted one, and then the primal point."""
-        l2, wanted = self._problem.l2, self._wanted(point)
+        l2, wanted = self._problem.by_column.l2, self._wanted(point)
         for _ in range(SWEEPS):
             self._full_sweep(point, rng)
             estimate = l2 * self._gaps.sum()
@@ -140,4 +140,4 @@ class DualEpochs:
         residuals = self._costs[:, None] * dual[:, -sums.width :]
         weights = sums.design.transposed_times(residuals)[:-1]
         linear = 0 if sums.terms.offset is None else np.vdot(residuals, sums.terms.offset)
-        return problem.l2 * Penalty(1.0).bound(float(entropy + linear), weights.ravel())
+        return problem.by_column.l2 * Penalty(1.0).bound(float(entropy + linear), weights.ravel())

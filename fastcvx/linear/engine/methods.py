@@ -16,6 +16,7 @@ from fastcvx.solvers.methods.newton_cg import newton_cg
 from fastcvx.solvers.methods.prox_newton import prox_newton
 from fastcvx.solvers.methods.sgd import sgd
 from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import Ending
 
 SMOOTH = ("newton", "newton-cg", "lbfgs")
@@ -36,8 +37,7 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
     if solver == "auto":
         return fastest(objective, x0)
     if solver == "cd":
-        lasso = objective.problem.lasso
-        return prox_newton(objective, x0, np.zeros(len(x0)) if lasso is None else lasso)
+        return prox_newton(objective, x0, objective.problem.kinks or Kinks(np.zeros(len(x0))))
     if solver == "newton":
         return newton(objective, x0, objective.budget.exact)
     if solver in SMOOTH:
@@ -49,8 +49,8 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
 
 def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     """The method that reaches the optimum of any data, however it is scaled."""
-    lasso = objective.problem.lasso
-    return lbfgs(objective, x0) if lasso is None else prox_newton(objective, x0, lasso)
+    kinks = objective.problem.kinks
+    return lbfgs(objective, x0) if kinks is None else prox_newton(objective, x0, kinks)
 
 
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:

@@ -24,7 +24,7 @@ LEAST_EIGENVALUE = 1e-3
 
 def is_full(problem: Problem) -> bool:
     """Whether the metric is a matrix. A proximal step needs a diagonal, as does wide data."""
-    return problem.lasso is None and problem.scaling.size <= MAX_FULL_SIZE
+    return problem.kinks is None and problem.scaling.size <= MAX_FULL_SIZE
 
 
 def bound_matrix(problem: Problem, sums: Sums) -> Array:

@@ -50,7 +50,7 @@ class LinearObjective(Objective):
     )
 
     def __init__(self, problem: Problem, tol: float = 0.0, seed: int = 0) -> None:
-        self.problem, self.seed, self.prox = problem, seed, problem.penalty.prox
+        self.problem, self.seed, self.prox = problem, seed, problem.kinks
         self.budget = CurvatureBudget(problem, seed)
         self._working_set = WorkingSet(problem, self.budget)
         curvature = self.budget.at if self.prox is None else self._working_set.curvature
@@ -110,7 +110,9 @@ class LinearObjective(Objective):
     def dual(self) -> DualEpochs | None:
         """Dual ascent, if the Hessian is too large to be of use and the penalty is strong."""
         problem, local = self.problem, self.problem.sums.local
-        if problem.l1 or not problem.l2 or local is None or local.kernel is None:
+        if problem.kinks or not problem.by_column.l2 or not problem.by_column.plain:
+            return None
+        if local is None or local.kernel is None:
             return None
         if not local.design.row_major or self.budget.affords_factor():
             return None

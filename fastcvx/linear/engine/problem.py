@@ -8,14 +8,15 @@ import numpy as np
 from scipy.linalg.blas import dasum, ddot
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Indices, exact_sum
+from fastcvx.linear.data.arrays import Array, Indices, exact_sum
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.penalty import NO_PENALTY, ColumnPenalty
 from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.local import State
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Objective, Point, Vector
-from fastcvx.solvers.penalty import Penalty
+from fastcvx.solvers.penalty import Kinks, Penalty
 
 # The largest side of a Hessian that is ever formed: 3.2 GB in float64.
 MAX_SIDE = 20_000
@@ -46,46 +47,37 @@ class Evaluation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """``loss + l1·‖w‖₁ + l2·‖w‖²/2``, with a free intercept if the scaling has one.
+    """``loss + penalty``, with a free intercept if the scaling has one.
 
     A vector holds `width` coordinates for each position of the scaling.
 
     Attributes
     ----------
-    ridge, lasso : ndarray of shape (dimension,)
-        The penalty's strengths in standard coordinates; `lasso` is None without L1.
+    by_column : ColumnPenalty
+        The penalty in the user's units.
+    ridge : ndarray of shape (dimension,)
+    kinks : Kinks or None
+        With `ridge`, the penalty in standard coordinates. None says that it is smooth.
     """
 
     sums: Sums
     statistics: ColumnStatistics
     scaling: Scaling
-    l1: float
-    l2: float
+    by_column: ColumnPenalty
     ridge: Vector
-    lasso: Vector | None
+    kinks: Kinks | None
 
     @classmethod
     def of(
         cls,
         sums: Sums,
         statistics: ColumnStatistics,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        by_column: ColumnPenalty = NO_PENALTY,
         scaling: Scaling | None = None,
     ) -> "Problem":
-        chosen = scaling or statistics.scaling(l2 / sums.mass)
-
-        def spread(per_column: Vector) -> Vector:
-            values = np.zeros(chosen.size)
-            # Any penalty holds a column of unit 0 at zero.
-            values[: chosen.count] = np.where(chosen.unit, per_column, sums.mass)
-            return values.repeat(sums.width)
-
-        ridge, lasso = (
-            spread(l2 * chosen.unit * chosen.unit),
-            spread(l1 * chosen.unit) if l1 else None,
-        )
-        return cls(sums, statistics, chosen, l1, l2, ridge, lasso)
+        scaling = scaling or by_column.scaling(statistics, sums.mass)
+        standard = by_column.standard(scaling, sums.width, sums.mass)
+        return cls(sums, statistics, scaling, by_column, *standard)
 
     def stiffer(self, ridge: float) -> "Problem":
         """The same with more ridge on the standard weights."""
@@ -101,17 +93,52 @@ class Problem:
         return max(float(self.reach[self.reach.argmax()]), 1.0)
 
     @cached_property
+    def grips(self) -> Array:
+        """Each column's root ridge and its lasso, as two rows, for terms of size 1."""
+        grips, first = np.zeros((2, self.scaling.count)), slice(0, self.weighted, self.sums.width)
+        np.sqrt(self.ridge[first], out=grips[0])
+        if self.kinks is not None:
+            grips[1] = self.kinks.lasso[first]
+        return np.divide(grips, self.reach, out=np.full_like(grips, np.inf), where=self.reach > 0)
+
+    @cached_property
+    def least_grips(self) -> list[float]:
+        return list(self.grips.min(axis=1).tolist())
+
+    @cached_property
     def faint(self) -> bool:
         """Whether the weights gain so little that rounding in the intercepts could drown them."""
-        return self.statistics.largest * math.sqrt(self.sums.mass) < math.sqrt(ROUNDING * self.l2)
+        return self.by_column.l2 > 0 and math.sqrt(self.sums.mass / ROUNDING) < self.least_grips[0]
 
     @cached_property
     def penalty(self) -> Penalty:
-        return Penalty(self.ridge, self.lasso)
+        return Penalty(self.ridge, *self.kinks or ())
 
     @property
     def penalised(self) -> bool:
-        return self.l1 > 0 or self.l2 > 0
+        return self.by_column.l1 > 0 or self.by_column.l2 > 0
+
+    @cached_property
+    def free(self) -> Indices:
+        """The columns that have no penalty, though they may have bounds."""
+        if self.penalised and self.by_column.plain:
+            return np.zeros(0, np.intp)
+        return np.flatnonzero((self.by_column.factors * self.penalised == 0) & (self.reach > 0))
+
+    def scaling_of(self, columns: Indices) -> Scaling:
+        return self.scaling if len(columns) == self.scaling.count else self.scaling.take(columns)
+
+    def coordinates(self, positions: Indices) -> Indices:
+        width = self.sums.width
+        return np.asarray((positions[:, None] * width + np.arange(width)).ravel())
+
+    def feasible(self, x: Vector) -> Vector:
+        return x if self.kinks is None else self.kinks.clip(x)
+
+    @property
+    def unshiftable(self) -> int:
+        """The leading positions, where kinks pull along the shifts that the loss ignores."""
+        return 0 if self.kinks is None else self.scaling.count
 
     @property
     def dimension(self) -> int:
@@ -143,8 +170,8 @@ class Problem:
         pull = self.ridge * x
         gradient += pull
         value = loss + ddot(pull, x) / 2
-        if self.lasso is not None:
-            value += ddot(self.lasso, np.abs(x))
+        if self.kinks is not None:
+            value += ddot(self.kinks.lasso, np.abs(x))
         if not math.isfinite(value + dasum(gradient)):
             value = math.inf
         return Point(x, value, gradient, cache=Evaluation(loss, state, blur, exact))

@@ -9,6 +9,7 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.solvers.methods.owlqn import Orthant
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import Point, Vector
+from fastcvx.solvers.penalty import Kinks
 
 # A product is a round on chunks, so a long memory is cheap beside it. A model that needs more
 # products than these is better built anew.
@@ -27,13 +28,13 @@ class ProductModel(CoordinateModel):
 
     accuracy = 0.01
 
-    def __init__(self, problem: Problem, point: Point, coordinates: Indices, lasso: Vector) -> None:
-        super().__init__(point.x[coordinates], lasso)
+    def __init__(self, problem: Problem, point: Point, coordinates: Indices, kinks: Kinks) -> None:
+        super().__init__(point.x[coordinates], kinks)
         self._problem, self._state, self._coordinates = problem, point.cache.state, coordinates
         self._gradient, sums = point.gradient[coordinates], problem.sums
         _, squares, sizes = sums.curved_moments(self._state, problem.scaling)
         typical = np.divide(squares, sizes, out=np.ones_like(sizes), where=sizes > 0)
-        orthant, self._ridge = Orthant(self.x, self._gradient, lasso), problem.ridge[coordinates]
+        orthant, self._ridge = Orthant(self.x, self._gradient, *kinks), problem.ridge[coordinates]
         damping = RARE_DAMPING * typical[coordinates[orthant.free] // sums.width]
         self._ridge[orthant.free] += damping * np.abs(orthant.slopes)
         diagonal = sums.diagonal(self._state, problem.scaling)[coordinates] + self._ridge
@@ -49,7 +50,7 @@ class ProductModel(CoordinateModel):
         pairs: deque[tuple[Vector, Vector]] = deque(maxlen=MEMORY)
         target = 0.0
         for _ in range(MAX_PRODUCTS):
-            orthant, step = Orthant(self.x, self._gradient, self.lasso), np.zeros_like(self.x)
+            orthant, step = Orthant(self.x, self._gradient, *self.kinks), np.zeros_like(self.x)
             left = float(orthant.slopes**2 @ self._inverse_diagonal[orthant.free])
             target = target or self.accuracy * left
             if left <= target or not (
@@ -61,5 +62,5 @@ class ProductModel(CoordinateModel):
             pairs.append((step, image))
             bend = float(step @ image)
             length = 1.0 if bend < MAX_OVERSHOOT * fall else fall / bend
-            self.x += length * step
+            self.x = self.kinks.clip(self.x + length * step)
             self._gradient += length * image

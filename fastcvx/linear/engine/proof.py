@@ -4,7 +4,8 @@ Those slopes r are a dual point but for two flaws. With an intercept, each class
 to zero; and any gradient left in a column is charged against its penalty alone, which is harsh
 where units are large and fatal without a penalty. Both are mended by moving to ``r + D·X·d`` for a
 Newton-like step d. That move need only touch the rows of the Hessian's sketch, so on large data
-the proof costs a fraction of a pass.
+the proof costs a fraction of a pass. Columns without a penalty among others that have one are
+balanced like the intercept, by an exact step of their own.
 
 Rounded margins move the value, and with it the bound: that is the proof's `error`. Each entry of
 Xᵀr is also known only to a few ulps of the terms that it sums, and may be moved by that much. A
@@ -23,9 +24,11 @@ import numpy as np
 from scipy.linalg.blas import idamax
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Evaluation, Problem
+from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums.local import State
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import ROUNDING
@@ -45,6 +48,8 @@ SETTLED = 1e-13
 STEP_SHARE = 1 / 6
 # A preconditioner that needs more products than this is too stale to prove anything.
 MAX_PRODUCTS = 30
+# The step that balances more coordinates than this would take seconds.
+MAX_BALANCED = 2_500
 
 
 class Proof(NamedTuple):
@@ -79,23 +84,50 @@ def margin_error(problem: Problem, point: Point, exact: Indices | None = None) -
     return MARGIN_ROUNDING * float(sizes @ np.abs(point.x).reshape(len(sizes), -1).max(axis=1))
 
 
-def _is_held(problem: Problem, point: Point, size: Vector | float, wanted: float) -> Any:
-    """Whether the penalty alone limits what rounding hides in the gradient of columns of `size`."""
-    noise = ROUNDING * slope_mass(problem, point.cache.loss) * size
-    by_l2 = noise <= math.sqrt(NEGLIGIBLE * wanted * problem.l2)
-    return by_l2 | (noise * point.value <= NEGLIGIBLE**0.5 * wanted * problem.l1)
+def _is_held(problem: Problem, point: Point, grips: Any, wanted: float) -> Any:
+    """Whether the penalty alone limits what rounding hides in the gradient of such columns."""
+    noise = ROUNDING * slope_mass(problem, point.cache.loss)
+    by_l2 = noise <= math.sqrt(NEGLIGIBLE * wanted) * grips[0]
+    return by_l2 | (noise * point.value <= NEGLIGIBLE**0.5 * wanted * grips[1])
 
 
 def loose_columns(problem: Problem, point: Point, wanted: float) -> Indices:
     """The columns whose penalty is too weak, for their units, to absorb their rounding."""
-    if _is_held(problem, point, problem.statistics.largest, wanted):
+    if _is_held(problem, point, problem.least_grips, wanted):
         return np.zeros(0, np.intp)
-    return np.flatnonzero(~_is_held(problem, point, problem.statistics.sizes, wanted))
+    return np.flatnonzero(~_is_held(problem, point, problem.grips, wanted))
+
+
+def balanced_columns(problem: Problem) -> Indices:
+    """The free columns, unless the method's own curvature covers them, or they are too many."""
+    if not problem.penalised and problem.kinks is None:
+        return np.zeros(0, np.intp)
+    return problem.free[: None if len(problem.free) * problem.sums.width <= MAX_BALANCED else 0]
+
+
+def _to_balance(problem: Problem, point: Point, wanted: float) -> Indices:
+    """The coordinates of `balanced_columns`, but for those whose bounds limit their gain."""
+    if not len(columns := balanced_columns(problem)):
+        return columns
+    free = problem.coordinates(columns)
+    if problem.kinks is None or (kinks := problem.kinks.take(free)).bounds is None:
+        return free
+    gains = kinks.violation(point.x[free], point.gradient[free]) * np.ptp(kinks.bounds, axis=0)
+    return free[~(gains <= NEGLIGIBLE * wanted / len(free)) & (kinks.bounds[0] < kinks.bounds[1])]
+
+
+def _without(gradient: Vector, coordinates: Indices) -> Vector:
+    if len(coordinates):
+        gradient = gradient.copy()
+        gradient[coordinates] = 0
+    return gradient
 
 
 def plain_gap(problem: Problem, point: Point) -> float:
-    """The gap that the slopes would prove as they are, if the classes were balanced."""
-    return problem.penalty.gap(point.x[: problem.weighted], point.gradient, point.cache.loss)
+    """The gap that the slopes would prove as they are, if the classes and free columns were
+    balanced."""
+    gradient = _without(point.gradient, _to_balance(problem, point, 0.0))
+    return problem.penalty.gap(point.x[: problem.weighted], gradient, point.cache.loss)
 
 
 def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
@@ -121,18 +153,18 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
 
 
 def _attempt(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
-    gap_of = _Gaps(problem, point, curvature)
+    gap_of, free = _Gaps(problem, point, curvature), _to_balance(problem, point, wanted)
     step, left = None, point.gradient
     for step, left in itertools.islice(_steps(problem, point, curvature), MAX_PRODUCTS):  # noqa: B007
         # Half of the slack is kept for the rounding of the correction itself.
-        if gap_of(left, 0.0, STEP_SHARE * wanted, 0.5) <= STEP_SHARE * wanted:
+        if gap_of(_without(left, free), 0.0, STEP_SHARE * wanted, 0.5) <= STEP_SHARE * wanted:
             break
-    gradient, distance = _corrected(problem, point, curvature, step, left)
+    gradient, distance = _corrected(problem, point, curvature, step, left, free)
     if not distance < math.inf:
         return None
     gap = gap_of(gradient, distance, wanted, 1.0)
     error = rounding_error(problem, point, wanted) if gap < point.value else 0.0
-    if gap_of.excused and (problem.lasso is not None or point.cache.exact is not None):
+    if gap_of.excused and (problem.kinks is not None or point.cache.exact is not None):
         # Under L1, or between close columns, the way to the optimum may have next to no curvature.
         error += float(gap_of.slack @ np.abs(point.x))
     return Proof(point.value - gap, error, gap)
@@ -158,17 +190,18 @@ class _Gaps:
         problem, point, loss = self._problem, self._point, self._point.cache.loss
         gap = partial(problem.penalty.gap, point.x[: problem.weighted], gradient, loss, distance)
         plain, self.excused = gap(), False
-        if plain <= wanted or _is_held(problem, point, problem.statistics.largest, wanted):
+        if plain <= wanted or _is_held(problem, point, problem.least_grips, wanted):
             return plain
         most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach
         self.excused = gap(np.full(len(gradient), most)) <= wanted
+        self.excused |= len(balanced_columns(problem)) > 0
         return gap(share * self.slack) if self.excused else plain
 
 
 def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tuple[Vector, Vector]]:
     """Ever better Newton steps on the sketch, each with the gradient that it should leave.
 
-    Under L1 they keep the signs, and `solve` must not move the coordinates that are zero.
+    They keep the signs, and `solve` must not move the coordinates that are on a kink.
     """
     if curvature.solve is None:
         return
@@ -176,10 +209,10 @@ def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tup
     ridge = problem.ridge + curvature.damping
     ridge[problem.weighted :] += ROUNDING * point.cache.loss
     target = -point.gradient
-    if problem.lasso is None:
+    if problem.kinks is None:
         sums.loss.centre(target.reshape(-1, sums.width))  # No step can mend a shift.
     else:
-        target -= problem.lasso * np.sign(point.x)
+        target -= problem.kinks.lasso * np.sign(point.x)
     steps = conjugate_gradients(
         lambda vector: problem.loss_product(sums, state, vector) + ridge * vector,
         target,
@@ -191,24 +224,26 @@ def _steps(problem: Problem, point: Point, curvature: Curvature) -> Iterator[tup
 
 
 def _corrected(
-    problem: Problem, point: Point, curvature: Curvature, step: Vector | None, left: Vector
+    problem: Problem,
+    point: Point,
+    curvature: Curvature,
+    step: Vector | None,
+    left: Vector,
+    free: Indices,
 ) -> tuple[Vector, float]:
     """The gradient and the distance after the correction by `step`, which leaves the gradient
-    `left`, and by the change of intercepts that balances the classes."""
+    `left`, and by the change of intercepts and `free` coordinates that balances them."""
     first, tolerance = problem.weighted, ROUNDING * point.cache.loss
-    unbalanced = problem.scaling.intercept and np.count_nonzero(
-        np.abs(left[first:]) > tolerance / 2
-    )
+    unbalanced = len(free) or np.count_nonzero(np.abs(left[first:]) > tolerance / 2)
     if step is None and not unbalanced:
         return left, 0.0
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
     balance = np.zeros_like(left)
     if unbalanced:
-        hessian = sums.intercept_hessian(state)
-        sums.loss.pin(hessian)
+        moved, hessian = _free_hessian(problem, sums, state, free)
         # A class that is fitted perfectly is balanced to rounding, and needs no step.
-        hessian.reshape(-1)[:: len(hessian) + 1] += tolerance
-        balance[first:] = -Cholesky(hessian)(left[first:])
+        hessian.reshape(-1)[:: len(hessian) + 1][len(free) :] += tolerance
+        balance[moved] = -Cholesky(hessian)(left[moved])
     whole = balance if step is None else step + balance
     totals = sums.correction(state, problem.scaling.to_weights(whole))
     distance, gradient = float(totals[-1]), left.copy()
@@ -222,3 +257,15 @@ def _corrected(
     sums.loss.centre(imbalance)  # The classes' slopes sum to zero, so their mean is rounding.
     balanced = np.count_nonzero(np.abs(imbalance) <= tolerance) == imbalance.size
     return gradient, distance if balanced else math.inf
+
+
+def _free_hessian(problem: Problem, sums: Sums, state: State, free: Indices) -> tuple[Any, Array]:
+    """The coordinates `free` followed by the intercepts, and the loss's Hessian on them."""
+    if not len(free):
+        sums.loss.pin(hessian := sums.intercept_hessian(state))
+        return slice(problem.weighted, None), hessian
+    scaling = problem.scaling.take(np.unique(free // sums.width))
+    hessian, covered = sums.hessian(state, scaling), problem.coordinates(scaling.positions)
+    sums.loss.pin(hessian, scaling.count, 0.0)
+    kept = np.isin(covered, free) | (covered >= problem.weighted)
+    return covered[kept], hessian[np.ix_(kept, kept)]

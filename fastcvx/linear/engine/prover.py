@@ -7,7 +7,8 @@ import numpy as np
 
 from fastcvx.linear.engine.curvature import Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
-from fastcvx.linear.engine.proof import Proof, plain_gap, prove
+from fastcvx.linear.engine.proof import Proof, balanced_columns, plain_gap, prove
+from fastcvx.linear.sums.local import Sketch
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Point
 
@@ -42,12 +43,15 @@ class Prover:
         problem, last = self._problem, wanted == math.inf
         if last:
             wanted = min(max(point.remaining / RETRY, ROUNDING * point.value), point.value / 2)
-        gap = plain_gap(problem, point) if problem.penalised else math.inf
+        # A sketch may miss the few rows that balance a free column.
+        balances = len(balanced_columns(problem)) > 0
+        sketch = Sketch(problem.sums) if balances else self._budget.latest.sketch
+        gap = plain_gap(problem, point) if problem.penalised or balances else math.inf
         proofs: list[Proof | None] = []
-        if gap <= wanted or (last and problem.penalised):
-            proofs.append(prove(problem, point, Curvature(self._budget.latest.sketch), wanted))
+        if gap <= wanted or (last and (problem.penalised or balances)):
+            proofs.append(prove(problem, point, Curvature(sketch), wanted))
         self._retry_below *= RELENTING
-        stuck, self._last_gap = gap > self._last_gap / 2, gap
+        stuck, self._last_gap = not gap < self._last_gap / 2, gap
         short = not any(proof and proof.gap <= wanted for proof in proofs)
         ready = point.remaining <= min(self._headroom(point, wanted, stuck), self._retry_below)
         if short and (ready or (last and point.remaining < point.value)):
@@ -61,14 +65,14 @@ class Prover:
 
     def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
         """The error below which a Newton proof is worth its products."""
-        if self._problem.lasso is not None and point.cache.exact is None:
+        if self._problem.by_column.l1 and point.cache.exact is None:
             return L1_SETTLED * point.value if stuck else -1.0
         latest = self._budget.latest
         share = latest.sketch.sums.rows / self._problem.sums.rows
         if share < 1:
             return wanted * SKETCH_HEADROOM * share
         return wanted * (
-            FACTOR_HEADROOM if latest.factored or self._problem.l1 else DIAGONAL_HEADROOM
+            FACTOR_HEADROOM if latest.factored or self._problem.kinks else DIAGONAL_HEADROOM
         )
 
     def error_share(self, point: Point) -> float:
@@ -82,5 +86,7 @@ class Prover:
             error = min(error, self._proven[1] if self._proven[0] is point else math.inf)
             return float(np.divide(4 * error, loss * weights.dot(weights))) if error else 0.0
         noise = ROUNDING * loss * problem.reach
-        pull = np.abs(gradient) - (0 if problem.lasso is None else problem.lasso[: len(gradient)])
+        pull = np.abs(gradient)
+        if problem.kinks is not None:
+            pull = problem.kinks.violation(point.x, point.gradient)[: problem.weighted]
         return math.inf if (pull > noise.repeat(problem.sums.width)).any() else 0.0

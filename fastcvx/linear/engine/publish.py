@@ -11,7 +11,6 @@ from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.sums import Sums
 from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run
 from fastcvx.solvers.objective import Point, Vector
-from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.status import Ending, Status, stalled
 
 # A value is taken as it is while rounding cannot move it by these shares of itself and of `tol`.
@@ -52,9 +51,9 @@ def moved(run: Run, point: Point) -> Run:
 
 
 def confirm(
-    run: Run, sums: Sums, penalty: Penalty, weights: Array, sizes: Vector, tol: float, names: Any
+    run: Run, sums: Sums, penalty: float, weights: Array, sizes: Vector, tol: float, names: Any
 ) -> Run:
-    """`run` with the exact objective of `weights`, which are in the units of `sums`.
+    """`run` with the exact objective of `weights`, in the units of `sums`, and their `penalty`.
 
     It stays a success only if the bound holds for that, and for the rounded margins that
     predictions use. `sizes` are those of the columns, and tell which to blame.
@@ -62,7 +61,7 @@ def confirm(
     exact, rounded = (
         float(sums.evaluate(weights, of)[0][-1]) for of in (np.arange(sums.columns), None)
     )
-    value = exact + penalty.value(weights[:-1])
+    value = exact + penalty
     noise = max(abs(rounded - exact), abs(value - run.point.value))
     run = moved(run, replace(run.point, value=value))
     wanted = RelativeGap(tol).wanted(run.point)

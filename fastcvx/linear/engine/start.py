@@ -12,6 +12,7 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.methods import second_order
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.penalty import ColumnPenalty
 from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import SECOND_ORDER, run
@@ -45,19 +46,19 @@ def first_guess(objective: LinearObjective, sample: Sums | None) -> Vector | Non
     problem, local = objective.problem, objective.problem.sums.local
     if sample is not None:
         return _fit_sample(problem, sample, objective.seed)
-    if local is None or not local.design.dense or problem.l1 or not problem.l2:
+    if local is None or not local.design.dense or problem.kinks or len(problem.free):
         return None
     wide = local.columns > max(MIN_WIDE, WIDE_RATIO * local.rows) and local.rows <= MAX_ROW_SPACE
     return _fit_row_space(objective, local) if wide and objective.dual is None else None
 
 
 def _fit_sample(problem: Problem, sample: Sums, seed: int) -> Vector:
-    terms = problem.statistics, problem.l1, problem.l2, problem.scaling
+    terms = problem.statistics, problem.by_column, problem.scaling
     return sample.with_strength(problem.sums.strength).run(_fit_roughly, terms, seed)
 
 
 def _fit_roughly(
-    sample: Sums, terms: tuple[ColumnStatistics, float, float, Scaling], seed: int
+    sample: Sums, terms: tuple[ColumnStatistics, ColumnPenalty, Scaling], seed: int
 ) -> Vector:
     row_mass = sample.mass / sample.rows
     problem = Problem.of(sample, *terms).stiffer(SAMPLE_PRIOR * row_mass)
@@ -71,16 +72,19 @@ def _fit_roughly(
 
 def _fit_row_space(objective: LinearObjective, sums: LocalSums) -> Vector | None:
     """With L2 the optimum is a combination of the rows. If XXᵀ = LLᵀ, the fit u on the square
-    matrix L has the same objective, and the weights are XᵀL⁻ᵀu."""
+    matrix L has the same objective, and the weights are XᵀL⁻ᵀu. The columns of X are first
+    scaled so that they all have the same ridge."""
     design, scaling = sums.design, objective.problem.scaling
-    products = design.row_products(scaling.center)
+    penalty = objective.problem.by_column
+    unit = np.where(scaling.unit, 1 / (penalty.factors**0.5 * penalty.scales), 0.0)
+    products = design.row_products(Scaling(scaling.center, unit, False))
     products.reshape(-1)[:: sums.rows + 1] += ROW_DAMPING * products.diagonal().max()
     root, failed = dpotrf(products.T, lower=True, overwrite_a=True)
     if failed or not np.isfinite(root).all():
         return None
     square = sums.on(Rows(root, None, design.meter), sums.terms.offset)
     statistics = ColumnStatistics.measure(square, scaling.intercept)
-    problem = Problem.of(square, statistics, 0.0, objective.problem.l2)
+    problem = Problem.of(square, statistics, ColumnPenalty(0.0, penalty.l2))
     small = LinearObjective(problem, ROW_SPACE_SHARE * objective.goal.tol)
     iterates = second_order(small, best_start(small, None))
     x = run(small, iterates, small.goal, max_iter=SECOND_ORDER).point.x
@@ -88,6 +92,7 @@ def _fit_row_space(objective: LinearObjective, sums: LocalSums) -> Vector | None
     factors = solve_triangular(root, solution[:-1], lower=True, trans=1, check_finite=False)
     weights = design.transposed_times(np.ascontiguousarray(factors))
     weights[:-1] -= scaling.center[:, None] * weights[-1]
+    weights[:-1] *= (unit * unit)[:, None]
     weights[-1] = solution[-1] - scaling.center @ weights[:-1]
     return scaling.from_weights(weights)
 
@@ -100,10 +105,11 @@ def best_start(objective: LinearObjective, guess: Vector | None) -> Vector:
     intercepts = null[problem.scaling.count :]
     intercepts += margins if offset is None else margins - offset
     sums.loss.centre(intercepts)
+    start = problem.feasible(null.ravel())
     if guess is None:
-        return null.ravel()
-    if value is None or offset is not None:
-        value = objective.evaluate(null.ravel()).value
-    guess = aligned(guess)  # It may come from another process.
-    sums.loss.centre(guess.reshape(null.shape)[problem.scaling.count if problem.l1 else 0 :])
-    return guess if objective.evaluate(guess).value <= value else null.ravel()
+        return start
+    if value is None or offset is not None or start[: problem.weighted].any():
+        value = objective.evaluate(start).value
+    guess = problem.feasible(aligned(guess))  # It may come from another process.
+    sums.loss.centre(guess.reshape(null.shape)[problem.unshiftable :])
+    return guess if objective.evaluate(guess).value <= value else start

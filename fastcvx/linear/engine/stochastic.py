@@ -66,6 +66,6 @@ class StochasticEpochs:
                 *(data.kernel, problem.scaling.frame),
                 runs[first * self._batch_runs : last * self._batch_runs],
                 *(self._run_length, self._batch_runs, step, anchor.cache.state, anchor_gradient),
-                *(problem.ridge, problem.lasso, self._inverse, x, total),
+                *(problem.ridge, *(problem.kinks or (None, None)), self._inverse, x, total),
             )
         return x, total / batches

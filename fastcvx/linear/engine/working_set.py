@@ -15,6 +15,7 @@ from fastcvx.linear.sums.local import Sketch
 from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work
 from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
 from fastcvx.solvers.objective import LinearMap, Point, Vector
+from fastcvx.solvers.penalty import Kinks
 
 # A column whose gradient has reached this share of its L1 threshold may soon be needed. Such
 # columns are covered too, if the set grows by no more than the factor that follows.
@@ -34,12 +35,13 @@ class ShiftingModel(MatrixModel):
 
     def __init__(self, *model: Any, ridge: Vector, groups: Indices, loss: Loss) -> None:
         super().__init__(*model)
-        self._groups, self._ridge, self._loss = groups[self.lasso[groups[:, 0]] > 0], ridge, loss
+        self._groups, self._ridge, self._loss = groups, ridge, loss
 
     def minimise(self) -> None:
         super().minimise()
         weights, first = self.x[self._groups], self._groups[:, 0]
-        self._loss.shorten(weights, self.lasso[first] / self._ridge[first])
+        lasso, bounds = self.kinks.take(first)
+        self._loss.shorten(weights, np.where(lasso, lasso / self._ridge[first], 0.0), bounds)
         self.x[self._groups] = weights
 
 
@@ -48,6 +50,7 @@ class WorkingSet:
 
     def __init__(self, problem: Problem, budget: CurvatureBudget) -> None:
         self._problem, self._sums, self._budget = problem, problem.sums, budget
+        self._kinks = problem.kinks or Kinks(np.zeros(problem.dimension))
         self._positions: Indices = np.zeros(0, np.intp)
         self._hessian: Array | None = None
         self._root: Array | None = None
@@ -55,10 +58,6 @@ class WorkingSet:
         self._room = np.empty((2, 0), np.int32)
         self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
-
-    def _lasso(self, coordinates: Indices | slice) -> Vector:
-        lasso = self._problem.lasso
-        return (np.zeros(self._problem.dimension) if lasso is None else lasso)[coordinates]
 
     def model(self, point: Point, coordinates: Indices) -> CoordinateModel:
         problem, width, local = self._problem, self._sums.width, self._sums.local
@@ -76,12 +75,13 @@ class WorkingSet:
         self._previous = point
         ridge = problem.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
-        start = point.x[coordinates], point.gradient[coordinates], self._lasso(coordinates)
+        start = point.x[coordinates], point.gradient[coordinates], self._kinks.take(coordinates)
         if self._hessian is not None:
             inside, loss = slots * width + coordinates % width, self._sums.loss
             root = None if self._root is None else self._root[:, inside]
             model = *start, self._hessian[inside].take(inside, axis=1), root
-            if len(groups := loss.shift_groups(coordinates)):
+            kinked = coordinates[: coordinates.searchsorted(problem.unshiftable * width)]
+            if len(groups := loss.shift_groups(kinked)):
                 return ShiftingModel(*model, ridge=ridge, groups=groups, loss=loss)
             return MatrixModel(*model)
         if local is None:
@@ -98,7 +98,7 @@ class WorkingSet:
     def curvature(self, point: Point) -> Curvature:
         """The curvature on the coordinates that are in use at `point`."""
         problem = self._problem
-        free = np.flatnonzero((point.x != 0) | (self._lasso(slice(None)) == 0))
+        free = np.flatnonzero(self._kinks.is_smooth(point.x))
         model = self.model(point, free) if self._hessian is not None and len(free) else None
         damping = np.full(problem.dimension, DAMPING * point.cache.loss)
         if isinstance(model, MatrixModel):
@@ -131,14 +131,10 @@ class WorkingSet:
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
         return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > CRAWL_STEPS
 
-    def _coordinates(self) -> Indices:
-        width = self._sums.width
-        return np.asarray((self._positions[:, None] * width + np.arange(width)).ravel())
-
     def _cover(self, point: Point, needed: Any) -> None:
         whole, local = self._problem.scaling, self._sums.local
         suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)))
-        near = np.abs(point.gradient) > NEARLY_ACTIVE * self._lasso(slice(None))
+        near = self._kinks.violation(point.x, point.gradient / NEARLY_ACTIVE) > 0
         padded = needed | near.reshape(len(needed), -1).any(axis=1)
         if np.count_nonzero(padded) <= MAX_PADDING * np.count_nonzero(needed):
             needed = padded
@@ -146,7 +142,7 @@ class WorkingSet:
         scaling = whole.take(self._positions[: -whole.intercept or None])
         self._hessian = self._root = self._columns = None
         if suits_matrix:
-            terms = point, scaling, self._coordinates()
+            terms = point, scaling, self._problem.coordinates(self._positions)
             self._hessian = self._budget.hessian(*terms)
             # Close columns show as huge weights or as a crawl. Copies alone are not worth the test.
             if point.cache.exact is not None or self._budget.steps > CRAWL_STEPS:
@@ -159,7 +155,7 @@ class WorkingSet:
     def _update(self, hessian: Array, point: Point) -> None:
         """The BFGS correction by the last step, which mends what sampling and age got wrong."""
         assert self._previous is not None
-        inside = self._coordinates()
+        inside = self._problem.coordinates(self._positions)
         step = point.x[inside] - self._previous.x[inside]
         change = point.gradient[inside] - self._previous.gradient[inside]
         image = hessian @ step

@@ -10,6 +10,7 @@ import numpy as np
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Pairs
 from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.penalty import Bounds
 
 Grams = Callable[[Pairs], Array]
 Costs = Vector | float
@@ -78,9 +79,9 @@ class Loss:
     def pin(self, hessian: Array, loose: int = 0, trace: float = LOOSE_PIN) -> None:
         """Add curvature against those shifts, in place; at `loose` positions, only a `trace`."""
 
-    def shorten(self, weights: Array, reach: Vector | float) -> bool:
-        """Shift each row w, in place, to the least ``reach·‖w‖₁ + ‖w‖²/2``, where reach may be inf.
-        False says that there are no shifts."""
+    def shorten(self, weights: Array, reach: Vector | float, bounds: Bounds = None) -> bool:
+        """Shift each row w, in place, to the least ``reach·‖w‖₁ + ‖w‖²/2`` within its `bounds`.
+        `reach` may be inf. False says that there are no shifts."""
         return False
 
     def shift_groups(self, coordinates: Indices) -> Indices:

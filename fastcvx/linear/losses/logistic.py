@@ -11,6 +11,7 @@ from fastcvx.linear.data.arrays import Array, Indices, exact_sum
 from fastcvx.linear.data.rows import Pairs
 from fastcvx.linear.losses.base import LOOSE_PIN, Costs, Grams, Loss
 from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.penalty import Bounds
 
 Labels = NDArray[np.int32]
 Mask = NDArray[np.bool_]
@@ -149,9 +150,9 @@ class Multinomial(LogisticLoss):
         blocks = hessian.reshape(size, width, size, width)
         blocks[positions, :, positions] += pin[:, None, None] / width
 
-    def shorten(self, weights: Array, reach: Vector | float) -> bool:
+    def shorten(self, weights: Array, reach: Vector | float, bounds: Bounds = None) -> bool:
         """The best shift is the median of the weights and of the minima of the pieces between."""
-        if not np.any(reach):
+        if bounds is None and not np.any(reach):
             self.centre(weights)
             return True
         width, used = self.width, np.flatnonzero(weights.any(axis=1))
@@ -159,7 +160,17 @@ class Multinomial(LogisticLoss):
         reach = np.broadcast_to(np.minimum(reach, 1e300), len(weights))[used, None]
         part = weights[used]
         points = np.hstack([part, part.mean(axis=1, keepdims=True) + reach * slopes])
-        weights[used] -= np.sort(points, axis=1)[:, width, None]
+        shifts = np.sort(points, axis=1)[:, width]
+        if bounds is None:
+            weights[used] -= shifts[:, None]
+            return True
+        lower, upper = bounds[:, used, None]
+        # Distances from a bound are subtracted first, so the weight that meets it lands on it.
+        highest = upper - (part.max(axis=1, keepdims=True) - part)
+        lowest = lower + (part - part.min(axis=1, keepdims=True))
+        shifted = (part - shifts[:, None]).clip(lowest, highest).clip(lower, upper)
+        wedged = (part == lower).any(axis=1) & (part == upper).any(axis=1)
+        weights[used] = np.where(wedged[:, None], part, shifted)
         return True
 
     def shift_groups(self, coordinates: Indices) -> Indices:

@@ -37,6 +37,14 @@ def find_relations(data: Sums, scaling: Scaling, seed: int = 0) -> NullSpace | N
     return null_space(Gram(data, scaling))
 
 
+def free_relations(problem: Problem, seed: int) -> NullSpace | None:
+    """The relations along which the objective is flat: among columns without penalty or bounds."""
+    columns, bounds = problem.free, problem.by_column.bounds
+    if bounds is not None:
+        columns = columns[np.isinf(bounds[:, columns]).all(axis=0)]
+    return find_relations(problem.sums, problem.scaling_of(columns), seed) if len(columns) else None
+
+
 def without_relations(
     problem: Problem, flat: NullSpace | None, x: Vector
 ) -> tuple[Problem, Vector]:
@@ -45,22 +53,29 @@ def without_relations(
     It has the same optimal value and a definite Hessian. On a singular one, methods and proofs
     chase the rounding in the gradient along the flat directions.
     """
-    scaling = problem.scaling
-    if not isinstance(flat, NullBasis) or not scaling.unit[flat.free].any():
+    if not isinstance(flat, NullBasis) or not flat.gram.live[flat.free].any():
         return problem, x
-    by_class, unit = x.reshape(scaling.size, -1), scaling.unit.copy()
-    by_class = by_class - flat.basis / flat.basis[flat.free].diagonal() @ by_class[flat.free]
-    unit[flat.free] = by_class[flat.free] = 0
+    scaling, positions = problem.scaling, flat.gram.scaling.positions
+    by_class, unit, dependent = (
+        x.reshape(scaling.size, -1).copy(),
+        scaling.unit.copy(),
+        positions[flat.free],
+    )
+    by_class[positions] -= flat.basis / flat.basis[flat.free].diagonal() @ by_class[dependent]
+    unit[dependent] = by_class[dependent] = 0
     held = Scaling(scaling.center, unit, scaling.intercept)
-    return Problem.of(problem.sums, problem.statistics, scaling=held), by_class.ravel()
+    return Problem.of(problem.sums, problem.statistics, problem.by_column, held), by_class.ravel()
 
 
 def shortest(flat: NullSpace, x: Vector) -> Vector:
     """The point with the margins of `x` and the least ‖weights‖₂. The intercept does not count."""
-    by_class = x.reshape(flat.gram.side, -1)
+    scaling = flat.gram.scaling
+    by_class = x.reshape(scaling.all_columns + scaling.intercept, -1).copy()
     if isinstance(flat, NullBasis):
-        return _shortest_by_basis(flat, by_class).ravel()
-    return _shortest_by_products(flat, by_class).ravel()
+        by_class[scaling.positions] = _shortest_by_basis(flat, by_class[scaling.positions])
+    else:
+        by_class[scaling.positions] = _shortest_by_products(flat, by_class[scaling.positions])
+    return by_class.ravel()
 
 
 def _project(vectors: Array, weights: Array) -> Array:
@@ -141,7 +156,9 @@ def share_among_copies(problem: Problem, point: Point) -> Vector:
     slopes = functools.reduce(
         np.maximum, np.abs(point.gradient).reshape(-1, width)[: scaling.count].T
     )
-    near = np.flatnonzero(slopes > 0.5 * problem.l1 * scaling.unit)
+    assert problem.kinks is not None
+    lasso = problem.kinks.lasso[: problem.weighted : width]
+    near = np.flatnonzero((slopes > lasso / 2) & (lasso > 0))
     columns = near[_groups(slopes[near])[0]]
     by_column = x.reshape(-1, width).copy()
     if not by_column[columns].any():
@@ -149,10 +166,10 @@ def share_among_copies(problem: Problem, point: Point) -> Vector:
     probe = np.zeros(scaling.size)
     probe[columns] = np.random.default_rng(0).normal(size=len(columns))
     marks = Gram(problem.sums, scaling).product(probe)[0][columns]
-    # In user units, because L1 does prefer the larger of two columns that differ by a factor.
-    places, groups = _groups(np.abs(marks) / scaling.unit[columns])
+    # By their lasso, because L1 does prefer the larger of two columns that differ by a factor.
+    places, groups = _groups(np.abs(marks) / lasso[columns])
     columns, signs = columns[places], np.sign(marks[places])[:, None]
     totals = np.zeros((len(marks) + 1, width))
     np.add.at(totals, groups, signs * by_column[columns])
     by_column[columns] = signs * totals[groups] / np.bincount(groups)[groups, None]
-    return by_column.ravel()
+    return problem.feasible(by_column.ravel())

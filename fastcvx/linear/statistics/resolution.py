@@ -86,7 +86,7 @@ def hidden_gain(
     (score, variance, curvature), scaling, width = by_margin, problem.scaling, problem.sums.width
     vectors = scaling.from_weights(directions[0]).reshape(scaling.size, -1)
     x, ridge = point.x.reshape(-1, width).T, problem.ridge.reshape(-1, width).T
-    lasso = 0.0 if problem.lasso is None else problem.lasso.reshape(-1, width).T
+    lasso = 0.0 if problem.kinks is None else problem.kinks.lasso.reshape(-1, width).T
     slope = np.abs(score + (ridge * x + lasso * np.sign(x)) @ vectors)
     slope = np.minimum(slope - (lasso * (x == 0)) @ np.abs(vectors), np.abs(score)).clip(0)
     # Twice what a Newton step promises, as curvature fades on the way.

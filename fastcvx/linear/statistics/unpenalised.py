@@ -1,4 +1,4 @@
-"""Plain maximum likelihood, whose optimum may be missing (separation) or not unique (collinearity).
+"""Fits with free columns, whose optimum may be missing (separation) or not unique (collinearity).
 
 Ordinary data pays for two small factorisations. A proven gap is a dual point with probabilities
 inside (0, 1) and a gradient at rounding level; if even a sample of the rows has a Hessian far from
@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from fastcvx.linear.engine.methods import ROUGH, horizon, iterates
+from fastcvx.linear.engine.methods import ROUGH, horizon, iterates, second_order
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.publish import SAME_VALUE, moved
@@ -23,9 +23,8 @@ from fastcvx.linear.statistics.null_space import (
     affords_matrix,
     sample_size,
 )
-from fastcvx.linear.statistics.separation import Separation, find_separation
+from fastcvx.linear.statistics.separation import Separation, find_separation, open_columns
 from fastcvx.solvers.loop import ROUNDING, Run, run
-from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.status import Ending, Status, stalled
 
@@ -47,7 +46,7 @@ SCOUT_TOL = 1e-6
 
 
 class Examination:
-    """Runs a method on an unpenalised objective, and stops it on separated data.
+    """Runs a method on an objective with free columns, and stops it on separated data.
 
     Attributes
     ----------
@@ -56,18 +55,18 @@ class Examination:
 
     def __init__(self, objective: LinearObjective) -> None:
         self._objective, self._problem = objective, objective.problem
-        self._data, self._scaling = self._problem.sums, self._problem.scaling
+        self._data = self._problem.sums
         self.separation: Separation | None = None
         self._row_mass = self._data.mass / self._data.rows
         self._settled, self._fitted = SETTLED, FITTED * self._row_mass
 
     def run(self, solver: str, x0: Vector, **options: Any) -> Run:
         objective, options["horizon"] = self._objective, horizon(solver)
-        steps, self._modest = iterates(solver, objective, x0), 0 * x0
+        steps, self._modest = iterates(solver, objective, x0), self._problem.feasible(0 * x0)
         ended = run(objective, steps, objective.goal, callback=self._watch, **options)
         point = ended.point
         if self.separation is None and not (ended.bound > 0 and self._is_curved(point, CURVED)):
-            self.separation = find_separation(self._data, self._scaling, point)
+            self.separation = find_separation(self._problem, point)
         if self.separation is None:
             return ended
         kind = "complete" if self.separation.separated.complete else "quasi-complete"
@@ -79,12 +78,12 @@ class Examination:
         rows are lost in rounding. A trace of ridge reaches the same loss with modest weights."""
         spare = LOSS_SPARED * far.value + ROW_SPARED * self._row_mass
         near = LinearObjective(replace(self._problem, ridge=self._problem.ridge + spare / RUNAWAY))
-        for point in itertools.islice(lbfgs(near, self._modest), MAX_STEPS_BACK):
-            if point.remaining <= spare / 100 or point.cache.loss <= far.value + spare:
+        for point in itertools.islice(second_order(near, self._modest), MAX_STEPS_BACK):
+            value = point.cache.loss + self._problem.penalty.value(point.x)
+            if point.remaining <= spare / 100 or value <= far.value + spare:
                 break
         rounding = 4 * ROUNDING * abs(far.x).max() * self._data.mass
-        reached = point.cache.loss <= far.value + spare + rounding
-        return replace(point, value=point.cache.loss) if reached else far
+        return replace(point, value=value) if value <= far.value + spare + rounding else far
 
     def _watch(self, point: Point) -> None:
         self._objective.watch(point)
@@ -99,14 +98,17 @@ class Examination:
                 return
         else:
             return
-        self.separation = find_separation(self._data, self._scaling, point)
+        self.separation = find_separation(self._problem, point)
         if self.separation is not None:
             raise StopIteration
         self._objective.budget.close_columns = True
 
     def _is_curved(self, point: Point, least: float) -> bool:
-        """Whether every direction has a curvature of `least` per unit of weight."""
-        scaling, side = self._scaling, self._problem.dimension
+        """Whether every open direction has a curvature of `least` per unit of weight."""
+        if not len(columns := open_columns(self._problem, point)):
+            return True
+        scaling = self._problem.scaling_of(columns)
+        side = scaling.size * self._data.width
         if not affords_matrix(self._data, side):
             return False
         sketch, least = self._objective.budget.latest.sketch, least * self._data.mass
@@ -118,7 +120,7 @@ class Examination:
         return Gram(data, scaling, state).exceeds(least)
 
 
-def run_unpenalised(
+def run_with_free_columns(
     objective: LinearObjective, relations: NullSpace | None, solver: str, x0: Vector, **options: Any
 ) -> tuple[Run, Separation | None]:
     """Run `solver` until it proves separation, or to the optimum that has the least norm."""
@@ -129,7 +131,7 @@ def run_unpenalised(
     examination = Examination(LinearObjective(reduced, SCOUT_TOL, seed))
     if solver in ROUGH and options["max_iter"] != 0:
         # These creep towards infinity too slowly to show where they are going.
-        ended = examination.run("lbfgs", x0)
+        ended = examination.run("auto", x0)
     if examination.separation is None:
         examination = Examination(objective)
         ended = examination.run(solver, x0, **options)

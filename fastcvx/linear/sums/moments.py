@@ -50,10 +50,16 @@ class ColumnStatistics:
     def largest(self) -> float:
         return float(self.sizes[self.sizes.argmax()])
 
-    def scaling(self, ridge: float) -> Scaling:
-        """Units in which the larger of a column's mean square and `ridge` is 1."""
-        size = np.maximum(self.spread, max(ridge**0.5, 1e-300))
+    def scaling(self, least: Vector | float = 0.0) -> Scaling:
+        """Units in which the larger of a column's spread and `least` is 1."""
+        size = np.maximum(self.spread, np.maximum(least, 1e-300))
         return Scaling(self.center, np.where(self.spread, 1 / size, 0.0), self.intercept)
+
+    def deviations(self, data: Sums) -> Vector:
+        """The weighted standard deviations in `data`, of which these may describe a sample."""
+        centred = self if self.intercept else self.measure(data, True)
+        mean, square, _ = data.moments(centred.scaling())[:, : data.columns]
+        return np.asarray(centred.spread * np.sqrt(np.abs(square - mean * mean)))
 
 
 def _measure(

@@ -3,12 +3,14 @@
 from collections import deque
 from collections.abc import Collection, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, decreases
 from fastcvx.solvers.methods.lbfgs import InverseHessian
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
+from fastcvx.solvers.penalty import Bounds, Kinks
 
 # A step that this many halvings do not mend is off by orders of magnitude, and is cut by tens.
 HALVINGS = 4
@@ -20,13 +22,18 @@ class Orthant:
     Attributes
     ----------
     free : ndarray
-        The coordinates that are not zero, or that the gradient moves off zero.
+        The coordinates that are not zero, or that the gradient moves off zero, unless it presses
+        them against their `bounds`.
     pull, slopes : ndarray
         On those, the gradient of the L1 term, and that of the sum: its shortest subgradient.
     """
 
-    def __init__(self, x: Vector, gradient: Vector, l1: float | Vector) -> None:
-        self.free = np.flatnonzero((x != 0) | (np.abs(gradient) > l1))
+    def __init__(self, x: Vector, gradient: Vector, l1: Any, bounds: Bounds = None) -> None:
+        free = (x != 0) | (np.abs(gradient) > l1)
+        if bounds is not None:
+            free &= Kinks(l1, bounds).violation(x, gradient) > -np.inf
+        self.free = np.flatnonzero(free)
+        self._bounds = None if bounds is None else bounds[:, self.free]
         self._origin, gradient = x[self.free], gradient[self.free]
         self.pull = np.sign(np.where(self._origin != 0, self._origin, -gradient))
         self.pull *= np.broadcast_to(l1, x.shape)[self.free]
@@ -49,6 +56,8 @@ class Orthant:
         for trial in range(MAX_TRIALS):
             target = self._origin + direction
             target[target * self.pull < 0] = 0
+            if self._bounds is not None:
+                target = target.clip(*self._bounds)
             move = target - self._origin
             if not move.any():
                 return

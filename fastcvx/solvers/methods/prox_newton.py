@@ -10,6 +10,7 @@ from fastcvx import _core
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.line_search import MAX_TRIALS, STALLED, VALUE_NOISE, decreases
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method
+from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import stalled
 
 Indices = NDArray[np.intp]
@@ -31,10 +32,14 @@ UNSEEN, IDLE = 1e-15, 1e-18
 EAGER = 1e-9
 # A Newton step leaves about this share of the fall that it promised.
 LEFT = 1e-3
+# Shares of a Newton step that are tried with its coordinates stopped at their kinks.
+CLIPPED_LENGTHS = (1.0, 0.3, 0.05)
+# A working set grows by at least this many coordinates, as fewer would not repay a pass.
+LEAST_GROWTH = 100
 
 
 class CoordinateModel:
-    """A quadratic plus ``Σ lasso·|x|`` on a working set, with a current point `x`.
+    """A quadratic plus `kinks` on a working set, with a current point `x`.
 
     Attributes
     ----------
@@ -50,8 +55,8 @@ class CoordinateModel:
     accuracy: float
     direct = False
 
-    def __init__(self, x: Vector, lasso: Vector) -> None:
-        self.x, self.lasso = x, lasso
+    def __init__(self, x: Vector, kinks: Kinks) -> None:
+        self.x, self.kinks = x, kinks
 
     def sweep(self) -> float:
         """Minimise along each coordinate in turn, and give Σ Hⱼⱼ·Δxⱼ²."""
@@ -70,7 +75,7 @@ class CoordinateModel:
         raise NotImplementedError
 
     def move(self, chosen: Indices, step: Vector) -> None:
-        """Add `step` to x[chosen]."""
+        """Update the gradient for a `step` in x[chosen]."""
         raise NotImplementedError
 
     def damp(self, curvature: Vector) -> None:
@@ -92,23 +97,27 @@ class CoordinateModel:
                 break
 
     def _step_within_signs(self) -> bool:
-        """Step towards the minimum with the present signs. True if a sign got in the way."""
-        free = np.flatnonzero((self.x != 0) | (self.lasso == 0))
+        """Step towards the minimum between the present kinks. True if one got in the way."""
+        free = np.flatnonzero(self.kinks.is_smooth(self.x))
         if not len(free):
             return False
-        x, signs = self.x[free], np.sign(self.x[free] * self.lasso[free])
-        slope = self.gradient(free) + self.lasso[free] * signs
+        x, kinks = self.x[free], self.kinks.take(free)
+        slope = self.gradient(free) + kinks.lasso * np.sign(x)
         direction = self.solve(free, -slope)
-        shrinking = signs * direction < 0
-        # Up to the first change of sign the model falls; past it, a clipped step may fall more.
-        first_change = (-x[shrinking] / direction[shrinking]).min(initial=1.0)
-        for length in (1.0, 0.3, 0.05, 0.0):
-            step = max(length, first_change * (1 + 1e-14)) * direction
-            step = np.where(signs * (x + step) < 0, -x, step)
-            if length <= first_change or step @ (slope + self.product(free, step) / 2) < 0:
+        walls = kinks.ahead(x, direction)
+        lengths = np.abs((walls - x) / direction)
+        # Up to the first kink the model falls; past it, a clipped step may fall more.
+        first = lengths.min(initial=1.0)
+        for length in (*CLIPPED_LENGTHS, 0.0):
+            target = np.where(
+                lengths <= max(length, first), walls, x + max(length, first) * direction
+            )
+            step = target - x
+            if length <= first or step @ (slope + self.product(free, step) / 2) < 0:
                 self.move(free, step)
+                self.x[free] = kinks.clip(target)
                 break
-        return bool(first_change < 1)
+        return bool(first < 1)
 
 
 class MatrixModel(CoordinateModel):
@@ -121,11 +130,11 @@ class MatrixModel(CoordinateModel):
         self,
         x: Vector,
         gradient: Vector,
-        lasso: Vector,
+        kinks: Kinks,
         hessian: NDArray[Any],
         root: NDArray[Any] | None = None,
     ) -> None:
-        super().__init__(x, lasso)
+        super().__init__(x, kinks)
         self._root = root
         self._gradient, self._hessian = gradient, np.ascontiguousarray(hessian)
         self.sweeps_per_solve = 8 + len(x) // 20
@@ -134,20 +143,22 @@ class MatrixModel(CoordinateModel):
         self._hessian, self._root = self._hessian + np.diag(curvature), None
 
     def minimise(self) -> None:
-        """With a root, sweeps would chase rounding. So one coordinate at a time leaves zero."""
+        """With a root, sweeps would chase rounding. So one coordinate at a time leaves its kink."""
         if self._root is None:
             return super().minimise()
         lengths = np.sqrt(self._hessian.diagonal()).clip(1e-300)
         for _ in range(MAX_ROUNDS):
             self._settle_signs()
-            excess = (np.abs(self._gradient) - self.lasso * (1 + EAGER)) * (self.x == 0) / lengths
-            if not excess[entering := int(excess.argmax())] > 0:
+            excess = self.kinks.violation(self.x, self._gradient) - EAGER * self.kinks.lasso
+            excess = np.where(self.kinks.is_smooth(self.x), 0.0, excess / lengths)
+            if not excess[j := int(excess.argmax())] > 0:
                 return
-            self.x[entering] = -math.copysign(1e-150, self._gradient[entering])
+            slope = self._gradient[j] + self.kinks.lasso[j] * np.sign(self.x[j])
+            self.x[j] -= math.copysign(max(math.ulp(self.x[j]), 1e-150), slope)
         self._settle_signs()
 
     def sweep(self) -> float:
-        return float(_core.linear.matrix_sweep(self._hessian, self.lasso, self.x, self._gradient))
+        return float(_core.linear.matrix_sweep(self._hessian, *self.kinks, self.x, self._gradient))
 
     def gradient(self, chosen: Indices) -> Vector:
         return self._gradient[chosen]
@@ -171,18 +182,16 @@ class MatrixModel(CoordinateModel):
         return self.inverse(chosen)(target)
 
     def move(self, chosen: Indices, step: Vector) -> None:
-        self.x[chosen] += step
         self._gradient += self._times(chosen, step)
 
 
-def _working_set(point: Point, lasso: Vector) -> Indices:
-    """The coordinates in use, and as many again of those that most want to leave zero."""
-    if len(lasso) <= SMALL_SIZE:
-        return np.arange(len(lasso))
-    in_use = (point.x != 0) | (lasso == 0)
-    violation = np.abs(point.gradient) - lasso
+def _working_set(point: Point, kinks: Kinks) -> Indices:
+    """The coordinates in use, and as many again of those that most want to leave their kinks."""
+    if (size := len(point.x)) <= SMALL_SIZE:
+        return np.arange(size)
+    in_use, violation = kinks.is_smooth(point.x), kinks.violation(point.x, point.gradient)
     eager = np.flatnonzero((violation > 0) & ~in_use)
-    room = max(100, int(2 * len(lasso) ** 0.5), int(np.count_nonzero(in_use)))
+    room = max(LEAST_GROWTH, int(2 * size**0.5), int(np.count_nonzero(in_use)))
     if len(eager) > room:
         eager = eager[np.argpartition(violation[eager], -room)[-room:]]
     in_use[eager] = True
@@ -203,17 +212,17 @@ def _target(objective: Objective, point: Point, chosen: Indices) -> Vector:
 
 
 def _search(
-    objective: Objective, point: Point, chosen: Indices, target: Vector, lasso: Vector
+    objective: Objective, point: Point, chosen: Indices, target: Vector, kinks: Kinks
 ) -> Point | None:
     """Backtrack from x[chosen] = `target`. A step too small to judge is taken on trust."""
     start, length = point.x[chosen], 1.0
     for _ in range(MAX_TRIALS):
         x = point.x.copy()
-        x[chosen] = start + length * (target - start)
+        x[chosen] = target if length == 1 else kinks.clip(start + length * (target - start))
         step = x[chosen] - start
         if not step.any():
             break
-        lasso_change = float(lasso @ (np.abs(x[chosen]) - np.abs(start)))
+        lasso_change = float(kinks.lasso @ (np.abs(x[chosen]) - np.abs(start)))
         predicted = float(point.gradient[chosen] @ step) + lasso_change
         trial = objective.evaluate(x)
         rise = trial.value - point.value
@@ -239,20 +248,20 @@ def _before_wall(predicted: float, rise: float, end_slope: float) -> float:
 
 
 @method("cd", Offer.GRADIENT | Offer.COORDINATE_MODEL, takes_prox=True)
-def prox_newton(objective: Objective, x0: Vector, lasso: Vector) -> Iterates:
-    """x ← x + t·d, where d minimises ∇fᵀd + dᵀHd/2 + Σ lasso·|x + d| on a working set.
+def prox_newton(objective: Objective, x0: Vector, kinks: Kinks) -> Iterates:
+    """x ← x + t·d, where d minimises ∇fᵀd + dᵀHd/2 + kinks(x + d) on a working set.
 
-    The objective's prox term is that L1 norm, and its ``coordinate_model(point, coordinates)``
+    The objective's prox term is `kinks`, and its ``coordinate_model(point, coordinates)``
     gives the quadratic. Once the signs settle the steps are Newton's, at Newton's rate.
     """
     point, idle, least = objective.evaluate(x0), 0, math.inf
     while True:
         yield point
-        chosen = _working_set(point, lasso)
+        chosen = _working_set(point, kinks)
         if not len(chosen):
             return stalled("no coordinate can move")
         following = _search(
-            objective, point, chosen, _target(objective, point, chosen), lasso[chosen]
+            objective, point, chosen, _target(objective, point, chosen), kinks.take(chosen)
         )
         if following is not None and following.remaining < IDLE * abs(point.value):
             idle = 0 if following.remaining < least / 2 else idle + 1

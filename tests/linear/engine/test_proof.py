@@ -35,9 +35,9 @@ def drawn(seed, classes, C, l1_ratio):
 def curvatures(problem, point, rng):
     """None, the exact one, and one from a few rows with a preconditioner that is all wrong."""
     yield Curvature(Sketch(problem.sums))
-    if not problem.l1:
+    if not problem.kinks:
         yield LinearObjective(problem).budget.at(point)
-    free = (point.x != 0) | (not problem.l1)
+    free = (point.x != 0) | (not problem.kinks)
     diagonal = free * rng.lognormal(size=problem.dimension) / problem.sums.mass
     yield Curvature(problem.sums.sketch(point.cache.state, 150, 0, None), diagonal.__mul__)
 

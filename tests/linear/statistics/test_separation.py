@@ -15,7 +15,7 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.problem import Evaluation
 from fastcvx.linear.losses.logistic import Multinomial
 from fastcvx.linear.statistics import null_space, overlap
-from fastcvx.linear.statistics.separation import find_separation
+from fastcvx.linear.statistics.separation import separation_in
 from fastcvx.linear.sums import LocalSums
 from fastcvx.linear.sums.passes import Terms
 from fastcvx.solvers.objective import Point
@@ -134,7 +134,7 @@ def test_the_linear_program_alone_lifts_every_separated_pair():
         X, y = rng.normal(size=(30, 8)) * (rng.random((30, 8)) < 0.2), np.arange(30) % 4
         data = LocalSums(Rows(X), Multinomial(4), Terms(y.astype(np.int32)))
         point = Point(np.zeros(36), 1.0, np.zeros(36), cache=Evaluation(1.0, np.zeros((4, 30))))
-        found = find_separation(data, Scaling.identity(8, intercept=True), point)
+        found = separation_in(data, Scaling.identity(8, intercept=True), point, point.x)
         assert (found.separated.count if found else 0) == separated_pairs(X, y)[0]
 
 
