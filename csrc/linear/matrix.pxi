@@ -129,7 +129,7 @@ cdef class Matrix:
                         out[start + i, k] = margins[k * tile.count + i]
                 start += tile.count
 
-    def transposed_times(self, Size start, Size stop, const double[:, ::1] factors,
+    def transposed_times(self, Size start, Size stop, const double[:, :] factors,
                          double[:, ::1] out):
         """out += [X, 1][start:stop]ᵀ @ factors[start:stop]."""
         cdef Size i, k, width = factors.shape[1], most = self.tile_rows(width)

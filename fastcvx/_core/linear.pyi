@@ -62,6 +62,18 @@ class Mixed(Matrix):
         rows: _Sizes | None,
     ) -> None: ...
 
+def add_crosstab(
+    matrix: Mixed,
+    slots: _Sizes,
+    numbers: Matrix | None,
+    frame: Frame | None,
+    first: int,
+    weights: _Floats,
+    start: int,
+    stop: int,
+    out: _Floats,
+) -> None: ...
+
 @disjoint_base
 class Loss:
     def __init__(
