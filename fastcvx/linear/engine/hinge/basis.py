@@ -8,10 +8,8 @@ difference a column of its own, which exact products fill in.
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from scipy.linalg import lapack, qr
 
 from fastcvx._core.caching import cached_property
@@ -25,6 +23,9 @@ from fastcvx.solvers.objective import Vector
 LEAST_CURVATURE = 1e-10
 # Each rotation cancels up to sixteen digits between columns.
 MAX_TURNS = 3
+# Exact products take a hundred times as long, so they are kept for the rows with terms of this many
+# times a column's typical result. The others lose three digits at most.
+CANCELLING = 1e3
 # So many more columns are rotated with the heavy ones, whose differences they may explain.
 FEW = 16
 # More columns than these would take minutes, or a dense copy much larger than a sparse X.
@@ -81,14 +82,9 @@ class Basis:
         gram[:, -1] *= self.constant
         return gram
 
-    def take(self, columns: Indices) -> Any:
-        """A copy of these columns, stored as X is."""
-        matrix, chosen = self.rows.matrix[:, columns], self.rows.chosen
-        return matrix if chosen is None else matrix[chosen]
-
     def dense(self, columns: Indices) -> Array:
-        """These columns and the last."""
-        block = self.take(columns) if self.rows.dense else self.take(columns).toarray()
+        """These rising columns and the last."""
+        block = self.rows.of_columns(columns).to_array()
         return np.column_stack([block, np.full(self.rows.rows, self.constant)])
 
     def blurred(self, weights: Vector) -> Indices:
@@ -97,8 +93,7 @@ class Basis:
         most = min(max(ROTATED_CELLS / rows.rows, 2 * rows.entries), MAX_ROTATED)
         count = np.count_nonzero(squares > 1 / LEAST_CURVATURE)
         columns = np.sort(np.argsort(-squares)[: FEW + count * (count <= most)])
-        seen = None if len(squares) <= most else columns
-        return columns if count and _singular(self.gram(weights, seen)) else columns[:0]
+        return columns if count and _singular(self.gram(weights, columns)) else columns[:0]
 
     def to_original(self, x: Vector) -> Vector:
         return x
@@ -122,16 +117,14 @@ class Rotation(Basis):
             graded = triangle[: len(order), np.argsort(order)].T
             order = np.argsort(-np.abs(graded).max(axis=1))
             turn = qr(graded[order])[0][np.argsort(order)]
-            block = _exact_product(block, turn)
+            block, terms = _turned(block, turn, 1 / roots.max())
             self._turns.append(turn)
-            self._terms = self._terms @ np.abs(turn) + np.abs(block)
+            self._terms = self._terms @ np.abs(turn) + terms
             # What is left of an exact copy is all rounding, which no weight should be fitted to.
             block[np.abs(block) < math.ulp(1.0) * self._terms] = 0
             if not _singular((weighted := roots * block).T @ weighted):
                 break
-        parts = [original.take(self._light), block]
-        matrix = np.hstack(parts) if rows.dense else sp.hstack(parts, format="csr")
-        super().__init__(Rows(matrix, None, rows.meter), 0.0)
+        super().__init__(rows.of_columns(self._light).beside(block), 0.0)
 
     def magnitudes(self, weights: Vector) -> Vector:
         light = super().magnitudes(weights)[: len(self._light)]
@@ -147,6 +140,16 @@ class Rotation(Basis):
     def from_original(self, x: Vector) -> Vector:
         block = functools.reduce(_exact_product, self._turns, x[None, self._heavy])
         return np.concatenate([x[self._light], block[0], [0.0]])
+
+
+def _turned(block: Array, turn: Array, least: float) -> tuple[Array, Array]:
+    """``block @ turn``, and what the rounding of each cell is relative to. The penalty outweighs
+    a column of results below `least`."""
+    turned, terms = block @ turn, np.abs(block) @ np.abs(turn)
+    cancel = (terms > CANCELLING * np.median(np.abs(turned), axis=0).clip(least)).any(axis=1)
+    turned[cancel] = _exact_product(block[cancel], turn)
+    terms[cancel] = np.abs(turned[cancel])
+    return turned, terms
 
 
 def _exact_product(left: Array, right: Array) -> Array:

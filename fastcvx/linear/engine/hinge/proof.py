@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.curvature import MAX_FACTOR_SIDE
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.linear.losses.hinge import Hinge
@@ -18,7 +19,7 @@ from fastcvx.solvers.objective import Vector, norm
 
 # So many of the heaviest columns are mended, and any other whose rounding alone takes up that share
 # of the budget: a solve seldom comes within three digits of it.
-MIN_MENDED, NOTABLE = 300, 1e-6
+MAX_MENDED, NOTABLE = 300, 1e-6
 
 
 class Problem(NamedTuple):
@@ -37,7 +38,9 @@ def plain_bound(problem: Problem, basis: Basis, duals: Vector, v: Vector, length
     return total * (1 - basis.precision) - (problem.loss.bend * square + size * size) / 2
 
 
-def mended_bound(problem: Problem, basis: Basis, duals: Vector, x: Vector, budget: float) -> float:
+def mended_bound(
+    problem: Problem, basis: Basis, duals: Vector, x: Vector, budget: float, retry: bool = True
+) -> float:
     """The dual objective at a point near `duals` whose v matches `x`, or -inf.
 
     A column of size 1e18 needs 18 more digits of the duals than the rest. So that point is shown
@@ -49,9 +52,8 @@ def mended_bound(problem: Problem, basis: Basis, duals: Vector, x: Vector, budge
     ease = room / (budget / room + loss.bend * room / costs)
     v, errors = basis.transposed_times(signs * masses), precision * basis.magnitudes(masses)
     squares, blur = basis.squares(ease), precision * basis.magnitudes(np.sqrt(ease))
-    count = np.clip(np.count_nonzero(errors**2 > NOTABLE * budget), MIN_MENDED, MAX_FACTOR_SIDE)
-    mended = np.append(np.sort(np.argsort(squares[:-1])[-count:]), len(x) - 1)
-    matrix = basis.gram(ease, mended[:-1])
+    mended = _worth_mending(squares, np.count_nonzero(errors**2 > NOTABLE * budget))
+    matrix = basis.gram(ease, mended[mended < len(x) - 1])[: len(mended), : len(mended)]
     # Half of this matrix lies below the true one, however its sums and columns were rounded.
     matrix += np.diag(1 - len(mended) * (precision * squares + 2 * blur**2)[mended])
     factor, failed = lapack.dpotrf(matrix, lower=True)
@@ -60,10 +62,25 @@ def mended_bound(problem: Problem, basis: Basis, duals: Vector, x: Vector, budge
     inverse = lapack.dtrtri(factor, lower=True)[0]
     shift = 2**0.5 * (norm(inverse @ (v - x)[mended]) + norm(np.abs(inverse) @ errors[mended]))
     if not shift * shift <= budget:
-        return -math.inf
+        if not retry:
+            return -math.inf
+        # A huge row's dual may have to fall by nearly all its room. Such a step is really taken.
+        step = np.zeros(len(x))
+        step[mended] = inverse.T @ (inverse @ (v - x)[mended])
+        duals = (duals - ease / costs * signs * basis.times(step)).clip(0, loss.top)
+        return mended_bound(problem, basis, duals, x, budget, retry=False)
     slopes = 1 - signs * basis.times(x) - loss.bend * duals
     moved = shift * (norm(np.sqrt(ease) * slopes) + blur @ np.abs(x) + shift / 2)
     rest = norm(np.delete(np.abs(v - x) + errors, mended))
     rest += shift * math.sqrt(np.delete(squares, mended).sum())
     gain = (1 - precision) * masses.sum() - loss.bend * (masses @ duals) / 2
     return float(gain - x @ (v - x / 2) - errors @ np.abs(x) - moved - rest * rest / 2)
+
+
+def _worth_mending(squares: Vector, notable: int) -> Indices:
+    """The heaviest columns, down to one that outweighs all the rest together. Mending a lighter
+    one would add more to the others' mismatch than it takes from its own."""
+    order = np.argsort(squares)
+    outweighs = (2 * squares[order] >= squares[order].cumsum())[::-1][:MAX_MENDED]
+    count = max(np.flatnonzero(outweighs).max(initial=0) + 1, min(notable, MAX_FACTOR_SIDE))
+    return np.sort(order[-count:])
