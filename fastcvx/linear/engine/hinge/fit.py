@@ -69,7 +69,7 @@ def fit_classes(
     """
     labels, costs = targets.labels, np.full(rows.rows, C)
     if is_wide(rows) and not rows.row_major:
-        rows = Rows(np.ascontiguousarray(rows.matrix))
+        rows = Rows(np.ascontiguousarray(rows.to_array()))
     rows = rows.without_repeats()
     if targets.weights is not None:
         costs *= targets.weights
