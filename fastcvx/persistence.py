@@ -32,9 +32,10 @@ from fastcvx._config import __version__
 from fastcvx._core import forks
 from fastcvx.solvers.result import Result
 
-FORMAT, VERSION = "fastcvx", 1
+FORMAT, VERSION = "fastcvx", 2
 
 _COMMON = ("classes_", "coef_", "intercept_", "n_features_in_", "n_iter_", "result_")
+_LINEAR = (*_COMMON, "_table_", "_offset_")
 _SEARCH = ("C_", "l1_ratio_", "Cs_", "l1_ratios_", "scores_", "coefs_paths_")
 _CHAIN = (
     *("transition_", "start_", "end_", "allowed_"),
@@ -42,9 +43,9 @@ _CHAIN = (
 )
 # Each estimator's module, and the fitted attributes that its files must hold.
 _ESTIMATORS = {
-    "LogisticRegression": ("linear.logistic", _COMMON),
-    "LogisticRegressionCV": ("linear.cross_validation", _COMMON + _SEARCH),
-    "LinearSVC": ("linear.svc", _COMMON),
+    "LogisticRegression": ("linear.logistic", _LINEAR),
+    "LogisticRegressionCV": ("linear.cross_validation", _LINEAR + _SEARCH),
+    "LinearSVC": ("linear.svc", _LINEAR),
     "ChainSVM": ("chain.svm", _COMMON + _CHAIN),
     "ChainCRF": ("chain.crf", _COMMON + _CHAIN),
 }
@@ -200,9 +201,14 @@ def _read_array(archive: zipfile.ZipFile, file_size: int, name: str) -> Any:
 
 def _build(description: dict[str, Any], read: Callable[[str], Any]) -> Any:
     name, fitted = description["estimator"], description["fitted"]
-    model = _estimator(name)(**{k: _decode(v, read) for k, v in description["settings"].items()})
-    for field in (*_ESTIMATORS[name][1], *(field for field in _OPTIONAL if field in fitted)):
-        setattr(model, field, _decode(fitted[field], read))
+    state = {key: _decode(value, read) for key, value in description["settings"].items()}
+    model, fields = _estimator(name)(**state), _ESTIMATORS[name][1]
+    state |= {
+        field: _decode(fitted[field], read) for field in fields + _OPTIONAL if field in fitted
+    }
+    model.__setstate__(state)  # This upgrades a model of an earlier format, as it does a pickle.
+    if absent := set(fields) - set(vars(model)):
+        raise ValueError(f"it lacks {min(absent)}")
     if type(model.result_) is Result and isinstance(model.result_.get("x"), str):
         model.result_.x = _flat_weights(model)
     return model
@@ -303,7 +309,7 @@ def _legacy_generator(state: dict[str, Any]) -> np.random.RandomState:
 
 
 def _pandas(name: str) -> Any:
-    """Only a file with labels of pandas' types needs pandas."""
+    """Only a file with values of pandas' types needs pandas."""
     return getattr(forks.load("pandas"), name)
 
 
@@ -349,6 +355,16 @@ _TYPES: dict[str | None, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
         lambda top, bottom: fractions.Fraction(int(top), int(bottom)),
     ),
     "uuid.UUID": (_attributes("hex"), uuid.UUID),
+    "fastcvx.Schema": (
+        _attributes("inputs", "names", "levels", "means", "marked", "closed"),
+        lambda *parts: forks.load("fastcvx.linear.data.schema").Schema(*parts),
+    ),
+    "fastcvx.Levels": (
+        _attributes("values", "holes"),
+        lambda *parts: forks.load("fastcvx.linear.data.levels").Levels(*parts),
+    ),
+    "pandas.Index": (lambda v: [v.tolist()], lambda items: _pandas("Index")(items)),
+    "pandas.Series": (lambda v: [v.tolist(), v.index.tolist()], lambda *v: _pandas("Series")(*v)),
     "pandas.Timestamp": (lambda v: [v.to_datetime64(), v.tzinfo], _timestamp),
     "pandas.Timedelta": (lambda v: [v.to_timedelta64()], lambda v: _pandas("Timedelta")(v)),
     "pandas.Interval": (_attributes("left", "right", "closed"), lambda *v: _pandas("Interval")(*v)),

@@ -336,8 +336,8 @@ def test_foreign_files(file):
 
 
 def test_a_newer_file(file):
-    rewrite(file, lambda description, _: description.update(version=2, written_by="9.1"))
-    with pytest.raises(ValueError, match=r"version 2, from fastcvx 9\.1.*upgrade"):
+    rewrite(file, lambda description, _: description.update(version=3, written_by="9.1"))
+    with pytest.raises(ValueError, match=r"version 3, from fastcvx 9\.1.*upgrade"):
         fc.load(file)
 
 

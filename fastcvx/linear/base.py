@@ -1,4 +1,4 @@
-"""What the linear classifiers share: reading X, margins and predictions."""
+"""What the linear classifiers share: margins and predictions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from fastcvx import _core
 from fastcvx._checks import RowError, check_reals, check_sample_weight
@@ -17,19 +17,12 @@ from fastcvx._row_order import check_row_order
 from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
 from fastcvx.linear.data.chunked.predictions import Predictor, accuracy, predictions
-from fastcvx.linear.data.frames import text_names
-from fastcvx.linear.data.inputs import (
-    Classes,
-    Targets,
-    check_matrix,
-    check_offset,
-    check_targets,
-    is_integer_matrix,
-    margin_count,
-)
+from fastcvx.linear.data.inputs import Classes, check_offset, is_integer_matrix, margin_count
 from fastcvx.linear.data.labels import matches
+from fastcvx.linear.data.records import Cells
 from fastcvx.linear.data.rows import Rows
-from fastcvx.linear.data.schema import Schema
+from fastcvx.linear.data.schema import named
+from fastcvx.linear.reader import Reader
 from fastcvx.solvers.result import Result
 
 # Picking out one column's weights costs as much as copying those of about this many.
@@ -48,74 +41,15 @@ PROBABILITY_WORK = 8.0
 LOWEST_SCORE = -1500.0
 
 
-class LinearClassifier(ClassifierMixin, BaseEstimator):
+class LinearClassifier(ClassifierMixin, Reader):
     """A classifier whose margins are ``X @ coef_.T + intercept_``."""
 
     # If only two of more classes have weight, each gets this share of the margin between them.
     _mirrored = False
 
-    n_jobs: int | None
     classes_: NDArray[Any]
     coef_: Array
     intercept_: Array
-    n_features_in_: int
-    categorical_features: Any = "from_dtype"
-    missing: str = "error"
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    @property
-    def _schema(self) -> Schema:
-        """What the last `_read` learnt of X's columns."""
-        return Schema(self.n_features_in_, getattr(self, "feature_names_in_", None))
-
-    def _hold(self, references: Any) -> None:
-        """Note the columns of `coef_` that were reference levels, which rule out unseen ones."""
-
-    def _read(
-        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool = True
-    ) -> tuple[Rows, Targets]:
-        """The checked arguments of a fit in memory.
-
-        X is read by `categorical_features` and `missing`. With `reset`, its `_schema` is recorded,
-        and so is whether there is an offset. Without, X is read by the `_schema` of the fit.
-        """
-        rows = Rows(self._matrix(X, reset=reset))
-        check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
-        shape = rows.rows, rows.columns
-        return rows, check_targets(shape, y, sample_weight, class_weight, offset)
-
-    def _matrix(self, X: Any, *, reset: bool, convert: bool = True) -> Any:
-        """`X` checked. Without `convert`, an array of integers keeps its dtype."""
-        if is_dask(X):
-            raise ValueError(
-                "X is a Dask collection, but paths, cross-validation and LinearSVC fit only data "
-                "in memory: pass X.compute(), or use LogisticRegression"
-            )
-        matrix = X if not convert and is_integer_matrix(X) else check_matrix(X)
-        names, known = text_names(X), getattr(self, "feature_names_in_", None)
-        # scikit-learn's check costs more than a small prediction, so it gets only the hard cases.
-        if names is None:
-            settled = known is None and (type(X) is np.ndarray or sp.issparse(X))
-        else:
-            settled = reset or (known is not None and names == list(known))
-            # Older scikit-learn sees the names of pandas frames only.
-            if not settled and known is not None and not hasattr(X, "iloc"):
-                raise ValueError(
-                    f"X has the columns {names!r:.200}, but needs those of the fit in the same "
-                    f"order: {list(known)!r:.200}"
-                )
-        columns = matrix.shape[1]
-        if not settled or not (reset or columns == getattr(self, "n_features_in_", columns)):
-            validate_data(self, X, skip_check_array=True, reset=reset)
-        elif reset:
-            self.n_features_in_ = columns
-            if names is not None:
-                self.feature_names_in_ = np.array(names, dtype=object)
-        return matrix
 
     def _keep(self, classes: Classes, weights: Array, result: Result) -> None:
         self._publish(classes, weights)
@@ -148,37 +82,44 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The weights as a logistic fit left them, before `_publish`."""
         return self._classes.of_live(_stacked(*self._fitted(columns)))
 
-    def _check_header(self, X: ChunkedMatrix, *, reset: bool) -> None:
-        """Record or check the width and the names of `X`."""
-        validate_data(self, X.header, skip_check_array=True, reset=reset)
+    def _check_ready(self, offset: Any) -> None:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        if self._offset_ and offset is None:
+            raise ValueError(
+                "this model was fitted with an offset, so it needs one to predict or score: pass "
+                "offset=, or offset=0 if none is meant"
+            )
 
     def _margins(self, X: Any, offset: Any, finish: Any) -> Any:
         """``finish(margins)`` for margins of shape (rows, width); lazily if `X` is Dask's."""
-        if not hasattr(self, "coef_"):
-            check_is_fitted(self, "coef_")
+        self._check_ready(offset)
         if is_dask(X) or is_large_map(X):
-            matrix = ChunkedMatrix(X)
+            matrix, predictor = self._predictor(X, finish)
             with threads.using(self.n_jobs):
-                return predictions(matrix, offset, self._predictor(matrix, finish))
-        matrix = self._matrix(X, reset=False, convert=False)
-        if offset is not None:
-            check_row_order(X=X, offset=offset)
-        with threads.using(self.n_jobs):
-            return _finished(*self._fitted(matrix.shape[1]), finish, matrix, offset)
+                return predictions(matrix, offset, predictor)
+        try:
+            matrix = self._matrix(X)
+            if offset is not None:
+                check_row_order(X=X, offset=offset)
+            with threads.using(self.n_jobs):
+                return _finished(*self._fitted(matrix.shape[1]), finish, matrix, offset)
+        except RowError as error:
+            raise named(error, self._names) from None
 
-    def _predictor(self, X: ChunkedMatrix, finish: Any) -> Predictor:
-        """Predictions for chunks of `X`, which a later change to the model does not affect."""
-        self._check_header(X, reset=False)
-        coef, intercept = map(np.array, self._fitted(X.columns))
+    def _predictor(self, X: Any, finish: Any) -> tuple[ChunkedMatrix, Predictor]:
+        """X in chunks, and their predictions, which a later change to the model does not affect."""
+        matrix = self._chunked(X, self._schema)
+        coef, intercept = map(np.array, self._fitted(matrix.columns))
         _require_finite(coef, intercept)
         example = finish(np.zeros((1, len(coef))))[:0]
-        return Predictor(partial(_finished, coef, intercept, finish), example)
+        return matrix, Predictor(partial(_finished, coef, intercept, finish), example)
 
     def _accuracy(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         if is_dask(X):
-            check_is_fitted(self, "coef_")
-            matrix = ChunkedMatrix(X)
-            return accuracy(matrix, y, sample_weight, offset, self._predictor(matrix, self._decide))
+            self._check_ready(offset)
+            matrix, predictor = self._predictor(X, self._decide)
+            return accuracy(matrix, y, sample_weight, offset, predictor)
         check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
         right = matches(y, self._margins(X, offset, self._decide))
         weights = check_sample_weight(sample_weight, len(right))
@@ -202,6 +143,8 @@ def _stacked(coef: Any, intercept: Any, used: Any = slice(None)) -> Array:
 
 def _product(X: Any, coef: Any, intercept: Any) -> Array:
     """``X @ coef.T + intercept``, with no copy that would cost more than the product."""
+    if type(X) is Cells:
+        return X.margins(coef, intercept)
     rows, columns = X.shape
     if sp.issparse(X) and 0 < (count := int(X.indptr[-1])) < columns / GATHER_COST - NARROWING_COST:
         # Each stored entry becomes a column of its own, so only its weights are copied.
@@ -240,7 +183,8 @@ def _finished(coef: Any, intercept: Any, finish: Any, X: Any, offset: Any) -> An
         not np.isfinite(margins).all()
         and (bad := ~np.isfinite(margins) & _is_live(intercept)).any()
     ):
-        Rows(check_matrix(X)).require_finite()
+        if type(X) is not Cells and not is_integer_matrix(X):
+            Rows(X).require_finite()
         _require_finite(coef, intercept)
         raise RowError("X", np.argwhere(bad)[0, 0], "is so large that its margin overflows")
     return finish(margins)
@@ -300,8 +244,9 @@ def _log_probabilities(margins: Array) -> Array:
 
 class LogisticClassifier(LinearClassifier):
     """Predictions of a logistic model. Each takes the `offset` to add to the margins, of shape
-    (n_samples,) for two classes and (n_samples, n_classes) for more. If `X` is a Dask array or
-    frame, they are lazy Dask arrays."""
+    (n_samples,) for two classes and (n_samples, n_classes) for more. A model that was fitted with
+    one needs it, or ``offset=0``. `X` may be a dict or a list of dicts, which are read by name. If
+    it is a Dask array or frame, the predictions are lazy Dask arrays."""
 
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
         """Margins: the log-odds of ``classes_[1]``, or one column for each of more classes."""

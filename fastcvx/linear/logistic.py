@@ -1,22 +1,24 @@
 """The logistic regression estimator."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._checks import check_number, check_reals
-from fastcvx._core import threads
-from fastcvx._estimator import all_or_nothing, warn_unless_converged
+from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LogisticClassifier
-from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_large_map
-from fastcvx.linear.data.inputs import Classes
+from fastcvx.linear.data.chunked.matrix import is_dask, is_large_map
+from fastcvx.linear.data.inputs import Classes, reordered
+from fastcvx.linear.data.labels import base_first
+from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.losses.logistic import logistic_loss
+from fastcvx.linear.penalty import PenaltyShape
 from fastcvx.linear.statistics.inference import check_request, summarise
 from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.linear.statistics.summary import Summary
@@ -40,6 +42,20 @@ class LogisticRegression(LogisticClassifier):
     fit_intercept : bool, default=True
     class_weight : dict, "balanced" or None, default=None
         Multiplies the sample weights. "balanced" gives each class the same total weight.
+    standardize : bool, default=False
+        Penalise each weight times its column's deviation. `coef_` stays in the units of X.
+    penalty_factor : array of shape (n_features,), dict or None, default=None
+        Multiplies each column's penalty, and 0 frees it. A dict is by name, with 1 for the rest.
+    bounds : (lower, upper), dict or None, default=None
+        Numbers or arrays that bind `coef_`, or a dict of such pairs by name.
+    categorical_features : "from_dtype" or list, default="from_dtype"
+        Columns of categories and of text are categorical. A list adds more, by name, position or
+        mask. Each level gets a column of `coef_`.
+    drop_first : bool or None, default=None
+        Hold each first level at zero, as the reference. None does so where there is no penalty.
+    missing : {"error", "indicator"}, default="error"
+        "indicator" puts a column's weighted mean in place of a missing number, and gives a column
+        that had any a 0/1 companion. A missing category is always a level of its own.
     solver : {"auto", "gd", "newton", "newton-cg", "lbfgs", "cd", "sgd"}, default="auto"
         "auto" is the fastest. L1 needs "auto", "cd", "gd" or "sgd". "sgd" cannot run on Dask.
         scikit-learn's "liblinear", "sag", "saga" and "newton-cholesky" mean "auto".
@@ -48,7 +64,7 @@ class LogisticRegression(LogisticClassifier):
     max_iter : int or None, default=None
         None runs until success or a stall.
     warm_start : bool, default=False
-        Start from the last fit, if it had the same classes and number of features.
+        Start from the last fit, if it had the same classes, columns and levels.
     n_jobs : int or None, default=None
         Threads. None uses the cores that the process may use. The result does not depend on it.
     random_state : int, generator or None, default=0
@@ -58,7 +74,7 @@ class LogisticRegression(LogisticClassifier):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    coef_ : ndarray of shape (1, n_coefs) or (n_classes, n_coefs)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
         The sorted labels. A class without weight has an intercept of −∞, and so probability 0.
@@ -66,6 +82,11 @@ class LogisticRegression(LogisticClassifier):
     result_ : Result
         The objective `fun`, its proven `gap`, the `history` and the `passes` over the data.
     n_features_in_ : int
+        The columns of X.
+    categories_ : dict
+        The levels of each categorical column, with None last if some were missing.
+    coef_names_ : ndarray of shape (n_coefs,)
+        Such as "age", "race[2]" and "income[missing]".
     feature_names_in_ : ndarray of shape (n_features,)
         Only after a fit on a frame whose column names are all strings.
     """
@@ -77,6 +98,12 @@ class LogisticRegression(LogisticClassifier):
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
         class_weight: Any = None,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+        categorical_features: Any = "from_dtype",
+        drop_first: bool | None = None,
+        missing: str = "error",
         solver: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
@@ -89,6 +116,12 @@ class LogisticRegression(LogisticClassifier):
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+        self.categorical_features = categorical_features
+        self.drop_first = drop_first
+        self.missing = missing
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -115,12 +148,12 @@ class LogisticRegression(LogisticClassifier):
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 is a repeated row, and 0 a removed one.
         offset : array of shape (n_samples,) or (n_samples, n_classes), optional
-            A fixed part of the margins.
+            A fixed part of the margins. Predictions then need one too.
         """
         C = check_number("C", self.C, ends="(]")
         settings = Settings.checked(
             *(self.l1_ratio, self.fit_intercept, self.solver, self.tol, self.max_iter),
-            *(self.random_state, self.verbose),
+            *(self.random_state, self.verbose, self._shape),
         )
         settings.penalty(C)
         if settings.solver == "sgd" and is_dask(X):
@@ -128,21 +161,24 @@ class LogisticRegression(LogisticClassifier):
                 "solver='sgd' steps through the rows in turn, so it cannot run on Dask chunks: "
                 "use solver='auto'"
             )
+        earlier = self._table_
         with (
-            all_or_nothing(self),
-            threads.using(self.n_jobs),
-            self._rows(X, y, sample_weight, self.class_weight, offset, True) as (data, classes),
+            self._fitting(),
+            self._rows(X, y, sample_weight, self.class_weight, offset) as (data, classes),
         ):
             start = None
             if (
                 self.warm_start
                 and hasattr(self, "classes_")
                 and np.array_equal(self._classes.live_labels, classes.live_labels)
+                and self._table_ == earlier
                 and np.shape(self.coef_)[1:] == (data.columns,)
             ):
                 start = self._weights(data.columns)
-            self._keep(classes, *Fitter(data, settings, self._schema).solve(C, start))
-        warn_unless_converged(self.result_, separation_advice(self.result_, self._schema.labels))
+            fitter = Fitter(data, settings, self._schema)
+            self._keep(classes, *fitter.solve(C, start))
+            self._hold(fitter.references(C))
+        warn_unless_converged(self.result_, separation_advice(self.result_, fitter.schema.labels))
         return self
 
     def summary(
@@ -154,8 +190,9 @@ class LogisticRegression(LogisticClassifier):
         offset: ArrayLike | None = None,
         cov_type: str = "classical",
         level: float = 0.95,
+        base: Any = None,
     ) -> Summary:
-        """Standard errors, tests and intervals of a fit with ``C=inf``. The model is not changed.
+        """Standard errors, tests and intervals of a fit without a penalty. The model is unchanged.
 
         Parameters
         ----------
@@ -165,17 +202,21 @@ class LogisticRegression(LogisticClassifier):
             The inverse Hessian, or the Huber-White covariance (HC0), which allows a wrong model.
         level : float in (0, 1), default=0.95
             The coverage of the confidence intervals.
+        base : label, optional
+            The class that the others are compared with. None is the first level of a categorical
+            `y`, and otherwise the first of `classes_`.
 
         Returns
         -------
         Summary
             Print it for the table, or call ``to_frame()``.
         """
-        check_is_fitted(self, "coef_")
-        check_request(self, cov_type, level)
+        self._check_ready(offset)
+        schema, whole = self._schema.without_references(), self._schema
+        check_request(self, self._shape.factors(whole), schema.columns, cov_type, level)
         with (
-            threads.using(self.n_jobs),
-            self._rows(X, y, sample_weight, None, offset, False) as (data, classes),
+            self._fitting(),
+            self._rows(X, y, sample_weight, None, offset, schema) as (data, classes),
         ):
             labels, fitted = classes.live_labels, self._classes.live_labels
             if not np.array_equal(labels, fitted):
@@ -183,22 +224,43 @@ class LogisticRegression(LogisticClassifier):
                     f"y has the classes {labels.tolist()}, but the fit had "
                     f"{fitted.tolist()}: summary needs the data of the fit"
                 )
-            weights, names = self._weights(data.columns), getattr(self, "feature_names_in_", None)
+            references = whole.starts[list(whole.closed)]
+            weights = np.delete(self._weights(whole.columns), references, axis=0)
             check_reals("coef_ and intercept_", weights, weights.shape)
-            problem = Fitter(data, Settings(intercept=bool(self.fit_intercept))).problem(math.inf)
-            return summarise(problem, weights, self.result_.fun, labels, names, cov_type, level)
+            if (order := base_first(labels, base, y))[0]:
+                data, weights = data.reordered(order), reordered(weights, order)
+            shape = PenaltyShape(bool(self.standardize), drop_first=False)
+            settings = Settings(intercept=bool(self.fit_intercept), shape=shape)
+            problem = Fitter(data, settings, schema).problem(math.inf)
+            loss = self.result_.fun / (self.C if math.inf > self.C else 1)
+            return summarise(problem, weights, loss, labels[order], schema, cov_type, level)
+
+    @property
+    def _shape(self) -> PenaltyShape:
+        asked = self.standardize, self.penalty_factor, self.bounds, self.drop_first
+        return PenaltyShape.checked(*asked)
 
     def _loss(self, classes: int) -> Loss:
         return logistic_loss(classes)
 
+    @contextmanager
     def _rows(
-        self, X: Any, y: Any, sample_weight: Any, class_weight: Any, offset: Any, reset: bool
-    ) -> AbstractContextManager[tuple[Sums, Classes]]:
-        """The sums of the loss and their classes, in memory or in chunks."""
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        offset: Any,
+        schema: Schema | None = None,
+    ) -> Iterator[tuple[Sums, Classes]]:
+        """The sums of the loss and their classes, in memory or in chunks, as `_read` reads them."""
+        given = y, sample_weight, class_weight, offset
         if is_dask(X) or (is_large_map(X) and self.solver != "sgd"):
-            matrix = ChunkedMatrix(X)
-            self._check_header(matrix, reset=reset)
-            return chunked_sums(matrix, self._loss, y, sample_weight, class_weight, offset)
-        design, targets = self._read(X, y, sample_weight, class_weight, offset, reset)
-        sums = LocalSums.of(design, targets, self._loss(len(targets.classes)))
-        return nullcontext((sums, targets.classes))
+            matrix, options = self._chunked(X, schema), None if schema else self._options()
+            with chunked_sums(matrix, self._loss, *given, options) as found:
+                if schema is None:
+                    self._record(matrix.schema, offset)
+                yield found
+            return
+        design, targets = self._read(X, *given, schema)
+        yield LocalSums.of(design, targets, self._loss(len(targets.classes))), targets.classes

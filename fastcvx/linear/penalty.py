@@ -126,7 +126,7 @@ class PenaltyShape:
         """The factors, scales and bounds of these columns, at no strength yet."""
         if not self.standardize and self.penalty_factor is None and self.bounds is None:
             return NO_PENALTY
-        factors, bounds = self._factors(schema), self._bounds(schema, sums.width)
+        factors, bounds = self.factors(schema), self._bounds(schema, sums.width)
         scales = statistics.deviations(sums) if self.standardize else 1.0
         idle = (statistics.spread == 0) | (scales == 0) | (factors == math.inf)
         nearest = np.clip(0.0, *bounds)
@@ -147,12 +147,12 @@ class PenaltyShape:
         """The columns of the levels that are held at zero for the others to be compared with."""
         levels = schema.first_levels
         if len(levels) and self.drop_first is None and math.inf > C:
-            levels = levels[self._factors(schema)[levels] == 0]
+            levels = levels[self.factors(schema)[levels] == 0]
         elif self.drop_first is not None and not self.drop_first:
             levels = levels[:0]
         return levels[not intercept :]  # Without an intercept, one column's levels stand for it.
 
-    def _factors(self, schema: Schema) -> Vector:
+    def factors(self, schema: Schema) -> Vector:
         factors = np.ones(schema.inputs)
         for name, places, given in _entries("penalty_factor", self.penalty_factor, schema):
             factors[places] = _values(name, given, factors[places], least=0)

@@ -12,11 +12,13 @@ from fastcvx._checks import (
     check_seed,
     check_stopping,
 )
-from fastcvx._core import threads
-from fastcvx._estimator import all_or_nothing, warn_unless_converged
+from fastcvx._estimator import warn_unless_converged
 from fastcvx.linear.base import LinearClassifier, scores
+from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.tables import without_levels
 from fastcvx.linear.engine.hinge.fit import fit_classes
 from fastcvx.linear.losses.hinge import Hinge, SquaredHinge
+from fastcvx.linear.penalty import PenaltyShape
 
 LOSSES = {"squared_hinge": SquaredHinge(), "hinge": Hinge()}
 
@@ -38,6 +40,14 @@ class LinearSVC(LinearClassifier):
     class_weight : dict, "balanced" or None, default=None
         Multiplies the sample weights. With more than two classes it does so, as in scikit-learn,
         only where the class stands against the rest.
+    categorical_features : "from_dtype" or list, default="from_dtype"
+        Columns of categories and of text are categorical. A list adds more, by name, position or
+        mask. Each level gets a column of `coef_`.
+    drop_first : bool or None, default=None
+        Hold each first level at zero, as the reference. None is False.
+    missing : {"error", "indicator"}, default="error"
+        "indicator" puts a column's weighted mean in place of a missing number, and gives a column
+        that had any a 0/1 companion. A missing category is always a level of its own.
     tol : float or None, default=None
         Each class succeeds at ``gap ≤ tol·(fun − gap)``. None is 1e-4.
     max_iter : int or None, default=None
@@ -51,7 +61,7 @@ class LinearSVC(LinearClassifier):
 
     Attributes
     ----------
-    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    coef_ : ndarray of shape (1, n_coefs) or (n_classes, n_coefs)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     classes_ : ndarray of shape (n_classes,)
         The sorted labels. One whose rows all have weight 0 is never predicted.
@@ -61,6 +71,11 @@ class LinearSVC(LinearClassifier):
         The objective `fun`, its proven `gap`, the `history` and the `passes` over the data, each
         summed over the classes.
     n_features_in_ : int
+        The columns of X.
+    categories_ : dict
+        The levels of each categorical column, with None last if some were missing.
+    coef_names_ : ndarray of shape (n_coefs,)
+        Such as "age", "race[2]" and "income[missing]".
     feature_names_in_ : ndarray of shape (n_features,)
         Only after a fit on a frame whose column names are all strings.
     """
@@ -75,6 +90,9 @@ class LinearSVC(LinearClassifier):
         fit_intercept: bool = True,
         intercept_scaling: float = 1.0,
         class_weight: Any = None,
+        categorical_features: Any = "from_dtype",
+        drop_first: bool | None = None,
+        missing: str = "error",
         tol: float | None = None,
         max_iter: int | None = None,
         n_jobs: int | None = None,
@@ -86,6 +104,9 @@ class LinearSVC(LinearClassifier):
         self.fit_intercept = fit_intercept
         self.intercept_scaling = intercept_scaling
         self.class_weight = class_weight
+        self.categorical_features = categorical_features
+        self.drop_first = drop_first
+        self.missing = missing
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
@@ -113,8 +134,12 @@ class LinearSVC(LinearClassifier):
             )
         tol = check_stopping(self.tol, self.max_iter, 1e-4)
         seed = check_seed(self.random_state)
-        with all_or_nothing(self), threads.using(self.n_jobs):
+        shape = PenaltyShape.checked(False, None, None, self.drop_first)
+        with self._fitting():
             rows, targets = self._read(X, y, sample_weight, self.class_weight, None)
+            if len(references := shape.references(self._schema, C, bool(constant))):
+                rows = Rows(without_levels(rows.matrix, references))
+                self._hold(references)
             rest = None
             if self.class_weight is not None and len(targets.classes) > 2:
                 rest = check_sample_weight(1 if sample_weight is None else sample_weight, rows.rows)

@@ -1,98 +1,241 @@
-"""pandas and polars objects as arrays, through their own methods: neither is imported here."""
+"""The columns of pandas, polars and pyarrow frames, none of which is imported here.
 
-from typing import Any
+narwhals tells the libraries apart and reads polars' and pyarrow's columns. A library is called
+itself for a category's codes, which narwhals does not give, and for a whole frame of numbers or a
+few rows, since wrapping a frame costs more than a small prediction.
+"""
 
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse as sp
+from narwhals import dependencies as known
 from numpy.typing import NDArray
 
+from fastcvx.linear.data.levels import RUN, Coded, objects, runs
 
-def _library(value: Any, kind: str) -> str | None:
-    """The package whose class named `kind` is the type of `value`, or one of its bases."""
-    for base in type(value).__mro__:
-        if base.__name__ == kind:
-            package = base.__module__.partition(".")[0]
-            if package in ("pandas", "polars"):
-                return package
-    return None
+# So many cells cost next to nothing to compare, and show whether a column shares its objects.
+SAMPLED_CELLS = 4096
 
 
-def is_frame(X: Any) -> bool:
-    return _library(X, "DataFrame") is not None
+class Library(NamedTuple):
+    """How to read the frames of one library."""
+
+    names: Callable[[Any], list[Any]]
+    numbers: Callable[[Any], Any]
+    """The frame as one array, in place if it allows; or None unless that is cheap and right."""
+    rows: Callable[[Any], Iterable[Any]]
+    columns: Callable[[Any], Iterable[Any]]
+    read: Callable[[Any, bool], Any]
+    """A column as an array of numbers or objects, a sparse one or `Coded`; or its dtype, refused.
+
+    The flag says that it will be categorical, so that integers must not be rounded.
+    """
+
+
+def _texts(values: Any, as_list: Callable[[Any], list[Any]]) -> NDArray[Any]:
+    """A library's text as an array, which if it is long holds no Python object for each."""
+    if len(values) <= RUN:
+        return objects(as_list(values))
+    out = np.empty(len(values), np.dtypes.StringDType())
+    for run in runs(len(out)):
+        out[run] = as_list(values[run])
+    return out
+
+
+def _category(codes: NDArray[Any], count: int, values: Callable[[Any], Any]) -> Coded:
+    """A category of `count` levels. ``values(places)`` reads no more of them than it has rows."""
+    if count <= len(codes):
+        return Coded(codes, values(None), True, np.arange(count))
+    used = np.unique(codes[codes >= 0])
+    return Coded(np.where(codes < 0, -1, used.searchsorted(codes)), values(used), True, used)
+
+
+def _pandas_numbers(X: Any) -> Any:
+    dtypes = X.dtypes.tolist()
+    if not all(t.kind in "biuf" for t in dtypes):
+        return None
+    if all(isinstance(t, np.dtype) for t in dtypes):
+        return X.to_numpy(np.result_type(np.float32, *set(dtypes)))
+    return None if any(map(_is_sparse, dtypes)) else X.to_numpy(np.float64, na_value=np.nan)
+
+
+def _is_sparse(dtype: Any) -> bool:
+    return bool(dtype.kind in "biuf" and getattr(dtype, "fill_value", None) == 0)
+
+
+def _pandas_values(values: Any) -> NDArray[Any]:
+    """Distinct values, from an index or an array."""
+    if values.dtype.kind in "biuf" or values.dtype == object:
+        return np.asarray(values)
+    if known.get_pandas().api.types.is_string_dtype(values.dtype):
+        return _texts(values, lambda part: np.asarray(part).tolist())
+    return objects(values.tolist())
+
+
+def _pandas_column(column: Any, categorical: bool) -> Any:
+    dtype, array = column.dtype, column.array
+    if hasattr(dtype, "pyarrow_dtype"):
+        return _arrow_column(array.__arrow_array__(), categorical)
+    if dtype.name == "category":
+        levels = dtype.categories
+        read = lambda used: _pandas_values(levels if used is None else levels[used])  # noqa: E731
+        return _category(array.codes, len(levels), read)
+    if dtype.kind in "mMc":
+        return dtype
+    if isinstance(dtype, np.dtype):
+        values = np.asarray(array)
+        return _shared(values) if len(values) and isinstance(values[0], str) else values
+    if dtype.kind not in "biuf" or categorical:
+        codes, values = array.factorize()
+        return Coded(codes, _pandas_values(values))
+    if _is_sparse(dtype):
+        rows = array.sp_index.indices
+        return Stored(array.sp_values, rows)
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+class Stored(NamedTuple):
+    """A sparse column."""
+
+    values: NDArray[Any]
+    rows: NDArray[Any]
+
+
+def _shared(cells: NDArray[Any]) -> Any:
+    """Objects, coded by pandas. Readers of files share one object among many equal cells, and
+    addresses are several times as quick to hash as text."""
+    factorize, places = known.get_pandas().factorize, None
+    if len(cells) > SAMPLED_CELLS > len(set(map(id, cells[:SAMPLED_CELLS]))) * 2:
+        places, addresses = factorize(np.frombuffer(cells.tobytes(), np.intp))
+        rows = np.empty(len(addresses), np.intp)
+        rows[places] = np.arange(len(cells))
+    try:
+        codes, values = factorize(cells if places is None else cells[rows])
+    except TypeError:
+        return cells  # `Coded.of` names the cell that cannot be hashed.
+    return Coded(codes if places is None else codes.take(places), values)
+
+
+def _polars_numbers(X: Any) -> Any:
+    plain = all(t.is_float() or t.is_integer() or t.to_python() is bool for t in set(X.dtypes))
+    return X.to_numpy() if plain else None
+
+
+def _polars_column(column: Any, categorical: bool) -> Any:
+    pl, dtype = known.get_polars(), column.dtype
+    if dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return _other_column(column, categorical)
+    if dtype != pl.Enum:
+        column = column.cast(pl.String)
+        column = column.cast(pl.Enum(column.unique().drop_nulls().sort()))
+    codes, levels = column.to_physical(), column.dtype.categories
+    codes = (codes.cast(pl.Int32).fill_null(-1) if codes.null_count() else codes).to_numpy()
+    read = lambda used: _texts(levels if used is None else levels[used], pl.Series.to_list)  # noqa: E731
+    coded = _category(codes, len(levels), read)
+    return coded if dtype == pl.Enum else Coded(*coded[:2], dtype == pl.Categorical)
+
+
+def _arrow_column(column: Any, categorical: bool) -> Any:
+    pa = known.get_pyarrow()
+    declared = pa.types.is_dictionary(column.type)
+    if not declared and nw.from_native(column, series_only=True).dtype != nw.String:
+        return _other_column(column, categorical)
+    column = column if declared else column.dictionary_encode()
+    column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    codes, levels = column.indices, column.dictionary
+    codes = (codes.cast(pa.int32()).fill_null(-1) if codes.null_count else codes).to_numpy()
+    if declared and len(levels) <= len(codes) and len(levels.unique().drop_null()) < len(levels):
+        # Arrow lets a dictionary hold a null, and a value twice.
+        return _arrow_column(
+            pa.chunked_array([column.dictionary_decode().dictionary_encode()]), True
+        )
+
+    def read(used: Any) -> NDArray[Any]:
+        values = levels if used is None else levels.take(used)
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return np.asarray(values)
+        if nw.from_native(pa.chunked_array([values]), series_only=True).dtype == nw.String:
+            return _texts(values, pa.Array.to_pylist)
+        return objects(values.to_pylist())
+
+    coded = _category(codes, len(levels), read)
+    return coded if declared else Coded(*coded[:2])
+
+
+def _other_column(native: Any, categorical: bool) -> Any:
+    """A column of polars or pyarrow that holds neither text nor categories."""
+    column = nw.from_native(native, series_only=True)
+    dtype = column.dtype
+    if dtype.is_temporal() or dtype.is_nested():
+        return dtype
+    if not (dtype.is_numeric() or dtype == nw.Boolean) or (categorical and dtype == nw.Decimal):
+        return objects(column.to_list())
+    if dtype in (nw.Decimal, nw.Int128):
+        return column.cast(nw.Float64).to_numpy()
+    if not column.null_count():
+        return column.to_numpy()
+    if not categorical or dtype.is_float():
+        return column.cast(nw.Float64).to_numpy()
+    codes, coded = np.full(len(column), -1, np.int32), Coded.of(column.drop_nulls().to_numpy())
+    codes[~column.is_null().to_numpy()] = coded.codes
+    return coded._replace(codes=codes)
+
+
+_PANDAS = Library(
+    lambda X: X.columns.tolist(),
+    _pandas_numbers,
+    lambda X: zip(*(column.array for _, column in X.items()), strict=True),
+    lambda X: (column for _, column in X.items()),
+    _pandas_column,
+)
+_POLARS = Library(
+    lambda X: X.columns, _polars_numbers, lambda X: X.rows(), lambda X: X, _polars_column
+)
+_ARROW = Library(
+    lambda X: X.column_names,
+    lambda X: None,
+    lambda X: zip(*(column.to_pylist() for column in X.columns), strict=True),
+    lambda X: X.columns,
+    _arrow_column,
+)
+_TESTS = (
+    (known.is_pandas_dataframe, _PANDAS),
+    (known.is_polars_dataframe, _POLARS),
+    (known.is_pyarrow_table, _ARROW),
+)
+_BY_TYPE: dict[type, Library | None] = {}
+
+
+def library_of(X: Any) -> Library | None:
+    """The library of a frame, or None for anything else."""
+    if type(X) not in _BY_TYPE:
+        _BY_TYPE[type(X)] = next((library for test, library in _TESTS if test(X)), None)
+    return _BY_TYPE[type(X)]
 
 
 def text_names(X: Any) -> list[str] | None:
     """The column names of a frame, if they are distinct strings."""
-    if not is_frame(X):
+    if (library := library_of(X)) is None:
         return None
-    names = X.columns
-    names = names if isinstance(names, list) else names.tolist()
+    names = library.names(X)
     return names if set(map(type, names)) == {str} and len(set(names)) == len(names) else None
 
 
-def frame_values(X: Any) -> Any:
-    """A frame's numbers as an array, in place if the frame allows, or as a sparse matrix."""
-    if _library(X, "DataFrame") == "polars":
-        dtypes = set(X.dtypes)
-        if all(t.is_float() or t.is_integer() or t.to_python() is bool for t in dtypes):
-            return X.to_numpy()
-        return _by_column(X.shape, [(column.name, column) for column in X.iter_columns()])
-    dtypes = X.dtypes.tolist()
-    distinct = set(dtypes)
-    if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in distinct):
-        return X.to_numpy(np.result_type(np.float32, *distinct))
-    if 2 * sum(map(_is_sparse, dtypes)) > len(dtypes):
-        return _sparse_values(X)
-    if all(t.kind in "biuf" for t in distinct):
-        return X.to_numpy(np.float64, na_value=np.nan)
-    return _by_column(X.shape, X.items())
-
-
-def _is_sparse(dtype: Any) -> bool:
-    return bool(getattr(dtype, "fill_value", None) == 0 and dtype.kind in "biuf")
-
-
-def _by_column(shape: tuple[int, int], columns: Any) -> NDArray[np.float64]:
-    out = np.empty(shape, order="F")
-    for place, (name, column) in enumerate(columns):
-        out[:, place] = _column_values(name, column)
-    return out
-
-
-def _column_values(name: Any, column: Any) -> NDArray[np.float64]:
-    values, place = np.asarray(column), f"column {name!r} of X has dtype {column.dtype}"
-    if values.dtype.kind in "mM":
-        # The stored integers count in a unit that differs from file to file, and NaT is one too.
-        raise ValueError(f"{place}: convert it to numbers in a unit of your choice, such as days")
-    if values.dtype.kind == "c" or values.ndim != 1:
-        raise ValueError(f"{place}, but must hold real numbers")
-    if values.dtype == object and hasattr(column, "isna"):
-        values = np.where(column.isna(), np.nan, values)
-    try:
-        return values.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{place}, but must hold numbers ({error}): convert it, encode it or drop it"
-        ) from error
-
-
-def _sparse_values(X: Any) -> Any:
-    values, rows = [], []
-    for name, column in X.items():
-        if _is_sparse(column.dtype):
-            values.append(column.array.sp_values)
-            rows.append(column.array.sp_index.indices)
-        else:
-            dense = _column_values(name, column)
-            rows.append(np.flatnonzero(dense))
-            values.append(dense[rows[-1]])
-    starts = np.cumsum([0, *map(len, rows)])
-    arrays = np.concatenate(values, dtype=np.float64), np.concatenate(rows), starts
-    return sp.csc_array(arrays, shape=X.shape)
+def category_order(y: Any) -> list[Any]:
+    """The levels of a series, if it is a category with an order of its own."""
+    if known.is_pyarrow_chunked_array(y):
+        column = _arrow_column(y, True)
+    elif known.is_polars_series(y):
+        column = _polars_column(y, True)
+    else:  # pandas' series and arrays, and Dask's series.
+        return list(getattr(getattr(y, "dtype", None), "categories", ()))
+    return column.values.tolist() if getattr(column, "ranks", None) is not None else []
 
 
 def is_series(y: Any) -> bool:
-    return _library(y, "Series") is not None
+    return type(y) is not np.ndarray and (known.is_pandas_series(y) or known.is_polars_series(y))
 
 
 def distinct_labels(y: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
@@ -100,7 +243,7 @@ def distinct_labels(y: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
 
     None for other series, which convert to arrays cheaply, and for those with missing values.
     """
-    if _library(y, "Series") == "polars":
+    if known.is_polars_series(y):
         if y.dtype.to_python() is not str or y.null_count():
             return None
         text = y.cast(str)

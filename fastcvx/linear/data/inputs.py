@@ -18,8 +18,7 @@ from fastcvx._checks import (
     check_unmasked,
     exact_float,
 )
-from fastcvx.linear.data.arrays import Array
-from fastcvx.linear.data.frames import frame_values, is_frame
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.labels import encode_labels
 from fastcvx.solvers.objective import Vector
 
@@ -34,8 +33,6 @@ def check_matrix(X: Any) -> Any:
 
     Values are not read here: a pass that meets NaN or infinity says so.
     """
-    if is_frame(X):
-        X = frame_values(X)
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in FLOATS and X.flags.aligned:
         pass
     elif sp.issparse(X):
@@ -53,11 +50,6 @@ def is_integer_matrix(X: Any) -> bool:
 
 
 def _checked_array(X: Any) -> Any:
-    if isinstance(X, list | tuple) and all(isinstance(row, list | tuple) for row in X):
-        lengths = np.fromiter(map(len, X), np.intp, len(X))
-        if (uneven := lengths != lengths[:1]).any():
-            row = uneven.argmax()
-            raise ValueError(f"X[{row}] has {lengths[row]} values but X[0] has {lengths[0]}")
     dtype: Any = FLOATS
     if isinstance(X, np.ndarray):
         X, dtype = np.asarray(X), exact_float(X.dtype)
@@ -72,6 +64,11 @@ def _checked_array(X: Any) -> Any:
 def margin_count(classes: int) -> int:
     """Margins per row: two classes share one."""
     return 1 if classes == 2 else classes
+
+
+def reordered(margins: Array, order: Indices) -> Array:
+    """Margins, weights or offsets, once the classes are put in a new `order` that moves some."""
+    return -margins if len(order) == 2 else np.ascontiguousarray(margins[:, order])
 
 
 def check_offset(offset: Any, rows: int, width: int) -> Array | None:

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import column_or_1d
 
 from fastcvx._checks import RowError, check_reals, check_unmasked
-from fastcvx.linear.data.frames import distinct_labels, is_series
+from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.data.frames import category_order, distinct_labels, is_series
 
 # Up to this many classes of text, a comparison with each costs less than hashing every label.
 FEW_WORDS = 8
@@ -91,3 +92,13 @@ def matches(y: Any, predicted: NDArray[Any]) -> NDArray[np.bool_]:
     if any(isinstance(given, text) != isinstance(fitted, text) for text in (str, bytes)):
         raise ValueError(f"y has labels like {given!r}, but the model's are like {fitted!r}")
     return np.asarray(classes.take(codes) == predicted)
+
+
+def base_first(classes: NDArray[Any], base: Any, y: Any) -> Indices:
+    """The places of the `classes`, with that of `base` or of y's first level moved to the front."""
+    labels = classes.tolist()
+    if base is None:
+        base = next((level for level in category_order(y) if level in labels), labels[0])
+    elif np.ndim(base) or base not in labels:
+        raise ValueError(f"base must be one of the classes {labels!r:.200}, not {base!r:.80}")
+    return np.argsort(np.arange(len(labels)) != labels.index(base), kind="stable")

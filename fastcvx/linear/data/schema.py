@@ -1,29 +1,15 @@
 """What a fit learnt of X's columns, and which columns of `coef_` each of them becomes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastcvx._checks import RowError
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
-
-MISSING = "missing"
-
-
-@dataclass(frozen=True, eq=False)
-class Levels:
-    """The `values` of a categorical column and then, if it had `holes`, a level for those."""
-
-    values: NDArray[Any]
-    holes: bool = False
-
-    def __len__(self) -> int:
-        return len(self.values) + self.holes
-
-    def name(self, code: int) -> str:
-        return str(self.values[code]) if code < len(self.values) else MISSING
+from fastcvx.linear.data.levels import MISSING, UNSEEN, Levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +28,8 @@ class Schema:
         What stands in for a missing number. None makes it an error.
     marked : tuple of int
         The columns of numbers that had holes, and so have a companion.
+    closed : tuple of int
+        The categorical columns that had a reference level, and so take no unseen one.
     """
 
     inputs: int
@@ -49,6 +37,31 @@ class Schema:
     levels: dict[int, Levels] = field(default_factory=dict)
     means: Array | None = None
     marked: tuple[int, ...] = ()
+    closed: tuple[int, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        parts = self.inputs, self.names, self.levels, self.means, self.marked, self.closed
+        return Schema, parts  # What is cached is made again.
+
+    def __eq__(self, other: Any) -> bool:
+        """Whether each column of `coef_` is for the same input, level or companion in both."""
+        layout = self.inputs, self.levels, self.marked
+        return isinstance(other, Schema) and layout == (other.inputs, other.levels, other.marked)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether X is a matrix of numbers that is taken as it is."""
+        return not self.levels and self.means is None
+
+    def least(self, place: int) -> int:
+        """The lowest code that a categorical column takes at prediction."""
+        return 0 if place in self.closed else UNSEEN
+
+    @cached_property
+    def plan(self) -> list[tuple[int, int, Levels | None, bool]]:
+        """For each input column: its place, its start, its levels and whether it is marked."""
+        starts, marked = enumerate(self.starts[:-1].tolist()), set(self.marked)
+        return [(place, start, self.levels.get(place), place in marked) for place, start in starts]
 
     @cached_property
     def columns(self) -> int:
@@ -78,6 +91,11 @@ class Schema:
         """The columns of `coef_` that mark a missing number."""
         return np.array([self.starts[place] + 1 for place in self.marked], np.intp)
 
+    def without_references(self) -> "Schema":
+        """The schema in which a reference level has no column, and its rows have no level."""
+        rest = {place: self.levels[place].after_first() for place in self.closed}
+        return replace(self, levels=self.levels | rest, closed=())
+
     def name(self, place: int) -> str:
         """The name of an input column."""
         return f"x{place}" if self.names is None else str(self.names[place])
@@ -102,3 +120,11 @@ class Schema:
     def labels(self) -> "Schema | None":
         """The names that messages index by column of `coef_`, or None if places in X serve."""
         return self if self.names is not None or self.levels or self.marked else None
+
+
+def named(error: RowError, names: Any) -> RowError:
+    """`error` with the name of its column, if it is about a cell of X."""
+    array, place, problem = error.args
+    if array != "X" or len(place) != 2 or names is None:
+        return error
+    return RowError(f"in column {names[place[1]]!r}, X", place, problem)

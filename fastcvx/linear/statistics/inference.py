@@ -11,6 +11,7 @@ from scipy import linalg
 from fastcvx._checks import check_choice, check_number
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.engine.publish import imprecise
@@ -41,11 +42,16 @@ EXAMINED, SAME_FIT = 1e-8, 1e-5
 INVOLVED = 1e-9
 
 
-def check_request(model: Any, cov_type: Any, level: Any) -> None:
+def check_request(model: Any, factors: Vector, columns: int, cov_type: Any, level: Any) -> None:
     """Refuse, before any data is read, a summary whose p-values would not hold."""
     check_choice("cov_type", cov_type, ("classical", "sandwich"))
     check_number("level", level, 0, 1)
-    if math.inf != model.C:
+    if model.bounds is not None or np.isinf(factors).any():
+        raise ValueError(
+            "bounds, or an infinite penalty_factor, hold coefficients away from the maximum of the "
+            "likelihood, so p-values and intervals would not hold: fit without them"
+        )
+    if math.inf != model.C and factors.any():
         raise ValueError(
             f"C={model.C!r} is a penalised fit, whose coefficients are shrunk, so p-values and "
             "intervals would not hold: fit with C=float('inf')"
@@ -55,7 +61,7 @@ def check_request(model: Any, cov_type: Any, level: Any) -> None:
             f"class_weight={model.class_weight!r} counts rows that were never observed, so "
             "p-values and intervals would not hold: fit with class_weight=None"
         )
-    side = (model.n_features_in_ + 1) * (len(model.classes_) - 1)
+    side = (columns + 1) * (len(model.classes_) - 1)
     check_side(side, "summary", "use fewer features or classes")
 
 
@@ -64,7 +70,7 @@ def summarise(
     weights: Array,
     fun: float,
     classes: NDArray[Any],
-    names: Any,
+    schema: Schema,
     cov_type: str,
     level: float,
 ) -> Summary:
@@ -93,7 +99,7 @@ def summarise(
             if (directions := doubtful_directions(collinear)) is not None:
                 gain, columns = hidden_gain(problem, point, directions, EXAMINED * fun, 0.0)
                 if gain:
-                    raise ValueError(imprecise(columns, names).message)
+                    raise ValueError(imprecise(columns, schema.labels).message)
             unknown, limit = is_collinear, problem
             free = np.zeros(0, np.intp) if collinear is None else collinear.free
             free = (free[:, None] * width + np.arange(width)).ravel()
@@ -119,8 +125,7 @@ def summarise(
             coef[unknown] = (signs * _involved(direction, scaling, NEGLIGIBLE) * np.inf)[unknown]
         null_loss = _null_loss(problem)
 
-    names = [f"x{j}" for j in range(data.columns)] if names is None else names
-    terms = [*map(str, names), *["intercept"] * scaling.intercept]
+    terms = [*schema.coef_names, *["intercept"] * scaling.intercept]
     order = np.arange(len(coef)).reshape(-1, width).T
     order = order[0] if width == 1 else order
     return Summary(

@@ -22,8 +22,9 @@ class Summary:
     Attributes
     ----------
     terms : tuple of str
-        The feature names, or "x0", "x1", ...; then "intercept", if there is one.
+        The model's `coef_names_` but for reference levels; then "intercept", if there is one.
     classes : ndarray
+        The base, and then the others in order.
     coef, std_err, z, p_value, ci_lower, ci_upper : ndarray
         A coefficient that the data does not determine has NaN for all but `coef`.
     odds_ratio, odds_ratio_lower, odds_ratio_upper : ndarray

@@ -18,10 +18,12 @@ import scipy.sparse as sp
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices, aligned
+from fastcvx.linear.data.blocks import Blocks
 from fastcvx.linear.data.chunked.chunks import Chunks, Step
 from fastcvx.linear.data.chunked.inputs import labelled_chunks
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix
 from fastcvx.linear.data.inputs import Classes, Targets, check_matrix
+from fastcvx.linear.data.learning import Options
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.storage import stacked
@@ -135,6 +137,11 @@ class ChunkedSums:
         """The sums in which ``change(sums)`` stands for those of each chunk."""
         other = copy.copy(self)
         other._set_chunks(self.parts.then(change), self._sizes)
+        return other
+
+    def reordered(self, order: Indices) -> Self:
+        other = self.changed(partial(_call, LocalSums.reordered, [order]))
+        other._totals = self._totals[:, order]
         return other
 
     @property
@@ -269,11 +276,17 @@ def chunked_sums(
     sample_weight: Any,
     class_weight: Any,
     offset: Any,
+    options: Options | None = None,
 ) -> Iterator[tuple[ChunkedSums, Classes]]:
-    """The sums and their classes. All that is held for them is let go at the end."""
+    """The sums and their classes. All that is held for them is let go at the end.
+
+    With `options`, the schema of X is learnt, and set.
+    """
     try:
-        chunks, classes, counts, totals = labelled_chunks(X, y, sample_weight, class_weight, offset)
-        loss, of_x = loss_of(len(classes)), (X.columns, X.entries, X.require_finite)
+        given = y, sample_weight, class_weight, offset
+        chunks, classes, counts, totals = labelled_chunks(X, *given, options)
+        entries = X.entries or (X.schema.inputs if X.schema.levels else None)
+        loss, of_x = loss_of(len(classes)), (X.columns, entries, X.require_finite)
         chunks = chunks.then(partial(_bound, loss))
         yield ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None), classes
     finally:
@@ -361,6 +374,7 @@ def _merged(copies: list[Copied]) -> Copied:
 
 def _opened(loss: Loss, rows: Copied) -> LocalSums:
     labels, weights, offset, boost, emphasis = map(aligned, rows[1:])
-    part = LocalSums(Rows(check_matrix(rows.matrix)), loss, Terms(labels, 1.0, weights, offset))
+    matrix = rows.matrix if isinstance(rows.matrix, Blocks) else check_matrix(rows.matrix)
+    part = LocalSums(Rows(matrix), loss, Terms(labels, 1.0, weights, offset))
     part.boost, part.emphasis = boost, emphasis
     return part

@@ -11,7 +11,7 @@ from fastcvx import _core
 from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split
 from fastcvx.linear.data.arrays import Array, Indices
-from fastcvx.linear.data.inputs import Targets
+from fastcvx.linear.data.inputs import Targets, reordered
 from fastcvx.linear.data.rows import Pairs, Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.losses.base import Loss
@@ -102,6 +102,12 @@ class LocalSums:
     def on(self, design: Rows, offset: Array | None) -> "LocalSums":
         """The same labels and costs, with other columns and another offset."""
         return LocalSums(design, self.loss, self.terms._replace(offset=offset))
+
+    def reordered(self, order: Indices) -> "LocalSums":
+        """The same rows, with their classes in a new `order`."""
+        labels, offset = order.argsort().astype(np.int32).take(self.terms.labels), self.terms.offset
+        offset = None if offset is None else reordered(offset, order)
+        return LocalSums(self.design, self.loss, self.terms._replace(labels=labels, offset=offset))
 
     def take(self, rows: Indices, boost: Vector | None = None) -> "LocalSums":
         """These rows, with their weights multiplied by `boost`."""

@@ -28,7 +28,7 @@ def assert_same_model(X, values):
 
 @pytest.mark.parametrize(
     "dtype",
-    [bool, "boolean", "i1", "Int64", "Float32", "category", object, str, pd.SparseDtype(int, 0)],
+    [bool, "boolean", "i1", "Int64", "Float32", object, pd.SparseDtype(int, 0)],
 )
 def test_a_pandas_column_of_another_type(dtype):
     values = COUNTS > 0 if dtype in (bool, "boolean") else COUNTS
@@ -36,7 +36,7 @@ def test_a_pandas_column_of_another_type(dtype):
     assert_same_model(X, np.c_[Z[:, :3], values, Z[:, 4]])
 
 
-@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int8, pl.Float32, pl.Decimal(9, 2), pl.String])
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int8, pl.Float32, pl.Decimal(9, 2)])
 def test_a_polars_column_of_another_type(dtype):
     values = COUNTS > 0 if dtype == pl.Boolean else COUNTS
     X = pl.DataFrame(Z, schema=list("abcde")).with_columns(d=pl.Series(values).cast(dtype))
@@ -64,23 +64,23 @@ def test_sparse_dummies_beside_a_dense_column_stay_sparse():
 
 @pytest.mark.parametrize(
     "column",
-    [MOMENTS, MOMENTS.tz_localize("UTC"), MOMENTS - MOMENTS[0], pd.Categorical(MOMENTS), WORDS],
+    [MOMENTS, MOMENTS.tz_localize("UTC"), MOMENTS - MOMENTS[0], COUNTS + 1j],
 )
 def test_a_column_without_numbers_is_named(column):
     with pytest.raises(ValueError, match="column 'd' of X has dtype"):
         fc.LogisticRegression().fit(FRAME.assign(d=column), Y)
 
 
-@pytest.mark.parametrize("column", [MOMENTS.to_numpy("M8[us]"), MOMENTS.to_numpy("M8[D]"), WORDS])
+@pytest.mark.parametrize("column", [MOMENTS.to_numpy("M8[us]"), MOMENTS.to_numpy("M8[D]")])
 def test_a_polars_column_without_numbers_is_named(column):
     with pytest.raises(ValueError, match="column 'd' of X has dtype"):
         fc.LogisticRegression().fit(pl.DataFrame({"a": Z[:, 0], "d": column}), Y)
 
 
-@pytest.mark.parametrize("dtype", [object, "Int64", "category"])
+@pytest.mark.parametrize("dtype", [object, "Int64"])
 def test_a_missing_value_is_named(dtype):
     column = pd.Series(COUNTS, dtype="Int64").mask(np.arange(500) == 7).astype(dtype)
-    with pytest.raises(ValueError, match=r"X\[7, 3\] is NaN"):
+    with pytest.raises(ValueError, match=r"column 'd', X\[7, 3\] is NaN"):
         fc.LogisticRegression().fit(FRAME.assign(d=column), Y)
 
 

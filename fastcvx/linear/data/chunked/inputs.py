@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from fastcvx._checks import RowError, check_reals, check_sample_weight
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.chunked.chunks import Chunks, only
-from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_single
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, has_numbers_only, is_single
 from fastcvx.linear.data.inputs import MAX_COUNT, Classes, Targets, check_class_count, margin_count
 from fastcvx.linear.data.labels import encode_labels
+from fastcvx.linear.data.learning import Options, Survey, learnt_schema, survey
 from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.schema import Schema
+from fastcvx.linear.data.tables import as_table, read_table
 from fastcvx.solvers.objective import Vector
 
 
@@ -49,8 +52,14 @@ class _Census(NamedTuple):
 
 
 def labelled_chunks(
-    X: ChunkedMatrix, y: Any, sample_weight: Any, class_weight: Any, offset: Any
+    X: ChunkedMatrix,
+    y: Any,
+    sample_weight: Any,
+    class_weight: Any,
+    offset: Any,
+    options: Options | None,
 ) -> LabelledChunks:
+    """With `options`, the schema of X is learnt, and set."""
     sizes = X.measure()
     rows = sum(sizes)
     arguments = X.aligned("y", y).beside(
@@ -61,7 +70,8 @@ def labelled_chunks(
     censuses: list[_Census] = given.then(_census).gather()
     labels, places = _all_classes(censuses, sizes)
     # The limit on classes times rows holds for each chunk, and not for their total.
-    check_class_count(labels, min(rows, max(*sizes, MAX_COUNT // len(labels))), X.columns)
+    longest = min(rows, max(*sizes, MAX_COUNT // len(labels)))
+    check_class_count(labels, longest, X.columns)
     if not is_single(offset):
         _check_offset_shape(censuses, rows, margin_count(len(labels)))
 
@@ -73,6 +83,9 @@ def labelled_chunks(
     classes = Classes.weighed(labels, totals.sum(axis=0), class_weight)
     totals *= 1 if classes.factors is None else classes.factors
     counts = counts[:, classes.live].sum(axis=1)
+    if options and (options.listed or options.fills or not has_numbers_only(X.header)):
+        X.schema = _learnt(X, given, classes, places, options)
+        check_class_count(labels, longest, X.columns)
     if counts.sum() < rows:
         X.require_finite()  # No pass will read the rows of weight 0.
 
@@ -80,6 +93,19 @@ def labelled_chunks(
     chunks = X.designs().beside(given).then([partial(_labelled, classes, own) for own in places])
     totals = totals[np.ix_(kept, np.flatnonzero(classes.live))]
     return LabelledChunks(chunks.select(kept), classes, counts[kept], totals)
+
+
+def _learnt(
+    X: ChunkedMatrix, given: Chunks, classes: Classes, places: list[Any], options: Options
+) -> Schema:
+    """One round finds the schema, or two if a column is categorical in only some chunks."""
+    listed = options.listed
+    while True:
+        steps = [partial(_survey, listed, options.fills, classes, own) for own in places]
+        surveys = X.chunks.beside(given).then(X.located(steps)).gather()
+        listed = listed.union(*(each.seen for each in surveys))
+        if all(len(each.seen) == len(listed) for each in surveys):
+            return learnt_schema(surveys, options)
 
 
 def _all_classes(censuses: list[_Census], sizes: list[int]) -> tuple[NDArray[Any], list[Any]]:
@@ -127,6 +153,14 @@ def _census(given: _Given) -> _Census:
     counts = totals if weights is None else np.bincount(codes, weights > 0, len(classes))
     shape = None if offset is None else offset.shape[1:]
     return _Census(classes, first_rows, counts, totals, shape)
+
+
+def _survey(
+    listed: frozenset[int], fills: bool, classes: Classes, places: Any, chunk: list[Any]
+) -> Survey:
+    block, given = chunk
+    weights = classes.targets(places.take(given.codes), given.weights, None).weights
+    return survey(read_table(as_table(block), listed, infer=True), weights, fills)[0]
 
 
 def _labelled(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import zlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
@@ -11,9 +12,12 @@ import numpy as np
 from fastcvx._checks import FLOATS, RowError
 from fastcvx._core import forks
 from fastcvx._row_order import Print, check_prints, index_of, index_print
+from fastcvx.linear.data.cells import is_number
 from fastcvx.linear.data.chunked.chunks import Chunks, Ledger, Recipe, Step, located, only, rows_of
-from fastcvx.linear.data.inputs import check_matrix
+from fastcvx.linear.data.frames import library_of
 from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.schema import Schema, named
+from fastcvx.linear.data.tables import as_table, encode, read_numbers
 from fastcvx.solvers.objective import Vector
 
 # From this size up, a memory map is read in chunks, since a copy might not fit in memory.
@@ -76,6 +80,8 @@ class ChunkedMatrix:
         Their lengths, which `measure` finds.
     header : array or frame
         With the columns of X, and no rows.
+    schema : Schema
+        By which the chunks are read.
     entries : float or None
         After `measure`, the stored values per row of sparse chunks.
     """
@@ -94,16 +100,20 @@ class ChunkedMatrix:
             elif math.isnan(X.shape[1]):
                 raise ValueError("X's number of columns is unknown: call X.compute_chunk_sizes()")
             else:
-                self.header = np.empty((0, X.shape[1]))
+                self.header = np.empty((0, X.shape[1]), X.dtype)
             self._plain = isinstance(X._meta, np.ndarray) and not self.chunks.computed
         else:
             step = max(1, MAP_CHUNK_BYTES // (8 * X.shape[1]))
             blocks = [X[start : start + step] for start in range(0, len(X), step)]
             self.chunks = Chunks([Recipe((block,), (only,)) for block in blocks], Ledger(), True)
             self.sizes, self.header, self._plain = list(map(len, blocks)), X[:0], True
-        self.columns: int = self.header.shape[1]
+        self.schema = Schema(self.header.shape[1])
         if not self.columns:
             raise ValueError("X has 0 features, but needs at least one row and one column")
+
+    @property
+    def columns(self) -> int:
+        return self.schema.columns
 
     def measure(self) -> list[int]:
         """Get ready for many rounds: learn the sizes, which are returned, and drop empty chunks."""
@@ -124,8 +134,9 @@ class ChunkedMatrix:
         return self.sizes
 
     def located(self, step: Step | Sequence[Step]) -> list[Step]:
-        """A step for each chunk, whose errors number the rows as in all of X."""
+        """A step for each chunk, whose errors number the rows as in all of X and name columns."""
         steps = [step] * len(self.chunks) if callable(step) else step
+        steps = [partial(_naming, each, self.schema.names) for each in steps]
         if self.sizes is None:
             return [partial(_in_chunk, each, place) for place, each in enumerate(steps)]
         firsts = (np.cumsum(self.sizes) - self.sizes).tolist()
@@ -135,7 +146,7 @@ class ChunkedMatrix:
         """The chunks as design matrices, or None where they are empty."""
         sizes: Sequence[int | None] = self.sizes or [None] * len(self.chunks)
         expected = itertools.zip_longest(sizes, self._marks)
-        steps = [partial(_design, *pair, self.columns, self._repeats) for pair in expected]
+        steps = [partial(_design, *pair, self.schema, self._repeats) for pair in expected]
         return self.chunks.then(self.located(steps))
 
     def require_finite(self) -> None:
@@ -207,19 +218,45 @@ def _measured(block: Any) -> tuple[int, int, bool, Vector | None, Print | None]:
     """The rows; if sparse, the stored values and whether any share a place; the mark and print."""
     if not block.shape[0]:
         return 0, 0, False, None, index_print(block)
-    design = Rows(check_matrix(block))
+    if not has_numbers_only(block):
+        return block.shape[0], 0, False, _mark(block, None), index_print(block)
+    design = Rows(read_numbers(as_table(block)))
     stored = 0 if design.dense else max(design.matrix.nnz, 1)
     repeats = design.without_repeats() is not design
-    return design.rows, stored, repeats, _mark(design), index_print(block)
+    return design.rows, stored, repeats, _mark(block, design.matrix), index_print(block)
 
 
-def _mark(design: Rows) -> Vector:
-    """A number for each of a few rows. Labels are read once, so rows must keep their order."""
-    rows = design.matrix[np.linspace(0, design.rows - 1, MARKED_ROWS, dtype=np.intp)].astype(
-        np.float64
-    )
-    sizes = np.arcsinh(rows) if design.dense else rows.arcsinh()
-    return np.asarray(sizes @ np.linspace(1, 2, design.columns))
+def has_numbers_only(block: Any) -> bool:
+    dtypes = block.dtypes if hasattr(block, "iloc") else [block.dtype]
+    return all(dtype.kind in "biuf" for dtype in dtypes)
+
+
+def _mark(block: Any, numbers: Any) -> Vector:
+    """A number for each of a few rows. Labels are read once, so rows must keep their order.
+
+    `numbers` is the block as a matrix, if that is at hand.
+    """
+    chosen = np.linspace(0, block.shape[0] - 1, MARKED_ROWS, dtype=np.intp)
+    if has_numbers_only(block):
+        rows = (read_numbers(as_table(block)) if numbers is None else numbers)[chosen]
+    else:
+        library = library_of(block)
+        cells = block[chosen].tolist() if library is None else library.rows(block.iloc[chosen])
+        rows = np.array([list(map(_cell_mark, row)) for row in cells])
+    rows = rows.astype(np.float64)
+    sizes = np.arcsinh(rows) if isinstance(rows, np.ndarray) else rows.arcsinh()
+    return np.asarray(sizes @ np.linspace(1, 2, block.shape[1]))
+
+
+def _cell_mark(cell: Any) -> float:
+    return float(cell) if is_number(cell) else zlib.crc32(ascii(cell).encode()) / 2**32
+
+
+def _naming(step: Step, names: Any, chunk: Any) -> Any:
+    try:
+        return step(chunk)
+    except RowError as error:
+        raise named(error, names) from None
 
 
 def _in_chunk(step: Step, place: int, chunk: Any) -> Any:
@@ -230,9 +267,9 @@ def _in_chunk(step: Step, place: int, chunk: Any) -> Any:
 
 
 def _design(
-    rows: int | None, mark: Vector | None, columns: int, repeats: bool, block: Any
+    rows: int | None, mark: Vector | None, schema: Schema, repeats: bool, block: Any
 ) -> Rows | None:
-    shape = block.shape[0] if rows is None else rows, columns
+    shape = block.shape[0] if rows is None else rows, schema.inputs
     if not shape[0] and not block.shape[0]:
         return None
     if block.shape != shape:
@@ -242,9 +279,10 @@ def _design(
             f"has shape {block.shape}, but {shape} was expected: X must state its chunks "
             "correctly, and give the same rows whenever it is computed",
         )
-    design = Rows(check_matrix(block))
+    design = Rows(encode(as_table(block), schema))
     close = partial(np.allclose, rtol=MARK_TOLERANCE, atol=MARK_TOLERANCE, equal_nan=True)
-    if mark is not None and not close(_mark(design), mark):
+    numbers = design.matrix if schema.is_plain else None
+    if mark is not None and not close(_mark(block, numbers), mark):
         raise RowError(
             "the chunk that starts at X",
             0,

@@ -1,0 +1,97 @@
+"""What one cell of a table holds, and which columns of text are not categories."""
+
+import decimal
+import itertools
+import math
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+
+from fastcvx._checks import RowError
+
+# What people and programs write in place of a number that they lack, in lower case.
+MARKS = frozenset(
+    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing", "unknown"]
+) | frozenset(["?", ".", "-", "--", "–", "—", "\\n"])
+# A scale such as 0.5, 1, 1.5 has at most this many steps. More distinct fractions are measurements.
+MOST_STEPS = 20
+# A column of words that repeats none in more rows than this names the rows.
+MOST_NAMES = 1000
+
+# A number as a spreadsheet shows it: with a currency, groups of digits, either decimal sign or %.
+_NUMERAL = re.compile(
+    r"[-+−(]?[$€£¥]? ?[-+−]?(?:inf|(?=[.,]?\d)(?:\d{1,3}(?:[,.'’\s]\d{3})+|\d*)"
+    r"(?:[.,]\d*)?(?:e[-+]?\d+)?)\s?[%$€£¥]?\)?"
+)
+_FRACTION = re.compile(r"[.,]\d|e-")
+
+
+def is_missing(value: Any) -> bool:
+    """pandas' NA compares as NA, and NaN and NaT are unequal to themselves."""
+    return value is None or str(value == value) in ("False", "<NA>")
+
+
+def is_number(value: Any) -> bool:
+    real = isinstance(value, float | int | numbers.Real | decimal.Decimal | np.bool_)
+    return real and not isinstance(value, np.timedelta64)
+
+
+def parsed(text: str) -> int | float | None:
+    """The number that `text` spells, if any."""
+    try:
+        return int(text) if text.isdigit() else float(text)
+    except ValueError:
+        return None
+
+
+def as_number(value: Any) -> float | None:
+    """A cell of a column of numbers: NaN if it is missing, and None if it is no number."""
+    number: Any = parsed(value) if isinstance(value, str) else value
+    if is_number(number):
+        return float(number)
+    return math.nan if is_missing(value) else None
+
+
+def not_a_number(value: Any, place: Any) -> RowError:
+    advice = "convert the column, or list it in categorical_features for the fit"
+    return RowError("X", place, f"is {value!r:.80}, but must be a number: {advice}")
+
+
+def spelling(value: Any) -> str:
+    """A level as text, which is the same for 2 and 2.0."""
+    whole = isinstance(value, float | np.floating) and value.is_integer()
+    return str(int(value) if whole else value)
+
+
+def check_words(words: Any, rows: int, column: str) -> None:
+    """Refuse the distinct `words` of so many `rows` if they are unlikely to be categories."""
+    keep = "give it a category dtype or list it in categorical_features"
+    if (example := _misread(words)) is not None:
+        raise ValueError(
+            f"{column} holds text such as {example}, which looks like numbers that were read "
+            f"badly: convert it to numbers, with NaN where one is missing, or, if its values are "
+            f"categories, {keep}"
+        )
+    if len(words) == rows > MOST_NAMES:
+        raise ValueError(
+            f"{column} holds another text in each of its {rows:,} rows, such as {words[0]!r:.80}, "
+            f"so it looks like an identifier: drop it or, if its values are categories, {keep}"
+        )
+
+
+def _misread(words: Any) -> str | None:
+    """An example, if `words` are numbers beside marks for a missing one, or many with fractions."""
+    mark = fraction = None
+    for word in itertools.filterfalse(str.isdigit, words):
+        if (bare := word.strip().lower()) in MARKS:
+            mark = word
+        elif not _NUMERAL.fullmatch(bare):
+            return None
+        elif _FRACTION.search(bare):
+            fraction = word
+    if mark is None:
+        return repr(fraction) if fraction and len(words) > MOST_STEPS else None
+    number = next((word for word in words if word.strip().lower() not in MARKS), None)
+    return number and f"{number!r} and {mark!r}"

@@ -1,0 +1,178 @@
+"""How a linear estimator reads X, and what it remembers of its columns."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastcvx._checks import RowError
+from fastcvx._core import threads
+from fastcvx._estimator import all_or_nothing
+from fastcvx._row_order import check_row_order
+from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_single
+from fastcvx.linear.data.frames import library_of, text_names
+from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets, is_integer_matrix
+from fastcvx.linear.data.learning import Options, learn
+from fastcvx.linear.data.records import FEW_ROWS, as_records, by_name, read_cells
+from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.schema import Schema, named
+from fastcvx.linear.data.tables import as_table, encode, read_numbers, read_table
+
+
+class Reader(BaseEstimator):
+    """An estimator that reads X by its `categorical_features` and `missing`."""
+
+    categorical_features: Any = "from_dtype"
+    missing: str = "error"
+    n_jobs: int | None = None
+    n_features_in_: int
+    # The schema, unless X was numbers that are taken as they are; and whether there was an offset.
+    _table_: Schema | None = None
+    _offset_ = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "indicator"
+        return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state if "missing" in state else self._upgraded(state))
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        """The attributes of a model of format 1, or a pickle of its time, with their meaning."""
+        added = {"_table_": None, "_offset_": False} if "coef_" in state else {}
+        for base in reversed(type(self).__mro__):
+            added |= getattr(vars(base).get("__init__"), "__kwdefaults__", None) or {}
+        return added | state
+
+    @property
+    def categories_(self) -> dict[Any, NDArray[Any]]:
+        """The levels of each categorical column, by its name or else its position."""
+        schema = self._schema
+        keys: Any = range(schema.inputs) if schema.names is None else schema.names
+        return {keys[place]: levels.listed() for place, levels in schema.levels.items()}
+
+    @property
+    def coef_names_(self) -> NDArray[Any]:
+        """The name of each column of `coef_`."""
+        return self._schema.coef_names
+
+    @property
+    def _names(self) -> NDArray[Any] | None:
+        return getattr(self, "feature_names_in_", None)
+
+    @property
+    def _schema(self) -> Schema:
+        """What the last fit, or `_read`, learnt of X's columns."""
+        if self._table_ is not None:
+            return self._table_
+        if not hasattr(self, "n_features_in_"):
+            check_is_fitted(self, "coef_")  # Users may set the weights of a model themselves.
+            return Schema(np.shape(vars(self)["coef_"])[-1], self._names)
+        return Schema(self.n_features_in_, self._names)
+
+    def _record(self, schema: Schema, offset: Any) -> None:
+        self._table_ = None if schema.is_plain else schema
+        self._offset_ = offset is not None and not (is_single(offset) and bool(offset == 0))
+
+    def _hold(self, references: Indices) -> None:
+        """Note the columns of `coef_` that were reference levels, which rule out unseen ones."""
+        if len(references):
+            closed = self._schema.starts.searchsorted(references)
+            self._table_ = replace(self._schema, closed=tuple(closed.tolist()))
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """A fit on the estimator's threads, which is undone if it fails and names a bad cell."""
+        with all_or_nothing(self), threads.using(self.n_jobs):
+            try:
+                yield
+            except RowError as error:
+                raise named(error, self._names) from None
+
+    def _read(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any,
+        offset: Any,
+        schema: Schema | None = None,
+    ) -> tuple[Rows, Targets]:
+        """The checked arguments of a fit in memory.
+
+        Unless X is to be read by a given `schema`, its own is learnt and recorded as `_schema`.
+        """
+        given = self._checked(X, reset=schema is None)
+        if schema is None:
+            table = read_table(given, (options := self._options()).listed, infer=True)
+        check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
+        targets = check_targets(given.shape, y, sample_weight, class_weight, offset)
+        if schema is not None:
+            return Rows(encode(given, schema)), targets
+        matrix, schema = learn(table, targets.weights, options)
+        check_class_count(targets.classes.labels, *matrix.shape)
+        self._record(schema, offset)
+        return Rows(matrix), targets
+
+    def _options(self) -> Options:
+        asked = self.categorical_features, self.missing
+        return Options.checked(self.n_features_in_, self._names, *asked)
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """``as_table(X)``, whose width and names are recorded or checked."""
+        if is_dask(X):
+            raise ValueError(
+                "X is a Dask collection, but paths, cross-validation and LinearSVC fit only data "
+                "in memory: pass X.compute(), or use LogisticRegression"
+            )
+        table = as_table(X)
+        self._check_header(X, table.shape[1], reset)
+        return table
+
+    def _check_header(self, X: Any, columns: int, reset: bool) -> None:
+        names, known = text_names(X), self._names
+        # scikit-learn's check costs more than a small prediction, so it gets only the hard cases.
+        if names is None:
+            settled = known is None and (type(X) is np.ndarray or sp.issparse(X))
+        else:
+            settled = reset or (known is not None and names == list(known))
+            # Older scikit-learn sees the names of pandas frames only.
+            if not settled and known is not None and not hasattr(X, "iloc"):
+                raise ValueError(
+                    f"X has the columns {names!r:.200}, but needs those of the fit in the same "
+                    f"order: {list(known)!r:.200}"
+                )
+        if not settled or not (reset or columns == getattr(self, "n_features_in_", columns)):
+            validate_data(self, X, skip_check_array=True, reset=reset)
+        elif reset:
+            self.n_features_in_ = columns
+            if names is not None:
+                self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _chunked(self, X: Any, schema: Schema | None) -> ChunkedMatrix:
+        """X in chunks that are read by `schema`. Without one, its width and names are recorded."""
+        matrix = ChunkedMatrix(X)
+        self._check_header(matrix.header, matrix.columns, schema is None)
+        matrix.schema = schema or Schema(matrix.columns, self._names)
+        return matrix
+
+    def _matrix(self, X: Any) -> Any:
+        """X to predict from, with the columns of `coef_`. An array of integers keeps its dtype."""
+        if (records := as_records(X)) is not None:
+            schema = self._schema
+            return read_cells(by_name(records, schema), schema)
+        table = self._checked(X, reset=False)
+        if self._table_ is None:
+            return table if is_integer_matrix(table) else read_numbers(table)
+        if self._table_.levels and table.shape[0] <= FEW_ROWS and not sp.issparse(table):
+            library = library_of(table)
+            return read_cells(library.rows(table) if library else table.tolist(), self._table_)
+        return encode(table, self._table_)
