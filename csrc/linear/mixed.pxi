@@ -205,7 +205,7 @@ cdef class Mixed(Matrix):
                 out.length = add_entry(column, 1, frame, out, out.length)
 
 
-def add_crosstab(Mixed matrix, const Size[::1] slots, Matrix numbers, Frame frame, Size first,
+def add_crosstab(Mixed matrix, const int32_t[::1] slots, Matrix numbers, Frame frame, Size first,
                  const double[::1] weights, Size start, Size stop, double[:, ::1] out):
     """Add each row's weight to out[a, b] for the `slots` of its ones, where a's field is the later.
 
@@ -227,7 +227,7 @@ def add_crosstab(Mixed matrix, const Size[::1] slots, Matrix numbers, Frame fram
             for a in range(fields):
                 for i in range(count):
                     b = tile.ones[a * count + i]
-                    own[i * fields + a] = <int32_t>slots[b] if b >= 0 else 0
+                    own[i * fields + a] = slots[b] if b >= 0 else 0
             for i in range(count):
                 slot, weight = own + i * fields, weights[start + i]
                 if row.values:

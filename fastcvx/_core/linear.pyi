@@ -64,7 +64,7 @@ class Mixed(Matrix):
 
 def add_crosstab(
     matrix: Mixed,
-    slots: _Sizes,
+    slots: NDArray[np.int32],
     numbers: Matrix | None,
     frame: Frame | None,
     first: int,

@@ -78,7 +78,7 @@ class Rows:
         self.rows: int = self.kernel.rows
         self.columns: int = self.kernel.columns
         self.dense: bool = self.kernel.dense
-        self.entries = self.storage.entries
+        self.entries, self.fields = self.storage.entries, self.storage.fields
         self.work = self.rows * (self.storage.row_work + 4)
         self.meter = meter or Meter(self.rows * self.columns)
 

@@ -35,12 +35,15 @@ class Storage(ABC):
         The stored values in a row, and the cost of multiplying them.
     row_major, by_column : bool
         Whether single rows are cheap to read, and whether the values of a column lie together.
+    fields : list of slice
+        The columns of each categorical field, from the field of fewest levels up.
     """
 
     matrix: Any
     entries: float
     row_work: float
     row_major, by_column = True, False
+    fields: Sequence[slice] = ()
 
     @abstractmethod
     def kernel(self, chosen: Indices | None) -> Any:
@@ -174,6 +177,8 @@ class Mixed(Storage):
     def __init__(self, matrix: Blocks) -> None:
         self.matrix = matrix
         self._numbers = [(stored(values), columns) for values, columns in matrix.numbers]
+        self._fields = sorted(matrix.fields, key=lambda field: field.levels)
+        self.fields = [slice(start, start + levels) for _, start, levels in self._fields]
         parts = [part for part, _ in self._numbers]
         self.entries = len(matrix.fields) + sum(part.entries for part in parts)
         self.row_work = sum(part.row_work for part in parts) + CODE_WORK * sum(
@@ -182,7 +187,7 @@ class Mixed(Storage):
         self._placed = [_placed(*numbers, matrix.shape[1]) for numbers in matrix.numbers]
 
     def kernel(self, chosen: Indices | None) -> Any:
-        fields = [(aligned(codes), start, levels) for codes, start, levels in self.matrix.fields]
+        fields = [(aligned(codes), start, levels) for codes, start, levels in self._fields]
         parts = [(part.kernel(chosen), places) for part, places in self._placed]
         return _core.linear.Mixed(fields, parts, self.matrix.shape, chosen)
 

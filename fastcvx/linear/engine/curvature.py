@@ -7,6 +7,7 @@ than a better one would.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from fastcvx._core.threads import map_blocks, split
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine import crosstab
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
@@ -122,19 +124,40 @@ class CurvatureBudget:
         pairs = self._sums.loss.pairs
         return self._sums.gram_work(size, self._single) * min(pairs, PAIRS_PER_ROW) + 2 * pairs
 
+    def _least_work(self, side: int) -> float:
+        """The cost of factors of `side` from the smallest useful sketch."""
+        size, dimension = self._problem.scaling.size, self._problem.dimension
+        least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
+        return least + dimension / side * factor_work(side)
+
+    @property
+    def _affordable_passes(self) -> int:
+        return max(MAX_FIRST_COST * self._effort, 2 * self.steps)
+
     def affords_factor(self, side: int | None = None) -> bool:
         """Whether factors of `side`, by default one for each margin, are within the budget."""
-        size, dimension = self._problem.scaling.size, self._problem.dimension
-        side, budget = side or size, max(MAX_FIRST_COST * self._effort, 2 * self.steps)
-        if side > MAX_FACTOR_SIDE or dimension * side > 4 * MAX_FACTOR_SIDE**2:
+        size, budget = self._problem.scaling.size, self._affordable_passes
+        side = side or size
+        if side > MAX_FACTOR_SIDE or self._problem.dimension * side > 4 * MAX_FACTOR_SIDE**2:
             return False
         if side <= SMALL_SIDE:
             return True
         if side > size and self.affords_factor():
             budget //= WHOLE_SHARE
-        least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
-        least += dimension / side * factor_work(side)
-        return least <= budget * self._pass_work
+        return self._least_work(side) <= budget * self._pass_work
+
+    def crosstab_plan(self) -> crosstab.Plan | None:
+        """The plan for a cross-tabulation of the fields, if there is no better estimate."""
+        problem = self._problem
+        if not self._sums.fields:
+            return None
+        plan = crosstab.plan(problem, self._effort * self._pass_work, MAX_FACTOR_SIDE)
+        for side in problem.dimension, problem.scaling.size:
+            if self.affords_factor(side):
+                # Only a whole factor tells close columns apart, which may be why a run is slow.
+                slow = side == problem.dimension and self._effort >= ROUGH_EFFORT
+                return None if slow or self._least_work(side) < plan.work else plan
+        return plan if plan.work <= self._affordable_passes * self._pass_work else None
 
     def _draw(self, point: Point, size: int, side: int) -> State:
         """Choose the rows for factors of `side` on `size` positions, and give their state."""
@@ -216,9 +239,12 @@ class CurvatureBudget:
         """The latest estimate of the whole Hessian, rebuilt if that is due."""
         if self.latest.solve is None or self.due(point):
             damping: Vector | float = DAMPING * point.cache.loss
-            if factored := self.affords_factor(self._problem.dimension):
-                factor = self._whole(point, self._sums.loss.undershoot)
-                solve: LinearMap = factor
+            if (plan := self.crosstab_plan()) is not None:
+                factored, self._exact = True, False
+                self._built(point, Sketch(self._sums), plan.work / self._pass_work)
+                solve = self._centred(by_margin(crosstab.inverses(self._problem, point, plan)))
+            elif factored := self.affords_factor(self._problem.dimension):
+                solve = factor = self._whole(point, self._sums.loss.undershoot)
                 damping = factor.damping
             elif factored := self.affords_factor():
                 solve = self._by_margin(point)
@@ -309,7 +335,7 @@ class CurvatureBudget:
         return centred
 
 
-def by_margin(maps: list[Cholesky]) -> LinearMap:
+def by_margin(maps: Sequence[LinearMap]) -> LinearMap:
     """The map that applies each of `maps` to the coordinates of one margin."""
 
     def solve(vector: Vector) -> Vector:

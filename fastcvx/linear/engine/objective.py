@@ -114,7 +114,11 @@ class LinearObjective(Objective):
             return None
         if local is None or local.kernel is None:
             return None
-        if not local.design.row_major or self.budget.affords_factor():
+        if (
+            not local.design.row_major
+            or self.budget.affords_factor()
+            or self.budget.crosstab_plan()
+        ):
             return None
         dual = DualEpochs(problem, local, self.goal.wanted)
         return dual if dual.coupling < MAX_COUPLING else None

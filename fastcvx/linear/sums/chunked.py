@@ -93,6 +93,7 @@ class ChunkedSums:
     """
 
     local = None
+    fields: Sequence[slice] = ()
     magnitudes = _summed(LocalSums.magnitudes)
     curved_moments = _summed(LocalSums.curved_moments)
     diagonal = _summed(LocalSums.diagonal)

@@ -10,6 +10,7 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split
+from fastcvx.linear.data import fields
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.inputs import Targets, reordered
 from fastcvx.linear.data.rows import Pairs, Rows
@@ -60,7 +61,7 @@ class LocalSums:
     emphasis: Vector | None = None
 
     def __init__(self, design: Rows, loss: Loss, terms: Terms) -> None:
-        self.rows, self.columns = design.rows, design.columns
+        self.rows, self.columns, self.fields = design.rows, design.columns, design.fields
         self._bind(design, loss, terms)
 
     @classmethod
@@ -215,8 +216,8 @@ class LocalSums:
     def moments(self, scaling: Scaling) -> Array:
         """The weighted means of x, x² and |x| for each standard column x."""
         if self.terms.weights is None:
-            return self.design.moments(scaling, None) / self.rows
-        return self.design.moments(scaling, self.terms.weights / self._total_weight)
+            return fields.moments(self.design, scaling, None) / self.rows
+        return fields.moments(self.design, scaling, self.terms.weights / self._total_weight)
 
     def row_squares(self, scaling: Scaling) -> Any:
         return self.design.row_squares(scaling)
@@ -264,18 +265,27 @@ class LocalSums:
     def magnitudes(self, state: State, scaling: Scaling) -> Vector:
         """For each standard position, the sum of the sizes of the terms of its gradients."""
         slopes = functools.reduce(np.add, np.abs(self.slopes(state)))
-        sizes = self.design.moments(scaling, slopes)[2]
+        sizes = fields.moments(self.design, scaling, slopes)[2]
         sizes[scaling.count :] = total = slopes.sum()
         sizes[: scaling.count] += total * np.abs(scaling.center * scaling.unit)
         return np.asarray(sizes)
 
     def curved_moments(self, state: State, scaling: Scaling) -> Array:
         """The sums of x, x² and |x| for each standard column x, weighted by curvature."""
-        return self.design.moments(scaling, self.curvature(state).sum(axis=0))
+        return fields.moments(self.design, scaling, self.curvature(state).sum(axis=0))
 
     def diagonal(self, state: State, scaling: Scaling) -> Vector:
         """The Hessian's diagonal in standard coordinates."""
         return self.design.squares(scaling, self.curvature(state)).ravel()
+
+    def curved_totals(self, state: State) -> Array:
+        """``[X, 1].T`` times the curvatures: for a level, its diagonal entry of the Hessian."""
+        return self.design.transposed_times(self.curvature(state).T)
+
+    def crosstabs(self, state: State, scaling: Scaling, slots: fields.Slots) -> Array:
+        """A `fields.crosstab` of each margin's curvature."""
+        each = functools.partial(fields.crosstab, self.design, scaling, slots)
+        return np.array(list(map(each, self.curvature(state))))
 
     def _second(self, state: State) -> tuple[Array, Vector | float, Array]:
         return state, self.terms.costs, self.curvature(state)

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
+from fastcvx.linear.data.fields import moments
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
@@ -60,7 +61,7 @@ def with_ones(X):
     return np.column_stack([X, np.ones(len(X))])
 
 
-@pytest.mark.parametrize("width", [1, 9])
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 8])
 def test_products(each_build, pair, width):
     rng, rows, X = np.random.default_rng(1), pair[0], with_ones(pair[1])
     rows = rows.counted()
@@ -83,6 +84,7 @@ def test_sums_in_standard_coordinates(each_build, pair, step):
         scaling, standard = scaling.take(np.arange(0, rows.columns, step)), standard[:, ::step]
     sums = [weights[0] @ each for each in (standard, standard**2, abs(standard))]
     assert_allclose(rows.moments(scaling, weights[0])[:, :-1], sums, atol=1e-10)
+    assert_allclose(moments(rows, scaling, weights[0])[:, :-1], sums, atol=1e-10)
     standard = with_ones(standard)
     assert_allclose(rows.gram(scaling, weights[0]), standard.T * weights[0] @ standard, atol=1e-10)
     assert_allclose(rows.squares(scaling, weights), standard.T**2 @ weights.T, atol=1e-10)

@@ -1,0 +1,97 @@
+"""Sums over categorical fields, which need only count their codes."""
+
+import functools
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastcvx import _core
+from fastcvx.linear.data.arrays import Array, Indices, aligned
+from fastcvx.linear.data.blocks import Blocks, Field, Numbers
+from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.scaling import Scaling
+from fastcvx.solvers.objective import Vector
+
+# The cost of adding a row's weight to the cell of one pair of its levels.
+PAIR_WORK = 2.5
+
+
+class Slots(NamedTuple):
+    """The `places` of the columns among `size` slots, of which slot 0 is for those of no use.
+
+    The levels of all fields but the largest lie before `first`, and those of the largest from
+    `side` on. Between them come the numbers, in order, and the intercept.
+    """
+
+    places: NDArray[np.int32]
+    first: int
+    side: int
+    size: int
+
+
+def _are_levels(rows: Rows) -> NDArray[np.bool_]:
+    levels = np.zeros(rows.columns, bool)
+    for field in rows.fields:
+        levels[field] = True
+    return levels
+
+
+def _holding(rows: Rows, columns: Indices) -> tuple[Rows, Indices]:
+    """A view of the numbers and of the fields that hold any of `columns`, and their new places."""
+    kept, fields = ~_are_levels(rows), []
+    for field in rows.matrix.fields:
+        if np.ptp(columns.searchsorted([field.start, field.start + field.levels])):
+            kept[field.start : field.start + field.levels] = True
+            fields.append(field)
+    places = np.flatnonzero(kept).searchsorted
+    numbers = tuple(Numbers(values, places(own)) for values, own in rows.matrix.numbers)
+    moved = tuple(Field(codes, int(places(start)), levels) for codes, start, levels in fields)
+    matrix = Blocks((rows.matrix.shape[0], int(np.count_nonzero(kept))), numbers, moved)
+    alone = len(numbers) == 1 and not fields
+    return Rows(numbers[0].values if alone else matrix, rows.chosen, rows.meter), places(columns)
+
+
+def crosstab_work(fields: int, numbers: float) -> float:
+    """The cost of a row's pairs of levels, and of their products with its numbers."""
+    return fields * (PAIR_WORK * (fields + 1) / 2 + numbers)
+
+
+def crosstab(rows: Rows, scaling: Scaling, slots: Slots, weights: Vector) -> Array:
+    """The weighted products of every slot with those before `side`, for standard numbers and
+    plain levels. Those of a level with itself and with the intercept are left at zero."""
+    (_, first, side, count), places = slots, np.flatnonzero(~_are_levels(rows))
+    numbers = _holding(rows, places)[0]
+    parts = scaling.center[places], scaling.unit[places]
+    add = functools.partial(
+        _core.linear.add_crosstab,
+        *(Rows(replace(rows.matrix, numbers=()), rows.chosen).kernel, aligned(slots.places)),
+        *(numbers.kernel if len(places) else None, Scaling(*parts, False).frame, first, weights),
+    )
+    work = rows.rows * crosstab_work(len(rows.fields), numbers.entries)
+    table = rows.sum_rows(add, (count, side), work, 0)
+    table[:side] += table[:side].T.copy()
+    gram = numbers.gram(Scaling(*parts, True), weights) if len(places) else weights.sum()
+    table[first:side, first:] = gram
+    return table
+
+
+def moments(rows: Rows, scaling: Scaling, weights: Vector | None) -> Array:
+    """`Rows.moments`. Those of a level that is not centred follow from the sum of its weights."""
+    if not rows.fields:
+        return rows.moments(scaling, weights)
+    columns = np.arange(rows.columns) if scaling.columns is None else scaling.columns
+    counted = _are_levels(rows)[columns] & (scaling.center == 0)
+    out, rest = np.zeros((3, scaling.size)), np.flatnonzero(~counted)
+    if counted.any() or scaling.intercept:
+        factors = np.broadcast_to(1.0 if weights is None else weights, (1, rows.rows)).T
+        totals = rows.transposed_times(factors)[:, 0]
+        out[:, : scaling.count] = totals[columns] * scaling.unit * counted
+        out[1, : scaling.count] *= scaling.unit
+        out[:, scaling.count :] = totals[-1]
+    if len(rest):
+        narrow, own = _holding(rows, columns[rest])
+        part = Scaling(scaling.center[rest], scaling.unit[rest], False, own, narrow.columns)
+        out[:, rest] = narrow.moments(part, weights)[:, : len(rest)]
+    return out
