@@ -17,13 +17,13 @@ from fastcvx._estimator import all_or_nothing
 from fastcvx._row_order import check_row_order
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_single
-from fastcvx.linear.data.frames import library_of, text_names
-from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets, is_integer_matrix
+from fastcvx.linear.data.frames import library_of
+from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets
 from fastcvx.linear.data.learning import Options, learn
 from fastcvx.linear.data.records import FEW_ROWS, as_records, by_name, read_cells
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.schema import Schema, named
-from fastcvx.linear.data.tables import as_table, encode, read_numbers, read_table
+from fastcvx.linear.data.tables import as_table, encode, read_table
 
 
 class Reader(BaseEstimator):
@@ -138,12 +138,15 @@ class Reader(BaseEstimator):
         return table
 
     def _check_header(self, X: Any, columns: int, reset: bool) -> None:
-        names, known = text_names(X), self._names
+        library, known = library_of(X), self._names
+        names = None if library is None else library.names(X)
         # scikit-learn's check costs more than a small prediction, so it gets only the hard cases.
         if names is None:
             settled = known is None and (type(X) is np.ndarray or sp.issparse(X))
+        elif reset:
+            settled = set(map(type, names)) == {str} and len(set(names)) == len(names)
         else:
-            settled = reset or (known is not None and names == list(known))
+            settled = known is not None and names == np.asarray(known).tolist()
             # Older scikit-learn sees the names of pandas frames only.
             if not settled and known is not None and not hasattr(X, "iloc"):
                 raise ValueError(
@@ -171,7 +174,11 @@ class Reader(BaseEstimator):
             return read_cells(by_name(records, schema), schema)
         table = self._checked(X, reset=False)
         if self._table_ is None:
-            return table if is_integer_matrix(table) else read_numbers(table)
+            return (
+                table
+                if type(table) is np.ndarray and table.dtype.kind in "biuf"
+                else read_table(table).numbers
+            )
         if self._table_.levels and table.shape[0] <= FEW_ROWS and not sp.issparse(table):
             library = library_of(table)
             return read_cells(library.rows(table) if library else table.tolist(), self._table_)

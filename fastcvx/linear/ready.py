@@ -14,7 +14,7 @@ from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.inputs import Targets, check_targets
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.data.tables import as_table, read_numbers
+from fastcvx.linear.data.tables import read_numbers
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.losses.base import Loss
@@ -25,7 +25,7 @@ from fastcvx.solvers.objective import LinearMap, Offer, Point, Vector
 
 
 def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Targets]:
-    design = Rows(read_numbers(as_table(X))).without_repeats()
+    design = Rows(read_numbers(X)).without_repeats()
     design.require_finite()
     check_row_order(X=X, y=y, sample_weight=sample_weight)
     return design, check_targets((design.rows, design.columns), y, sample_weight, None, None)

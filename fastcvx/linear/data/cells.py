@@ -5,12 +5,14 @@ import itertools
 import math
 import numbers
 import re
+import sys
 from typing import Any
 
 import numpy as np
 
 from fastcvx._checks import RowError
 
+PLAIN_TYPES = frozenset([float, int, bool, np.float64, np.int64])
 # What people and programs write in place of a number that they lack, in lower case.
 MARKS = frozenset(
     ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing", "unknown"]
@@ -41,7 +43,9 @@ def is_number(value: Any) -> bool:
 def parsed(text: str) -> int | float | None:
     """The number that `text` spells, if any."""
     try:
-        return int(text) if text.isdigit() else float(text)
+        return (
+            int(text) if text.isdigit() and len(text) < sys.float_info.max_10_exp else float(text)
+        )
     except ValueError:
         return None
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from fastcvx.linear.data.levels import RUN, Coded, objects, runs
 
-# So many cells cost next to nothing to compare, and show whether a column shares its objects.
-SAMPLED_CELLS = 4096
+# So many cells cost next to nothing to compare. If they hold less than this share of distinct
+# objects, a long column holds few.
+SAMPLED_CELLS, SHARED = 4096, 0.9
 
 
 class Library(NamedTuple):
@@ -53,12 +54,12 @@ def _category(codes: NDArray[Any], count: int, values: Callable[[Any], Any]) -> 
 
 
 def _pandas_numbers(X: Any) -> Any:
-    dtypes = X.dtypes.tolist()
-    if not all(t.kind in "biuf" for t in dtypes):
-        return None
-    if all(isinstance(t, np.dtype) for t in dtypes):
-        return X.to_numpy(np.result_type(np.float32, *set(dtypes)))
-    return None if any(map(_is_sparse, dtypes)) else X.to_numpy(np.float64, na_value=np.nan)
+    every = X.dtypes.tolist()
+    dtypes = dict(zip(map(id, every), every, strict=True)).values()  # A hash would read the levels.
+    if all(isinstance(t, np.dtype) and t.kind in "biuf" for t in dtypes):
+        return X.to_numpy(np.result_type(np.float32, *dtypes))
+    plain = all(t.kind in "biuf" and not _is_sparse(t) for t in dtypes)
+    return X.to_numpy(np.float64, na_value=np.nan) if plain else None
 
 
 def _is_sparse(dtype: Any) -> bool:
@@ -107,7 +108,7 @@ def _shared(cells: NDArray[Any]) -> Any:
     """Objects, coded by pandas. Readers of files share one object among many equal cells, and
     addresses are several times as quick to hash as text."""
     factorize, places = known.get_pandas().factorize, None
-    if len(cells) > SAMPLED_CELLS > len(set(map(id, cells[:SAMPLED_CELLS]))) * 2:
+    if len(cells) > SAMPLED_CELLS > len(set(map(id, cells[:SAMPLED_CELLS]))) / SHARED:
         places, addresses = factorize(np.frombuffer(cells.tobytes(), np.intp))
         rows = np.empty(len(addresses), np.intp)
         rows[places] = np.arange(len(cells))
@@ -119,7 +120,8 @@ def _shared(cells: NDArray[Any]) -> Any:
 
 
 def _polars_numbers(X: Any) -> Any:
-    plain = all(t.is_float() or t.is_integer() or t.to_python() is bool for t in set(X.dtypes))
+    kinds = set(map(type, X.dtypes))
+    plain = all(t.is_float() or t.is_integer() or t is known.get_polars().Boolean for t in kinds)
     return X.to_numpy() if plain else None
 
 
@@ -213,14 +215,6 @@ def library_of(X: Any) -> Library | None:
     if type(X) not in _BY_TYPE:
         _BY_TYPE[type(X)] = next((library for test, library in _TESTS if test(X)), None)
     return _BY_TYPE[type(X)]
-
-
-def text_names(X: Any) -> list[str] | None:
-    """The column names of a frame, if they are distinct strings."""
-    if (library := library_of(X)) is None:
-        return None
-    names = library.names(X)
-    return names if set(map(type, names)) == {str} and len(set(names)) == len(names) else None
 
 
 def category_order(y: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastcvx._checks import check_choice
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.cells import check_words
-from fastcvx.linear.data.levels import Coded, Levels, runs
+from fastcvx.linear.data.levels import Coded, Levels
 from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.data.tables import Table, encoded
 
@@ -75,7 +75,7 @@ class Seen(NamedTuple):
     declared: bool
     ranks: Indices | None
     rows: int
-    """Those that hold a value."""
+    """Those that hold a value, unless it is `declared`."""
 
 
 class Survey(NamedTuple):
@@ -94,12 +94,12 @@ def survey(table: Table, weights: Any, fills: bool) -> tuple[Survey, dict[int, N
     seen, codes = {}, {}
     for place, column in table.coded.items():
         levels, codes[place], used = column.learnt(present)
-        count = sum(
-            np.count_nonzero((column.codes[run] >= 0) & (present is None or present[run]))
-            for run in runs(0 if column.declared else len(column.codes))
-        )
+        count = 0
+        if not column.declared:
+            held = column.codes >= 0
+            count = int(np.count_nonzero(held if present is None else held & present))
         ranks = None if column.ranks is None else column.ranks[used]
-        seen[place] = Seen(levels, column.declared, ranks, int(count))
+        seen[place] = Seen(levels, column.declared, ranks, count)
     means, masses = np.zeros((2, table.shape[1]))
     holes = np.zeros(table.shape[1], bool)
     if fills and table.numbers is not None:

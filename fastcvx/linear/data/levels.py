@@ -102,6 +102,9 @@ class Coded(NamedTuple):
         seen = np.zeros(len(self.values) + 1, bool)
         for run in runs(len(self.codes)):
             seen[self.codes[run] if present is None else self.codes[run][present[run]]] = True
+            if present is None and len(seen) < RUN and seen[:-1].all():
+                seen[-1] = self.codes.min() < 0
+                break
         used = np.flatnonzero(seen[:-1])
         values, places = self.values[used], np.arange(len(used))
         if self.ranks is not None:

@@ -1,5 +1,6 @@
 """What a fit learnt of X's columns, and which columns of `coef_` each of them becomes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,10 +59,17 @@ class Schema:
         return 0 if place in self.closed else UNSEEN
 
     @cached_property
-    def plan(self) -> list[tuple[int, int, Levels | None, bool]]:
-        """For each input column: its place, its start, its levels and whether it is marked."""
-        starts, marked = enumerate(self.starts[:-1].tolist()), set(self.marked)
-        return [(place, start, self.levels.get(place), place in marked) for place, start in starts]
+    def numeric(self) -> Sequence[int]:
+        """The places of the input columns of numbers."""
+        places = range(self.inputs)
+        return [place for place in places if place not in self.levels] if self.levels else places
+
+    @cached_property
+    def entry_starts(self) -> Indices:
+        """The columns of `coef_` for the numbers, then the companions, then the first levels."""
+        if self.is_plain:
+            return np.arange(self.inputs)
+        return np.concatenate([self.starts[list(self.numeric)], self.companions, self.first_levels])
 
     @cached_property
     def columns(self) -> int:

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastcvx._checks import FLOATS, RowError, bad_entry, check_unmasked
+from fastcvx._checks import RowError, bad_entry, check_unmasked
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
-from fastcvx.linear.data.cells import is_number
+from fastcvx.linear.data.cells import PLAIN_TYPES, is_number
 from fastcvx.linear.data.frames import Stored, library_of
 from fastcvx.linear.data.inputs import check_matrix
 from fastcvx.linear.data.levels import UNSEEN, Coded
@@ -53,6 +53,8 @@ class Table(NamedTuple):
 
 def as_table(X: Any) -> Any:
     """X as a frame or an array of integers, text or objects; or else as a checked matrix."""
+    if type(X) is np.ndarray and X.dtype.kind == "f":
+        return check_matrix(X)
     if library_of(X) is not None:
         return X if all(X.shape) else check_matrix(np.empty(X.shape))
     if isinstance(X, list | tuple) and X:
@@ -93,7 +95,7 @@ def read_table(X: Any, listed: Collection[int] = (), infer: bool = False) -> Tab
                 for place, column in enumerate(library.columns(X))
             )
             return _split(X.shape, columns, listed, infer, library.names(X))
-        X = numbers
+        return Table(numbers.shape, check_matrix(numbers), {})
     if isinstance(X, np.ndarray):
         if listed or _has_text(X):
             return _split(X.shape, X.T, listed, infer, range(X.shape[1]))
@@ -108,8 +110,8 @@ def read_table(X: Any, listed: Collection[int] = (), infer: bool = False) -> Tab
 
 
 def read_numbers(X: Any) -> Any:
-    """What `as_table` gave, as a matrix of numbers."""
-    return X if type(X) is np.ndarray and X.dtype in FLOATS else read_table(X).numbers
+    """Any X as a checked matrix of numbers."""
+    return read_table(as_table(X)).numbers
 
 
 def _split(
@@ -146,7 +148,7 @@ def _typed(column: Any, listed: bool, infer: bool) -> Any:
     if isinstance(column, np.ndarray):
         if not listed and column.dtype.kind in "biuf":
             return column
-        if not listed and set(map(type, column)) <= {float, int, bool, type(None)}:
+        if not listed and set(map(type, column)) <= PLAIN_TYPES | {type(None)}:
             return column.astype(np.float64)
         column = Coded.of(column)
     if isinstance(column, Stored) or listed:

@@ -220,7 +220,7 @@ def _measured(block: Any) -> tuple[int, int, bool, Vector | None, Print | None]:
         return 0, 0, False, None, index_print(block)
     if not has_numbers_only(block):
         return block.shape[0], 0, False, _mark(block, None), index_print(block)
-    design = Rows(read_numbers(as_table(block)))
+    design = Rows(read_numbers(block))
     stored = 0 if design.dense else max(design.matrix.nnz, 1)
     repeats = design.without_repeats() is not design
     return design.rows, stored, repeats, _mark(block, design.matrix), index_print(block)
@@ -238,7 +238,7 @@ def _mark(block: Any, numbers: Any) -> Vector:
     """
     chosen = np.linspace(0, block.shape[0] - 1, MARKED_ROWS, dtype=np.intp)
     if has_numbers_only(block):
-        rows = (read_numbers(as_table(block)) if numbers is None else numbers)[chosen]
+        rows = (read_numbers(block) if numbers is None else numbers)[chosen]
     else:
         library = library_of(block)
         cells = block[chosen].tolist() if library is None else library.rows(block.iloc[chosen])
