@@ -4,15 +4,13 @@ import math
 
 from fastcvx.solvers.objective import Point, norm
 
-# A run this short may not have met every curvature yet, and a few more steps cost little.
-SHORT_RUN = 30
+# The estimate must beat the tolerance by this factor, so that its check seldom fails. Coordinate
+# descent zigzags, so its recent steps understate what is left.
+MARGIN, ZIGZAG_MARGIN = 5, 1000
 # An estimate within this factor of the error allowed may pass after one more step.
 NEARLY = 100
 # A gradient at this share of the first is rounding.
 VANISHED = 1e-13
-# A short run goes on until its gradient is tol to this power of the first: a flat direction with a
-# share s of the decrease shows only once the gradient has fallen to √(s/κ).
-DEPTH = 0.75
 # Decreases are compared over three of this many stretches of the run. Uneven ones are taken to go
 # on for `UNEVEN` times as long, and even ones for at most `EVEN` stretches.
 STRETCHES, UNEVEN, EVEN = 16, 10, 30
@@ -49,11 +47,10 @@ class GradientTest:
 
     name = "the error estimated from gradients is within {:g} of the decrease"
 
-    def __init__(self, start: Point, tol: float, has_prox: bool, margin: float) -> None:
-        self._has_prox, self._margin = has_prox, margin
-        self._first_slope, self._depth = norm(start.gradient), tol**DEPTH
+    def __init__(self, start: Point, has_prox: bool, zigzags: bool) -> None:
+        self._has_prox, self._margin = has_prox, ZIGZAG_MARGIN if zigzags else MARGIN
+        self._vanished = VANISHED * norm(start.gradient)
         self._lowest: list[float] = []
-        self._leaps_until = 2 if has_prox else SHORT_RUN // 2
 
     def _extrapolated(self, point: Point) -> float:
         """The sum of the decreases to come, if they shrink as those of the last three stretches."""
@@ -71,12 +68,9 @@ class GradientTest:
         lowest.append(lowest[-1] if lowest and lowest[-1] < point.value else point.value)
         allowed /= self._margin
         # A run that is under way does not end in one leap, so its last decrease rules most out.
-        if len(lowest) > self._leaps_until and lowest[-2] - point.value > NEARLY * allowed:
+        if len(lowest) > STRETCHES and lowest[-2] - point.value > NEARLY * allowed:
             return False
         if self._has_prox and point.landing is None:
             return False
         closing = self._extrapolated(point) <= allowed
-        if len(lowest) > SHORT_RUN:
-            return closing
-        share = self._depth if closing else VANISHED
-        return norm(point.whole_gradient()) <= share * self._first_slope
+        return closing or norm(point.whole_gradient()) <= self._vanished

@@ -1,62 +1,39 @@
 """When `minimize` has succeeded, and when it never will.
 
-A run first claims success by a cheap test against the decrease from x0. The claim stands at once
-if the start was near and there is a proof, or nothing in the run is suspect. Otherwise the scout
-looks for the minimum, and the run must come within the tolerance of what it finds.
+A run first claims success by a cheap test. The claim stands if there is a proof, or if a Newton
+step is measured to gain next to nothing. Otherwise the scout looks for the minimum, and the run
+must come within the tolerance of what it finds.
 """
 
 import math
-from collections import deque
 
 import numpy as np
 
-from fastcvx._minimize import lockstep, tolerance
-from fastcvx._minimize.estimates import DEPTH, GradientTest, PlaneTest, PlateauTest
+from fastcvx._minimize import tolerance
+from fastcvx._minimize.decrement import gains_little
+from fastcvx._minimize.estimates import VANISHED, GradientTest, PlaneTest, PlateauTest
 from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.scout import Finding, scout
-from fastcvx.solvers.factor import inverse_of
 from fastcvx.solvers.loop import ROUNDING
-from fastcvx.solvers.objective import Offer, Point, norm
+from fastcvx.solvers.objective import Point
 from fastcvx.solvers.status import Ending, stalled
 
-# Up to this many variables the scout is cheap, and checks every claim that has no proof.
-FEW_VARIABLES = 20
-# A round of the scout takes `SHORT` steps and `STEPS` more for each variable. Past `MANY_VARIABLES`
-# it takes about as many as the run has, so that it never costs many times the run.
+# A round of the scout takes `SHORT` steps and `STEPS` more for each variable up to so many.
 STEPS, MANY_VARIABLES = 40, 100
 # A run of this many iterations is not a short one, and one of `LONG` calls the scout unasked.
 SHORT, LONG = 100, 1024
+# A run gains four digits of the gradient. A check of its claim needs up to four times as many.
+CHECK_LENGTH = 4
 # The best point of a method for kinks improves only now and then, so its pace shows this late.
 LONG_WITH_KINKS = 2**14
 # A run has stalled if at its pace it would need more iterations than this, or than `max_iter`.
 LONGEST = 2**18
-# The largest condition number at which the last steps of a long run tell its error.
-TRUSTED_CONDITION = 1e5
-# A slope at this share of its first hides no error at any condition number that float64 can hold.
-VANISHED = 1e-11
-# A slope is stuck if the last `RECENT` steps, or as many of them as were near the end, have
-# changed it by less than this share.
-STUCK, RECENT = 0.03, 8
-# Variables are in raw units if their slopes over the `EARLY` steps differ more than chance allows:
-# the largest is so many times their mean, or so many times √n times the least.
-ABOVE_MEAN, ABOVE_LEAST, EARLY = 20, 50, 4
-# A run with a step for each variable has learnt their units, unless the slopes differ by this
-# factor, whose square float64 cannot hold.
-LEARNT = 1e8
-# The methods whose own estimate can stand, with the factor by which it must beat the tolerance.
-# Coordinate descent zigzags, so its recent steps understate what is left.
-MARGINS = {"lbfgs": 5, "fista": 5, "cd": 1000}
+# A value is not the rest of a minimum of 0 if the error that is left is at most this share of it.
+NOT_ZERO = 0.01
 # A run has stalled if nothing has improved for `IDLE` steps, nor since it was shorter by `GROWN`.
 IDLE, GROWN = 10, 1.5
 # A run goes on from the scout's point at most this often.
 MAX_ADOPTIONS = 20
-
-
-def _curvature(first: Point, second: Point) -> float:
-    """The mean curvature between two points, without the prox term."""
-    way = second.x - first.x
-    length = norm(way) or math.inf
-    return float((second.gradient - first.gradient).dot(way / length)) / length
 
 
 class Goal:
@@ -92,9 +69,7 @@ class Goal:
         elif method in ("sgd", "mirror"):
             self._test = PlateauTest()
         else:
-            self._test = GradientTest(
-                problem.start, tol, problem.prox is not None, MARGINS.get(method, 1)
-            )
+            self._test = GradientTest(problem.start, problem.prox is not None, method == "cd")
         self._name = self._test.name.format(tol)
         self._proven = bounded and (problem.base.exact or problem.optimum is not None)
         if bounded:
@@ -102,10 +77,6 @@ class Goal:
             self._name = f"the {gap} is within {tol:g} of the decrease"
         self.found: Finding | None = None
         self._first, self._allowed, self._claimed = problem.start.value, math.inf, False
-        self._recent: deque[Point] = deque(maxlen=RECENT)
-        self._early: list[Point] = []
-        size = len(problem.start.x)
-        self._kept = SHORT + size if size <= MANY_VARIABLES else lockstep.POINTS
         self._count = self._scouted_at = self._improved_at = 0
         self._wanted = self._gap = self._least_gap = self._lowest = math.inf
         self._milestones: list[tuple[float, float]] = []
@@ -121,15 +92,11 @@ class Goal:
         if at_stall:
             return self._at_stall(point, gap)
         self._gap, found, wanted = gap, self.found, self._wanted
-        self._recent.append(point)
-        if self._count < self._kept:
-            self._early.append(point)
         if found is not None:
             wanted = max(wanted, self._tol * (self._first - point.value))
         if gap <= wanted if self._bounded else self._test.passes(point, wanted):
-            if found is None and self._stands(point, gap):
+            if not self._claimed and self._stands(point, gap):
                 return self._name
-            self._claimed = self._problem.scoutable
         elif found is None:
             return None
         # An unsure scout tries again once the run has caught up, and has grown.
@@ -142,77 +109,36 @@ class Goal:
         return self._verdict(point, gap)
 
     def _stands(self, point: Point, gap: float) -> bool:
-        """Whether the first claim needs no scout."""
-        problem, tol = self._problem, self._tol
+        """Whether a claim needs no scout. If it came too soon, the run has yet to make it."""
+        problem, tol, found = self._problem, self._tol, self.found
         decrease = tolerance.near_decrease(problem, point)
         allowed = max(tolerance.strict(tol, point, decrease), 2 * ROUNDING * abs(point.value))
         if not problem.scoutable:
             # Nothing tells whether the minimum is 0, so its value can only square `tol`.
-            wanted, self._allowed = self._wanted, max(allowed, tol * tol * decrease)
-            return wanted <= 2 * self._allowed
-        if self._proven:
-            return gap <= allowed
-        if not isinstance(self._test, GradientTest):
-            return False
-        if allowed >= tol * (self._first - point.value) and self._unsuspected(point):
+            self._allowed = max(allowed, tol * tol * decrease)
+            return self._wanted <= 2 * self._allowed
+        if self._proven and gap <= allowed and not found:
             return True
-        if Offer.HESSIAN in problem.offers and (self._method == "newton" or problem.base.nhev):
-            hessian = problem.base.hessian(point)
-            if not hasattr(hessian, "matvec"):  # Newton's decrement knows every direction.
-                return bool(point.gradient.dot(inverse_of(hessian)(point.gradient)) <= allowed)
-        return False
-
-    def _unsuspected(self, point: Point) -> bool:
-        """Whether a run from a near start shows no sign of a direction that it has missed."""
-        start, gradient = self._problem.start, point.whole_gradient()
-        if (np.abs(gradient) <= VANISHED * np.abs(start.gradient)).all():
+        if self.smooth and not found and 2 * allowed < self._wanted < NOT_ZERO * abs(point.value):
+            self._allowed = allowed
+            return False
+        self._claimed = True
+        beaten = found and point.value - found.point.value > allowed
+        if beaten or self._proven or not isinstance(self._test, GradientTest):
+            return False
+        gone = np.abs(point.whole_gradient()) <= VANISHED * np.abs(problem.start.gradient)
+        if gone.all() and allowed >= tol * (self._first - point.value):  # The start was near.
             return True
-        if len(gradient) <= FEW_VARIABLES or self._method not in MARGINS:
-            return False
-        # At a kink the values level off too, but the gradient stays.
-        if norm(gradient) > self._tol ** (1 / 3) * norm(start.gradient):
-            return False
-        way = start.x - point.x
-        if self._count > SHORT + len(way):  # The scout costs little beside such a run.
-            return False
-        if self._count > SHORT:
-            flattest = min(_curvature(start, point), _curvature(self._recent[0], point))
-            if not _curvature(start, self._early[1]) < TRUSTED_CONDITION * flattest:
-                return False
-        elif self._problem.prox is None and not self._problem.base.nhev:
-            # A quadratic is solved this soon if its curvatures cluster, and one may lie far below.
-            parabola = start.gradient.dot(way) / 2
-            if math.isclose(parabola, start.value - point.value, rel_tol=self._tol**0.5):
-                return False
-        if self._in_raw_units():
-            return False
-        # A direction this flat keeps a slope below the one at which a run makes its claim.
-        if len(self._early) > len(way) and lockstep.least_angle(self._early) < self._tol**DEPTH:
-            return False
-        # A coordinate in tiny units keeps its slope while the others move.
-        stuck, least = gradient != 0, np.abs(gradient) * STUCK
-        ceiling = max(point.value + self._wanted / STUCK, self._recent[-min(3, self._count)].value)
-        for earlier in (earlier for earlier in self._recent if earlier.value <= ceiling):
-            stuck &= np.abs(earlier.whole_gradient() - gradient) < least
-            if not stuck.any():
-                return not lockstep.has_twins(self._problem, self._early, point)
-        return False
+        with problem.base.probed():
+            return gains_little(problem, point, allowed, SHORT + CHECK_LENGTH * self._count)
 
-    def _in_raw_units(self) -> bool:
-        """Whether the first slopes differ by more than the run can have made up for."""
-        if self._problem.base.nhev:
-            return False
-        slopes = np.abs([point.gradient for point in self._early[:EARLY]]).max(axis=0)
-        if len(self._early) > len(slopes):
-            return bool(slopes.max() > LEARNT * slopes.min())
-        ordinary = min(ABOVE_MEAN * slopes.mean(), ABOVE_LEAST * len(slopes) ** 0.5 * slopes.min())
-        return bool(slopes.max() > ordinary)
-
-    def _scout(self, point: Point) -> None:
+    def _scout(self, point: Point, at_stall: bool = False) -> None:
         size, found = len(point.x), self.found
-        steps = (
-            SHORT + STEPS * size if size <= MANY_VARIABLES else min(max(self._count, SHORT), LONG)
-        )
+        steps = SHORT + STEPS * min(size, MANY_VARIABLES)
+        if self.smooth and (self._claimed or at_stall):
+            steps = max(steps, CHECK_LENGTH * self._count)
+        elif size > MANY_VARIABLES:  # Such a search must not cost many times the run.
+            steps = min(max(self._count, SHORT), LONG)
         lowest = point if found is None or point.value < found.point.value else found.point
         with self._problem.base.probed():
             self.found = scout(self._problem, lowest.x, self._tol, steps, smooth=self.smooth)
@@ -265,7 +191,7 @@ class Goal:
     def better(self, point: Point, *, at_stall: bool = False) -> Point | None:
         """The scout's point, if the run is to go on from there."""
         if at_stall and self._problem.scoutable and not self._confirmed(point):
-            self._scout(point)
+            self._scout(point, at_stall)
         found = self.found
         if found is None or not self._adopts(point, found, at_stall):
             return None

@@ -89,11 +89,11 @@ class Problem(Objective):
             return point
         return self._total(x, [point, *(term.evaluate(x) for term in self.terms)])
 
-    def probe(self, x: Vector) -> Point:
-        """Evaluate at the feasible point nearest `x`, where the function need not be defined."""
+    def probe(self, x: Vector, *, project: bool = True) -> Point:
+        """Evaluate at `x`, or the nearest feasible point, where the function may be undefined."""
         try:
             if np.isfinite(x).all():
-                return self.evaluate(nearest(self.prox, x))
+                return self.evaluate(nearest(self.prox, x) if project else x)
         except (ArithmeticError, ValueError):
             pass
         return Point(x, math.inf, np.full_like(x, math.nan))

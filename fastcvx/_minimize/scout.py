@@ -32,8 +32,12 @@ SHORT_STEP = 1e-6
 # A point this many times as far out as the start has run off, if it keeps this share of its slope.
 FAR, KEPT_SLOPE = 1e10, 1e-3
 # A round ends after so many steps without a gain, and two more for each variable up to `MAX_IDLE`,
-# as BFGS learns one direction at a time. The search ends once a round gains `SETTLED` of the error.
-IDLE, MAX_IDLE, SETTLED = 10, 50, 0.1
+# as BFGS learns one direction at a time. It waits longer where it mostly ends at rounding level.
+IDLE, MAX_IDLE, MAX_SMOOTH_IDLE = 10, 50, 1000
+# The rounding of the slopes is sampled this many ulps from x, a little beyond what a step meets.
+JOLT = 2
+# The search ends once a round gains this share of the error.
+SETTLED = 0.1
 # Line searches are loose across kinks, and near exact on a smooth function, as that saves steps.
 FLATNESS = (0.9, 0.1)
 # A stride is the logarithm of a factor on the distance from a bound. The longest still leaves some
@@ -79,7 +83,8 @@ class _Face(Objective):
 
     A point's cache is the true point. On a simplex the largest coordinate takes up what the others
     leave, which makes the constraint a box. With kinks, slopes are not cut off at a box, and it
-    becomes one more kink once `walls` gives its slopes. `blocked` says that the domain was left.
+    becomes one more kink once `walls` gives its slopes. `blocked` says that the domain was left,
+    and `cut_short` that a smooth descent ran out of steps.
     """
 
     def __init__(self, problem: Problem, origin: Vector, smooth: bool) -> None:
@@ -90,7 +95,7 @@ class _Face(Objective):
         if self._total is not None:
             self.box = Box(0)
         self.walls: Vector | None = None
-        self.blocked = False
+        self.eps, self.blocked, self.cut_short = problem.base.eps, False, False
 
     def evaluate(self, x: Vector) -> Point:
         inside = x
@@ -126,14 +131,14 @@ class _Face(Objective):
         return np.asarray((x - self._prox.prox(x - step * gradient, step)) / step)
 
 
-def _units(face: _Face, point: Point, widths: Vector, level: float, eps: float) -> Vector | None:
+def _units(face: _Face, point: Point, widths: Vector, level: float) -> Vector | None:
     """The widths over which the function changes by `level`; None if they are out of reach.
 
     Each probe moves all coordinates by about their widths, at random, and reads off the change in
     each slope. So the cost does not grow with the number of variables.
     """
     rng, size, walled = np.random.default_rng(0), len(widths), False
-    least, most = LEVEL * eps * np.abs(point.x), np.full(size, math.inf)
+    least, most = LEVEL * face.eps * np.abs(point.x), np.full(size, math.inf)
     for _ in range(MAX_PROBES):
         moves = widths * rng.uniform(0.5, 1, (2, size)) * rng.choice([-1, 1], (2, size))
         targets = point.x + np.vstack([moves, -moves[0]])
@@ -156,7 +161,7 @@ def _units(face: _Face, point: Point, widths: Vector, level: float, eps: float) 
     return None if walled or (widths > earlier * LEVEL).any() else widths
 
 
-def _is_level(face: _Face, point: Point, widths: Vector | None, level: float, eps: float) -> bool:
+def _is_level(face: _Face, point: Point, widths: Vector | None, level: float) -> bool:
     """Whether a step of one unit promises next to nothing, and the slopes do not jump.
 
     A tenth of a unit has 1% of the bend of a smooth function, and 10% of a kink's.
@@ -164,7 +169,7 @@ def _is_level(face: _Face, point: Point, widths: Vector | None, level: float, ep
     if widths is None or not norm(point.gradient * widths / level) <= LEVEL**-0.5:
         return False
     if not face.exact:  # Finite differences round a kink off over their own least width.
-        widths = np.maximum(widths, MAX_FACTOR * eps ** (2 / 3) * np.abs(point.x))
+        widths = np.maximum(widths, MAX_FACTOR * face.eps ** (2 / 3) * np.abs(point.x))
     move, bends = widths * np.random.default_rng(0).choice([-1, 1], len(widths)), []
     for way in move, move / 10:
         ahead, behind = face.evaluate(point.x + way).cache, face.evaluate(point.x - way).cache
@@ -183,8 +188,12 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
     """
     model, size = InverseHessian(memory_for(len(point.x))), len(point.x)
     smooth = face.smooth
-    patience = IDLE + min(2 * size, MAX_IDLE)
+    patience = IDLE + min(2 * size, MAX_SMOOTH_IDLE if smooth and face.exact else MAX_IDLE)
     floor, least_gain = math.ulp(allowed * EPS**0.5), allowed / LEVEL
+    if smooth and face.exact:  # Slopes are rounding if the last bits of x change them as much.
+        jolt = JOLT * face.eps * np.random.default_rng(0).normal(size=size)
+        noise = face.evaluate(point.x * (1 + jolt)).gradient - point.gradient
+        floor = max(floor, float(noise.dot(inverse * noise)))
     if not smooth:  # A flat valley shows only once the kinks beside it are met to many digits.
         least_gain = min(least_gain, LEVEL * math.ulp(point.value))
         patience += size * IDLE if size < MAX_IDLE else 0
@@ -210,6 +219,8 @@ def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: 
         model.scale = 1.0  # BFGS mends too long a step much sooner than too short a one.
         idle = 0 if following.value < best.value - least_gain else idle + 1
         point, best = following, following if following.value <= best.value else best
+    else:
+        face.cut_short = smooth
     return point if point.value <= best.value + allowed / LEVEL else best
 
 
@@ -258,14 +269,14 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         point = face.evaluate(point.x)
         # Slopes stand in for a change of value that is lost in rounding, but not across a kink.
         face.value_noise = max(face.value_noise, noise / (abs(point.value) or math.inf)) * smooth
-        units = _units(face, point, widths, level, eps)
+        units = _units(face, point, widths, level)
         widths = widths if units is None else units
         earlier = point
         if face.box is not None and (face.blocked or rounds):
             least = EPS * level / (max(norm(point.gradient), norm(problem.start.gradient)) or 1.0)
             point = _along_bounds(_Face(problem, point.x, smooth), point, widths, face.box, least)
             if point is not earlier:
-                units = _units(face, point, widths, level, eps)
+                units = _units(face, point, widths, level)
                 widths = widths if units is None else units
         inverse = widths / level * widths
         if smooth:
@@ -280,13 +291,13 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         gain = math.inf if wide else earlier.value - point.value
     allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise), smooth), noise)
     if smooth:
-        agreed = _is_level(face, point, units, level, eps)
+        agreed = _is_level(face, point, units, level)
         # A value of nearly zero may be all cancellation, however steady it looks.
         hidden = LEVEL * eps * tolerance.unit_decrease(problem, point) if not agreed else 0.0
         if not agreed and abs(point.value) < hidden:
-            units = _units(face, point, widths + eps * norm(problem.start.x), LEVEL * hidden, eps)
-            agreed = _is_level(face, point, units, LEVEL * hidden, eps)
+            units = _units(face, point, widths + eps * norm(problem.start.x), LEVEL * hidden)
+            agreed = _is_level(face, point, units, LEVEL * hidden)
     # A point below this one on the way back to x0 shows that the search is not over.
-    settled = gain <= max(allowed * SETTLED, noise) and decrease >= -allowed
+    settled = gain <= max(allowed * SETTLED, noise) and decrease >= -allowed and not face.cut_short
     run_off = has_run_off(problem, point)
     return Finding(point.cache, allowed, noise, settled, agreed, run_off)

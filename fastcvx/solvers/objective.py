@@ -40,6 +40,8 @@ class Point:
     """For an inexact oracle: the minorant with slope `gradient` touches ``value − slack``."""
     landing: tuple[Vector, Any] | None = None
     """The target and the size of the proximal step that led here, if one did."""
+    inverse: LinearMap | None = None
+    """The method's model of the inverse Hessian, which holds until its next step."""
     _whole: Vector | None = None
 
     def whole_gradient(self) -> Vector:

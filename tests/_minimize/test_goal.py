@@ -104,6 +104,38 @@ def test_a_column_that_nearly_copies_another(size, blend, spread):
     assert result.fun == pytest.approx(peer.fun, rel=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("size", "parts", "digits", "extra"),
+    [
+        (30, 3, 5, None),
+        (30, 29, 8, None),
+        (120, 5, 4, None),
+        (120, 119, 6, None),
+        (60, 3, 8, "hess"),
+        (60, 4, 6, "bound"),
+    ],
+)
+def test_a_column_that_blends_several_others(size, parts, digits, extra):
+    """The plain columns span the same models. A bound on the blend's weight does not bind."""
+    rng = np.random.default_rng(size + parts)
+    plain = rng.normal(size=(400, size))
+    y = rng.random(400) < special.expit(plain[:, -1] - plain[:, :parts].mean(axis=1))
+    raw = plain.copy()
+    raw[:, -1] = plain[:, :parts].mean(axis=1) + 10.0**-digits * plain[:, -1]
+
+    def loss(w, X):
+        return (np.logaddexp(0, X @ w) - y * (X @ w)).sum(), (special.expit(X @ w) - y) @ X
+
+    peer = optimize.minimize(loss, np.zeros(size), (plain,), "L-BFGS-B", jac=True, tol=1e-14)
+    options = {
+        "hess": {"hess": lambda w, X: X.T * special.expit(X @ w) * special.expit(-X @ w) @ X},
+        "bound": {"prox": fc.prox.Box(np.r_[np.full(size - 1, -np.inf), 0])},
+    }.get(extra, {})
+    result = fc.minimize(loss, np.zeros(size), args=(raw,), jac=True, **options)
+    assert result.success
+    assert result.fun == pytest.approx(peer.fun, rel=1e-7)
+
+
 def test_variables_that_only_play_the_same_part_need_no_search():
     centre = np.random.default_rng(0).uniform(1, 2, 5000)
     result = fc.minimize(

@@ -229,7 +229,8 @@ def test_coordinate_descent_on_partial_derivatives(known):
     p = known["lasso"]
     result = p.solve(partial=lambda x, j: p.jac(x)[j])
     assert (result.method, result.success) == ("cd", True)
-    assert result.njev <= result.nit + 3
+    # One gradient for each sweep, and the check of the result: at most one for each free variable.
+    assert result.njev <= result.nit + 3 + np.count_nonzero(p.solution)
     assert np.array_equal(result.x != 0, p.solution != 0)
 
 

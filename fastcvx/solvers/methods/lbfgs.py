@@ -81,6 +81,9 @@ class InverseHessian:
             self.scale = curvature / (float(change.dot(self.preconditioner(change))) or curvature)
         return curvature
 
+    def __call__(self, vector: Vector) -> Vector:
+        return -self.direction(vector)
+
     def direction(self, gradient: Vector) -> Vector:
         """−H⁻¹·gradient. With no pair yet, trust M; without M, take a step of unit length."""
         used = len(self.pairs)
@@ -129,6 +132,7 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
         if shift is not None:
             direction += shift
         point.remaining = -float(point.gradient.dot(direction)) / 2
+        point.inverse = inverse.preconditioner if len(x0) > WIDE * memory else inverse
         yield point
         following = wolfe(objective, point, direction)
         if following is None and inverse.pairs:

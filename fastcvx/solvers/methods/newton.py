@@ -18,8 +18,8 @@ def newton(
     """
     point = objective.evaluate(x0)
     while True:
-        inverse = invert(point) if invert else inverse_of(objective.hessian(point))
-        direction = -inverse(point.gradient)
+        point.inverse = invert(point) if invert else inverse_of(objective.hessian(point))
+        direction = -point.inverse(point.gradient)
         point.remaining = -float(point.gradient @ direction) / 2
         yield point
         following = wolfe(objective, point, direction)
