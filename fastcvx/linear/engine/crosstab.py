@@ -25,13 +25,13 @@ from fastcvx.solvers.factor import NO_CURVATURE, Cholesky, factor_work
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
 # The factor may cost this many passes, and a solve this share of one.
-FACTOR_PASSES, SOLVE_SHARE = 3.0, 0.15
+FACTOR_PASSES, SOLVE_SHARE = 1.0, 0.3
 # The interpreter's share of building and applying one margin's inverse.
 CALLS_WORK = 3_000_000
 # This share of the diagonal outweighs the rounding of the subtraction where fields nest exactly.
 DAMPING = 1e-11
 # A rare level may have next to no curvature yet. It gets enough to move its margins only this far.
-MAX_MOVE = 3.0
+MAX_MOVE = 2.0
 
 
 class Plan(NamedTuple):
