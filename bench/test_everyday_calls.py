@@ -94,7 +94,7 @@ def test_path(regression, l1_ratio, rows):
         passes = sum(result.passes for result in path.results)
         return {"objective": path.results[-1].fun, "passes": float(passes)}
 
-    regression(Job(lambda: fc.logistic_path(X, y, l1_ratio=l1_ratio), check), 200)
+    regression(Job(lambda: fc.logistic_path(X, y, 30, l1_ratio=l1_ratio), check), 200)
 
 
 @pytest.mark.parametrize("columns", [30, 500_000])

@@ -49,7 +49,7 @@ _ESTIMATORS = {
     "ChainSVM": ("chain.svm", _COMMON + _CHAIN),
     "ChainCRF": ("chain.crf", _COMMON + _CHAIN),
 }
-_OPTIONAL = ("feature_names_in_",)
+_OPTIONAL = ("feature_names_in_", "C_1se_", "fold_weights_")
 _RESULT = (
     *("x", "fun", "gap", "success", "message", "nit", "history"),
     *("passes", "separating_columns", "n_fallbacks", "fallback_sequences"),

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastcvx._checks import check_reals
+from fastcvx.linear.search.choice import best_place, mean_and_error, scored_folds
 from fastcvx.solvers.result import Result
 from fastcvx.theory import Rate
 
@@ -16,7 +17,14 @@ try:
 except ImportError as error:
     raise ImportError("fastcvx.plot needs matplotlib: install 'fastcvx[plot]'") from error
 
-__all__ = ["convergence", "iterates", "regularization_path", "surrogates", "transitions"]
+__all__ = [
+    "convergence",
+    "cross_validation",
+    "iterates",
+    "regularization_path",
+    "surrogates",
+    "transitions",
+]
 
 Results = Result | Sequence[Result] | Mapping[str, Result]
 MAX_CURVES = 200
@@ -199,6 +207,38 @@ def regularization_path(
     ax.set_ylabel(f"coefficient for class {rows[row]}", parse_math=False, usetex=False)
     if lines:
         _legend(ax, lines, loc="center left", bbox_to_anchor=(1, 0.5))
+    return ax
+
+
+def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
+    """The mean held-out score against C, within one standard error, for each l1_ratio.
+
+    Parameters
+    ----------
+    model : LogisticRegressionCV
+    ax : Axes, optional
+    """
+    if not hasattr(model, "scores_"):
+        raise ValueError("model has no scores_: fit a LogisticRegressionCV first")
+    Cs, scores, scored = model.Cs_, model.scores_, scored_folds(model.scores_)
+    weights = getattr(model, "fold_weights_", np.ones(len(scores)))
+    means, errors = mean_and_error(scores[scored], weights[scored])
+    ax, lines, rising = _axes(ax), [], np.argsort(Cs)
+    for ratio, mean, error in zip(model.l1_ratios_, means, errors, strict=True):
+        lines += ax.plot(Cs[rising], mean[rising], ".-", label=f"l1_ratio {ratio:g}")
+        band = (mean - error)[rising], (mean + error)[rising]
+        ax.fill_between(Cs[rising], *band, color=lines[-1].get_color(), alpha=0.2, lw=0)
+    marks = [("best", Cs[(best_place(scores) or (0, 0))[1]], "--")]
+    marks += [("1se", model.C_1se_, ":")] if hasattr(model, "C_1se_") else []
+    for rule, C, style in marks:
+        lines.append(ax.axvline(C, color="0.3", ls=style, lw=1, label=f"{rule}: C = {C:.3g}"))
+    ax.set(xscale="log", xlabel="C")
+    name = getattr(model.scoring, "__name__", model.scoring or "neg_log_loss")
+    ax.set_ylabel(
+        f"held-out {name if isinstance(name, str) else 'score'}", parse_math=False, usetex=False
+    )
+    ax.grid(alpha=0.25)
+    _legend(ax, lines)
     return ax
 
 

@@ -67,6 +67,17 @@ def test_regularization_path(ax, classes, row):
     assert ax.get_yscale() == "linear"
 
 
+def test_cross_validation(ax):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    model = fc.LogisticRegressionCV(Cs=[10, np.inf, 0.1], l1_ratios=[0, 1])
+    with pytest.raises(ValueError, match="fit a LogisticRegressionCV first"):
+        fc.plot.cross_validation(model, ax=ax)
+    fc.plot.cross_validation(model.fit(X, X[:, 0] > np.cos(np.arange(60))), ax=ax)
+    marks = [f"best: C = {model.C_:.3g}", f"1se: C = {model.C_1se_:.3g}"]
+    assert legend(ax) == ["l1_ratio 0", "l1_ratio 1", *marks]
+    np.testing.assert_allclose(ax.lines[1].get_ydata(), model.scores_[:, 1, [2, 0, 1]].mean(axis=0))
+
+
 def test_a_path_that_blows_up_gets_a_log_scale(ax):
     X, y = [[-1.0], [1.0]], [0, 1]
     fc.plot.regularization_path(fc.logistic_path(X, y, [1e-4, 1e-3, 100]), ax=ax)

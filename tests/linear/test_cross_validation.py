@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse, special
 from sklearn import linear_model, metrics
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -19,6 +19,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastcvx as fc
 from fastcvx._core import threads
 from fastcvx.linear.sums import LocalSums
+
+from .reference import scikit_learn
 
 CS = [0.02, 0.1, 1.0]
 
@@ -88,12 +90,52 @@ def test_weights_and_offsets_count_in_fits_and_scores(seed, classes, scoring, st
     assert score == pytest.approx(expected(model.C_, slice(None), slice(None)), abs=1e-5)
 
 
+def test_log_loss_chooses_and_accuracy_scores():
+    X, y = data()
+    model = fc.LogisticRegressionCV(Cs=CS).fit(X, y)
+    scorer = metrics.get_scorer("neg_log_loss")
+    expected = fc.LogisticRegressionCV(Cs=CS, scoring=scorer).fit(X, y).scores_
+    np.testing.assert_allclose(model.scores_, expected)
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_one_standard_error_rule_weighs_the_folds(refit):
+    X, y = data(300)
+    folds = PredefinedSplit(np.repeat(range(4), [20, 40, 90, 150]))
+    weights, Cs = np.linspace(0.2, 3, 300), np.logspace(0, -3, 40)
+    options = {"Cs": Cs, "cv": folds, "l1_ratios": [1], "refit": refit}
+    model = fc.LogisticRegressionCV(rule="1se", **options).fit(X, y, weights)
+    shares, scores = np.bincount(folds.test_fold, weights) / weights.sum(), model.scores_[:, 0]
+    means, best = shares @ scores, scores.mean(axis=0).argmax()
+    error = np.sqrt(shares @ (scores[:, best] - means[best]) ** 2 / 3)
+    simplest = np.flatnonzero(means >= means[best] - error)[-1]
+    assert model.C_ == model.C_1se_ == Cs[simplest] < Cs[best]
+    assert fc.LogisticRegressionCV(**options).fit(X, y, weights).C_1se_ == model.C_
+    alone = fc.LogisticRegression(C=model.C_, l1_ratio=1).fit(X, y, weights).coef_
+    averaged = model.coefs_paths_[:, 0, simplest, :, :-1].mean(axis=0)
+    np.testing.assert_allclose(model.coef_, alone if refit else averaged, atol=1e-3)
+
+
+def test_each_fold_is_standardised_by_its_own_rows():
+    X, y = data()
+    X *= np.linspace(0.1, 3, 150)[:, None] * [1e-3, 1, 1e3, 1, 1]
+    model = fc.LogisticRegressionCV(Cs=CS, cv=KFold(3), standardize=True, tol=1e-12).fit(X, y)
+    deviations = X[50:].std(axis=0)
+    peer = scikit_learn(C=CS[1], tol=1e-10).fit(X[50:] / deviations, y[50:])
+    np.testing.assert_allclose(
+        model.coefs_paths_[0, 0, 1, :, :-1] * deviations, peer.coef_, atol=1e-5
+    )
+
+
 def test_groups_with_and_without_routing():
     X, y = data()
     groups, weights = np.arange(150) % 7, np.linspace(0.1, 2, 150)
     folds = list(GroupKFold(3).split(X, y, groups))
-    expected = fc.LogisticRegressionCV(Cs=CS, cv=folds).fit(X, y, weights).scores_
-    model = fc.LogisticRegressionCV(Cs=CS, cv=GroupKFold(3))
+    expected = (
+        fc.LogisticRegressionCV(Cs=CS, cv=folds, scoring="accuracy").fit(X, y, weights).scores_
+    )
+    model = fc.LogisticRegressionCV(Cs=CS, cv=GroupKFold(3), scoring="accuracy")
     np.testing.assert_array_equal(model.fit(X, y, weights, groups=groups).scores_, expected)
     with sklearn.config_context(enable_metadata_routing=True):
         scorer = metrics.make_scorer(metrics.accuracy_score).set_score_request(
@@ -126,7 +168,8 @@ def test_a_scorer_sees_frames_and_labels_as_given():
         return np.mean(model.predict(rows) == labels)
 
     model = fc.LogisticRegressionCV(Cs=CS, scoring=scorer).fit(frame, names)
-    np.testing.assert_allclose(model.scores_, fc.LogisticRegressionCV(Cs=CS).fit(X, y).scores_)
+    expected = fc.LogisticRegressionCV(Cs=CS, scoring="accuracy").fit(X, y).scores_
+    np.testing.assert_allclose(model.scores_, expected)
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
@@ -215,12 +258,13 @@ def test_a_fold_without_weight_is_left_out():
     assert np.isnan(model.scores_[0]).all() and np.isfinite(model.scores_[1:]).all()
 
 
-def test_same_bits_for_any_n_jobs():
-    X, y = data(20_000, 30)
-    options = {"Cs": 4, "cv": 3, "l1_ratios": [0, 1], "scoring": "neg_log_loss"}
+@pytest.mark.parametrize(("rows", "Cs"), [(20_000, 4), (100, None)])
+def test_same_bits_for_any_n_jobs(rows, Cs):
+    X, y = data(rows, 30)
+    options = {"Cs": Cs, "cv": 3, "l1_ratios": [0, 1]}
     one, two = (fc.LogisticRegressionCV(n_jobs=n, **options).fit(X, y) for n in (1, 2))
     two = pickle.loads(pickle.dumps(two))
-    for name in ["scores_", "coefs_paths_", "coef_"]:
+    for name in ["Cs_", "scores_", "coefs_paths_", "coef_"]:
         np.testing.assert_array_equal(getattr(one, name), getattr(two, name))
 
 
@@ -251,6 +295,7 @@ def test_an_interrupt_stops_the_other_folds_and_leaves_the_model_whole(monkeypat
         ({"cv": [([0, 1, 150], [2])]}, "split 0's training rows include 150"),
         ({"cv": [(range(100), [0.5])]}, "split 0's test rows must be"),
         ({"cv": [([0], [2])]}, "fewer than 2 classes"),
+        ({"rule": "min"}, "rule must be"),
         ({"cv": []}, "no splits"),
         ({"l1_ratios": [0, 2]}, r"l1_ratios\[1\]"),
         ({"l1_ratios": [0, 1], "solver": "newton"}, "cannot take an L1"),

@@ -63,7 +63,7 @@ def test_path_agrees_with_separate_fits(seed, classes, l1_ratio, Cs, intercept, 
 
 def test_a_path_takes_fewer_passes_than_separate_fits():
     X, y = data(3000, 20)
-    path = fc.logistic_path(X, y)
+    path = fc.logistic_path(X, y, 30)
     np.testing.assert_allclose(path.Cs, np.logspace(-4, 4, 30))
     separate = sum(fc.LogisticRegression(C=C).fit(X, y).result_.passes for C in path.Cs)
     assert sum(result.passes for result in path.results) < 0.7 * separate

@@ -1,4 +1,4 @@
-"""The folds of a cross-validation: their training rows, and scores on their held-out rows."""
+"""Scores of fits on held-out rows."""
 
 import copy
 import inspect
@@ -11,71 +11,15 @@ from numpy.typing import NDArray
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.utils import _safe_indexing
 
+from fastcvx._checks import check_reals
 from fastcvx.linear.base import LogisticClassifier, best_places, probabilities
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.logistic import LogisticRegression
-from fastcvx.linear.sums import LocalSums
 
-# The weight, relative to the lightest row, of the row that stands in for a missing class.
-STAND_IN_WEIGHT = 1e-8
+LOG_LOSS = "neg_log_loss"
 # Held-out margins are made for as many fits at once as keep them within this many numbers.
 MAX_MARGINS = 4_000_000
-
-
-def check_folds(splits: Any, rows: int) -> list[tuple[Indices, Indices]]:
-    """Each split's training and test rows, as indices that the kernels can trust."""
-    folds = [
-        (
-            _check_rows(f"split {k}'s training", train, rows),
-            _check_rows(f"split {k}'s test", test, rows),
-        )
-        for k, (train, test) in enumerate(splits)
-    ]
-    if not folds:
-        raise ValueError("cv gave no splits")
-    return folds
-
-
-def _check_rows(name: str, chosen: Any, rows: int) -> Indices:
-    chosen = np.asarray(chosen)
-    if chosen.dtype == bool and chosen.shape == (rows,):
-        chosen = np.flatnonzero(chosen)
-    if chosen.ndim != 1 or not len(chosen) or chosen.dtype.kind not in "iu":
-        raise ValueError(f"cv: {name} rows must be one or more integers, or a mask of {rows} rows")
-    for extreme in (int(chosen.min()), int(chosen.max())):
-        if not -rows <= extreme < rows:
-            raise ValueError(f"cv: {name} rows include {extreme}, but X has {rows} rows")
-    chosen = chosen.astype(np.intp)
-    chosen[chosen < 0] += rows
-    return np.asarray(chosen)
-
-
-def training_rows(whole: LocalSums, rows: Indices, fold: int) -> LocalSums:
-    """A view of those of `rows` that have weight.
-
-    A class that they lack would have its optimum at an intercept of −∞. One row of negligible
-    weight keeps that intercept finite, and leaves the other classes as they are.
-    """
-    if whole.terms.weights is not None:
-        rows = rows[whole.terms.weights[rows] > 0]
-    missing = np.flatnonzero(
-        np.bincount(whole.terms.labels[rows], minlength=whole.loss.classes) == 0
-    )
-    if whole.loss.classes - len(missing) < 2:
-        raise ValueError(
-            f"cv: split {fold}'s training rows of positive weight hold fewer than 2 classes: "
-            "use a stratified or shuffled splitter"
-        )
-    if not len(missing):
-        return whole.take(rows)
-    part = whole.take(np.append(rows, rows[:1].repeat(len(missing))))
-    labels, weights = (
-        part.terms.labels,
-        np.ones(part.rows) if part.terms.weights is None else part.terms.weights,
-    )
-    labels[len(rows) :], weights[len(rows) :] = missing, STAND_IN_WEIGHT * weights.min()
-    return LocalSums(part.design, whole.loss, part.terms._replace(weights=weights))
 
 
 class WithOffset(LogisticRegression):
@@ -111,7 +55,62 @@ def knowing(scorer: Any, classes: NDArray[Any]) -> Any:
     return scorer
 
 
-def scores_by_scorer(
+class Judge:
+    """Scores weights on any rows of one data set, by `scorer` with its `params`.
+
+    Attributes
+    ----------
+    name : str or None
+        The score's name if margins give it, which is faster than the scorer.
+    refusals : list of ValueError
+        What the scorer raised on rows that lack a class.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        scorer: Any,
+        params: dict[str, Any],
+        X: Any,
+        design: Rows,
+        codes: NDArray[np.int32],
+        offset: Array | None,
+    ) -> None:
+        self._model, self._scorer, self._params = model, knowing(scorer, model.classes_), params
+        self._X, self._design, self._codes, self._offset = X, design, codes, offset
+        self._weights = params.get("sample_weight")
+        if self._weights is not None:
+            self._weights = check_reals("sample_weight", self._weights, codes.shape, least=0)
+        name = model.scoring or LOG_LOSS
+        self.name = (
+            name if name in ("accuracy", LOG_LOSS) and set(params) <= {"sample_weight"} else None
+        )
+        self.refusals: list[ValueError] = []
+
+    def weight(self, rows: Indices) -> float:
+        return float(len(rows) if self._weights is None else self._weights[rows].sum())
+
+    def scores(self, rows: Indices, paths: Array, name: str | None) -> Array:
+        """The score of each of `paths`: the one of that `name`, or else the scorer's."""
+        codes, classes = self._codes[rows], self._model.classes_
+        weights = np.ones(len(rows)) if self._weights is None else self._weights[rows]
+        offset = None if self._offset is None else self._offset[rows]
+        if not weights.any():
+            return np.full(len(paths), np.nan)
+        if name is not None:
+            return _by_margins(name, self._design.take(rows), codes, offset, paths, weights)
+        scorer, count = self._scorer, len(self._codes)
+        if (present := np.count_nonzero(np.bincount(codes, weights))) < len(classes):
+            scorer = _or_nan(scorer, int(present), self.refusals)
+        params = {key: _per_row(value, count, rows) for key, value in self._params.items()}
+        # A scorer gets a frame as a frame, and otherwise the checked matrix.
+        is_frame = hasattr(self._X, "columns")
+        X = _safe_indexing(self._X, rows) if is_frame else self._design.to_matrix(rows)
+        model = WithOffset.of(self._model, offset)
+        return np.array(_by_scorer(scorer, model, X, classes[codes], paths, params))
+
+
+def _by_scorer(
     scorer: Any, model: WithOffset, X: Any, y: NDArray[Any], paths: Array, params: dict[str, Any]
 ) -> list[float]:
     """The score of each of `paths`, as the weights of `model`."""
@@ -125,7 +124,7 @@ def scores_by_scorer(
     return scores
 
 
-def or_nan(scorer: Any, classes_present: int, refusals: list[ValueError]) -> Any:
+def _or_nan(scorer: Any, classes_present: int, refusals: list[ValueError]) -> Any:
     """`scorer` for rows that lack a class: NaN where it is undefined, with its error noted."""
     # A D² score divides by the loss of the best constant guess, which is 0 on one class.
     is_share = getattr(getattr(scorer, "_score_func", None), "__name__", "").startswith("d2_")
@@ -143,12 +142,7 @@ def or_nan(scorer: Any, classes_present: int, refusals: list[ValueError]) -> Any
     return score
 
 
-def take_rows(X: Any, design: Rows, rows: Indices) -> Any:
-    """Rows for a scorer: of a frame as a frame, and otherwise of the checked matrix."""
-    return _safe_indexing(X, rows) if hasattr(X, "columns") else design.to_matrix(rows)
-
-
-def per_row(value: Any, count: int, rows: Indices) -> Any:
+def _per_row(value: Any, count: int, rows: Indices) -> Any:
     """These rows of metadata that has `count` rows; any other metadata whole."""
     if not hasattr(value, "shape") and hasattr(value, "__array__"):
         value = np.asarray(value)
@@ -156,7 +150,7 @@ def per_row(value: Any, count: int, rows: Indices) -> Any:
     return _safe_indexing(value, rows) if shape[:1] == (count,) else value
 
 
-def scores_by_margins(
+def _by_margins(
     scoring: str, design: Rows, labels: NDArray[np.int32], offset: Any, paths: Array, weights: Any
 ) -> Array:
     """scikit-learn's "accuracy" or "neg_log_loss" for each of `paths`, from shared passes."""
