@@ -36,7 +36,16 @@ FORMAT, VERSION = "fastcvx", 2
 
 _COMMON = ("classes_", "coef_", "intercept_", "n_features_in_", "n_iter_", "result_")
 _LINEAR = (*_COMMON, "_table_", "_offset_")
-_SEARCH = ("C_", "l1_ratio_", "Cs_", "l1_ratios_", "scores_", "coefs_paths_")
+_SEARCH = (
+    "C_",
+    "l1_ratio_",
+    "Cs_",
+    "l1_ratios_",
+    "scores_",
+    "coefs_paths_",
+    "C_1se_",
+    "fold_weights_",
+)
 _CHAIN = (
     *("transition_", "start_", "end_", "allowed_"),
     *("vocabulary_", "text_labels_", "feature_map_"),
@@ -49,7 +58,7 @@ _ESTIMATORS = {
     "ChainSVM": ("chain.svm", _COMMON + _CHAIN),
     "ChainCRF": ("chain.crf", _COMMON + _CHAIN),
 }
-_OPTIONAL = ("feature_names_in_", "C_1se_", "fold_weights_")
+_OPTIONAL = ("feature_names_in_",)
 _RESULT = (
     *("x", "fun", "gap", "success", "message", "nit", "history"),
     *("passes", "separating_columns", "n_fallbacks", "fallback_sequences"),

@@ -58,6 +58,11 @@ def _legend(ax: Axes, lines: Sequence[Line2D], **options: Any) -> None:
         text.set(text=line.get_label(), parse_math=False, usetex=False)
 
 
+def _against_C(ax: Axes) -> None:
+    ax.set(xscale="log", xlabel="C")
+    ax.tick_params("x", which="minor", labelrotation=90, labelsize=7)  # They crowd a short range.
+
+
 def convergence(
     results: Results,
     bounds: Mapping[str, Rate | Callable[[Any], Any]] | None = None,
@@ -197,9 +202,9 @@ def regularization_path(
     if len(largest) > n_named:
         ax.plot(Cs, curves[:, largest[n_named:]], color="0.8", lw=0.7)
     for j in largest[:n_named]:
-        name = f"x{j}" if path.feature_names is None else str(path.feature_names[j])
+        name = path.coef_names[j]
         lines += ax.plot(Cs, curves[:, j], label=name, marker="." if len(Cs) == 1 else "")
-    ax.set(xscale="log", xlabel="C")
+    _against_C(ax)
     # On nearly separable data the last coefficients would flatten all the others.
     peaks = np.abs(curves).max(axis=1)
     if peaks.any() and peaks.max() > 30 * (usual := np.median(peaks[peaks > 0])):
@@ -221,18 +226,16 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
     if not hasattr(model, "scores_"):
         raise ValueError("model has no scores_: fit a LogisticRegressionCV first")
     Cs, scores, scored = model.Cs_, model.scores_, scored_folds(model.scores_)
-    weights = getattr(model, "fold_weights_", np.ones(len(scores)))
-    means, errors = mean_and_error(scores[scored], weights[scored])
+    means, errors = mean_and_error(scores[scored], model.fold_weights_[scored])
     ax, lines, rising = _axes(ax), [], np.argsort(Cs)
     for ratio, mean, error in zip(model.l1_ratios_, means, errors, strict=True):
         lines += ax.plot(Cs[rising], mean[rising], ".-", label=f"l1_ratio {ratio:g}")
         band = (mean - error)[rising], (mean + error)[rising]
         ax.fill_between(Cs[rising], *band, color=lines[-1].get_color(), alpha=0.2, lw=0)
-    marks = [("best", Cs[(best_place(scores) or (0, 0))[1]], "--")]
-    marks += [("1se", model.C_1se_, ":")] if hasattr(model, "C_1se_") else []
-    for rule, C, style in marks:
+    best = Cs[(best_place(scores) or (0, 0))[1]]
+    for rule, C, style in ("best", best, "--"), ("1se", model.C_1se_, ":"):
         lines.append(ax.axvline(C, color="0.3", ls=style, lw=1, label=f"{rule}: C = {C:.3g}"))
-    ax.set(xscale="log", xlabel="C")
+    _against_C(ax)
     name = getattr(model.scoring, "__name__", model.scoring or "neg_log_loss")
     ax.set_ylabel(
         f"held-out {name if isinstance(name, str) else 'score'}", parse_math=False, usetex=False

@@ -22,6 +22,7 @@ from fastcvx.linear.data.labels import matches
 from fastcvx.linear.data.records import Cells
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.schema import named
+from fastcvx.linear.penalty import PenaltyShape
 from fastcvx.linear.reader import Reader
 from fastcvx.solvers.result import Result
 
@@ -247,6 +248,16 @@ class LogisticClassifier(LinearClassifier):
     (n_samples,) for two classes and (n_samples, n_classes) for more. A model that was fitted with
     one needs it, or ``offset=0``. `X` may be a dict or a list of dicts, which are read by name. If
     it is a Dask array or frame, the predictions are lazy Dask arrays."""
+
+    standardize: bool
+    penalty_factor: Any
+    bounds: Any
+    drop_first: bool | None
+
+    @property
+    def _shape(self) -> PenaltyShape:
+        asked = self.standardize, self.penalty_factor, self.bounds, self.drop_first
+        return PenaltyShape.checked(*asked)
 
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Any:
         """Margins: the log-odds of ``classes_[1]``, or one column for each of more classes."""

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastcvx._checks import check_choice
 from fastcvx._core import threads
-from fastcvx._estimator import all_or_nothing, warn_unless_converged
+from fastcvx._estimator import warn_unless_converged
 from fastcvx._row_order import check_row_order
 from fastcvx.linear.base import LogisticClassifier
 from fastcvx.linear.data.arrays import Array
@@ -23,12 +23,12 @@ from fastcvx.linear.data.inputs import check_offset, margin_count
 from fastcvx.linear.data.labels import encode_labels
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.logistic import logistic_loss
-from fastcvx.linear.penalty import PenaltyShape
 from fastcvx.linear.search.choice import best_place, scored_folds, within_one_error
 from fastcvx.linear.search.folds import Folds, check_folds
 from fastcvx.linear.search.follower import first_failure
 from fastcvx.linear.search.grid import check_grid, check_values
 from fastcvx.linear.search.scoring import LOG_LOSS, Judge, WithOffset, knowing
+from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.linear.sums import LocalSums
 from fastcvx.linear.sums.passes import Terms
 
@@ -58,10 +58,12 @@ class LogisticRegressionCV(LogisticClassifier):
         As in `LogisticRegression`. "balanced" is worked out once, from all the rows.
     standardize, penalty_factor, bounds
         As in `LogisticRegression`. Deviations are those of each fold's training rows.
+    categorical_features, drop_first, missing
+        As in `LogisticRegression`. Levels and means are learnt once, from all the rows.
 
     Attributes
     ----------
-    coef_, intercept_, classes_, n_features_in_, feature_names_in_
+    coef_, intercept_, classes_, n_features_in_, feature_names_in_, categories_, coef_names_
         As in `LogisticRegression`.
     C_, l1_ratio_ : float
         The choice. Of equal scores the first in `Cs` wins, and then the first in `l1_ratios`.
@@ -71,7 +73,8 @@ class LogisticRegressionCV(LogisticClassifier):
     fold_weights_ : ndarray of shape (n_folds,)
         The weight of each fold's held-out rows, by which it counts towards `C_1se_`.
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
-        A fold on which the score is undefined has NaN, and no part in the choice.
+        A fold on which the score is undefined has NaN, and no part in the choice. A warm start
+        that needs only its proof counts as one iteration.
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, len(coef_), n_weights)
         Each fit's coefficients, followed by its intercept if there is one.
     result_ : Result or None
@@ -79,7 +82,6 @@ class LogisticRegressionCV(LogisticClassifier):
     """
 
     __metadata_request__fit: ClassVar = {"groups": UNUSED}
-    rule = "best"
 
     def __init__(
         self,
@@ -95,6 +97,9 @@ class LogisticRegressionCV(LogisticClassifier):
         standardize: bool = False,
         penalty_factor: Any = None,
         bounds: Any = None,
+        categorical_features: Any = "from_dtype",
+        drop_first: bool | None = None,
+        missing: str = "error",
         solver: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
@@ -113,6 +118,9 @@ class LogisticRegressionCV(LogisticClassifier):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.bounds = bounds
+        self.categorical_features = categorical_features
+        self.drop_first = drop_first
+        self.missing = missing
         self.solver = solver
         self.tol = tol
         self.max_iter = max_iter
@@ -144,16 +152,15 @@ class LogisticRegressionCV(LogisticClassifier):
         Cs, ratios = check_grid(self.Cs), check_values("l1_ratios", self.l1_ratios, 1, "[]")
         check_choice("rule", self.rule, ("best", "1se"))
         check_choice("refit", self.refit, (True, False))
-        shape = PenaltyShape.checked(self.standardize, self.penalty_factor, self.bounds, None)
         common = Settings.checked(
             *(0, self.fit_intercept, self.solver, self.tol, self.max_iter),
-            *(self.random_state, False, shape),
+            *(self.random_state, False, self._shape),
         )
         settings = [replace(common, l1_ratio=ratio) for ratio in ratios.tolist()]
         for setting in settings:
             setting.penalty(1.0 if Cs is None else Cs.min())
         for_splitter, for_scorer = self._route("fit", params, sample_weight, groups)
-        with all_or_nothing(self), threads.using(self.n_jobs):
+        with self._fitting():
             design, targets = self._read(X, y, sample_weight, self.class_weight, offset)
             check_row_order(X=X, y=y, groups=groups, **params)
             design, classes = design.without_repeats(), targets.classes
@@ -181,13 +188,14 @@ class LogisticRegressionCV(LogisticClassifier):
             if judge.refusals and np.isnan(self.scores_).all():
                 raise judge.refusals[0]
             self.fold_weights_ = np.array([judge.weight(test) for _, test in splits])
-            self.n_iter_ = np.reshape([result.nit for result in results], paths.shape[:3])
+            self.n_iter_ = np.reshape([max(result.nit, 1) for result in results], paths.shape[:3])
             shown = classes.published(paths)[..., : design.columns + common.intercept, :]
             self.coefs_paths_ = shown.swapaxes(3, 4)
             self._finish(folds, self._choose(paths))
-        warn_unless_converged(*first_failure(self.Cs_, results))
+        warn_unless_converged(*first_failure(self.Cs_, results, folds.schema))
         if self.result_ is not None:
-            warn_unless_converged(self.result_, "That was the refit.")
+            advice = separation_advice(self.result_, folds.schema.labels)
+            warn_unless_converged(self.result_, f"That was the refit. {advice}")
         return self
 
     def _choose(self, paths: Array) -> Array:
@@ -215,6 +223,7 @@ class LogisticRegressionCV(LogisticClassifier):
             fitter = Fitter(folds.whole.weighted(), settings, folds.schema)
             weights, result = fitter.solve(self.C_, start)
         self._publish(folds.classes, weights)
+        self._hold(self._shape.references(folds.schema, self.C_, self.fit_intercept))
         self.result_: Any = result
 
     def score(
@@ -235,6 +244,15 @@ class LogisticRegressionCV(LogisticClassifier):
             check_row_order(X=X, y=y, sample_weight=sample_weight, **params)
         scorer = knowing(self._scorer("accuracy"), self.classes_)
         return float(scorer(WithOffset.of(self, offset), X, y, **for_scorer))
+
+    def _upgraded(self, state: dict[str, Any]) -> dict[str, Any]:
+        state = super()._upgraded(state)
+        if "scores_" in state:  # It chose by accuracy, unless told otherwise.
+            scores, Cs, weights = state["scores_"], state["Cs_"], np.ones(len(state["scores_"]))
+            simplest = Cs[within_one_error(scores, weights, Cs, best_place(scores) or (0, 0))]
+            state["scoring"] = state["scoring"] or "accuracy"
+            state |= {"C_1se_": float(simplest), "fold_weights_": weights}
+        return state
 
     def _scorer(self, default: str = LOG_LOSS) -> Any:
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):

@@ -235,11 +235,6 @@ class LogisticRegression(LogisticClassifier):
             loss = self.result_.fun / (self.C if math.inf > self.C else 1)
             return summarise(problem, weights, loss, labels[order], schema, cov_type, level)
 
-    @property
-    def _shape(self) -> PenaltyShape:
-        asked = self.standardize, self.penalty_factor, self.bounds, self.drop_first
-        return PenaltyShape.checked(*asked)
-
     def _loss(self, classes: int) -> Loss:
         return logistic_loss(classes)
 

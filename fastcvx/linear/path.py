@@ -1,17 +1,17 @@
 """Regularisation paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastcvx._core import threads
 from fastcvx._estimator import warn_unless_converged
-from fastcvx.linear.base import LinearClassifier
 from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.penalty import PenaltyShape
+from fastcvx.linear.reader import Reader
 from fastcvx.linear.search.follower import Follower, PathProgress, first_failure
 from fastcvx.linear.search.grid import Step, check_grid, check_size, walk
 from fastcvx.linear.sums import LocalSums
@@ -27,7 +27,7 @@ class LogisticPath:
     ----------
     Cs : ndarray of shape (n_Cs,)
         In the order given, or rising if they came from the data.
-    coefs : ndarray of shape (n_Cs, 1, n_features) or (n_Cs, n_classes, n_features)
+    coefs : ndarray of shape (n_Cs, 1, n_coefs) or (n_Cs, n_classes, n_coefs)
     intercepts : ndarray of shape (n_Cs, 1) or (n_Cs, n_classes)
     results : list of Result
         Each fit's objective and proven gap.
@@ -41,6 +41,17 @@ class LogisticPath:
     results: list[Result]
     classes: NDArray[Any]
     feature_names: NDArray[Any] | None
+    _schema: Schema | None = field(default=None, repr=False)
+
+    @property
+    def coef_names(self) -> NDArray[Any]:
+        """The name of each column of `coefs`."""
+        return (self._schema or Schema(self.coefs.shape[2], self.feature_names)).coef_names
+
+    @property
+    def categories(self) -> dict[Any, NDArray[Any]]:
+        """The levels of each categorical column."""
+        return {} if self._schema is None else self._schema.categories
 
 
 def logistic_path(
@@ -54,6 +65,9 @@ def logistic_path(
     standardize: bool = False,
     penalty_factor: Any = None,
     bounds: Any = None,
+    categorical_features: Any = "from_dtype",
+    drop_first: bool | None = None,
+    missing: str = "error",
     sample_weight: ArrayLike | None = None,
     offset: ArrayLike | None = None,
     solver: str = "auto",
@@ -74,35 +88,32 @@ def logistic_path(
         the values of C in any order, or a count of them, log-spaced from 1e-4 to 1e4.
     l1_ratio, fit_intercept, class_weight, solver, tol, max_iter, n_jobs, random_state, verbose
         As in `LogisticRegression`. `tol` and `max_iter` hold for each fit.
-    standardize, penalty_factor, bounds
+    standardize, penalty_factor, bounds, categorical_features, drop_first, missing
         As in `LogisticRegression`.
 
     Returns
     -------
     LogisticPath
-        With `Cs`, `coefs`, `intercepts`, `results`, `classes` and `feature_names`.
+        With `Cs`, `coefs`, `intercepts`, `results`, `classes`, `feature_names`, `coef_names` and
+        `categories`.
     """
     grid = check_grid(Cs)
-    shape = PenaltyShape.checked(standardize, penalty_factor, bounds, None)
+    shape = PenaltyShape.checked(standardize, penalty_factor, bounds, drop_first)
     settings = Settings.checked(
         l1_ratio, fit_intercept, solver, tol, max_iter, random_state, False, shape
     )
     settings.penalty(1.0 if grid is None else grid.min())
-    reader = LinearClassifier()
-    with (
-        threads.using(n_jobs),
-        PathProgress(verbose, None if grid is None else len(grid)) as progress,
-    ):
+    reader = Reader()
+    reader.categorical_features, reader.missing = categorical_features, missing
+    reader.n_jobs = n_jobs
+    with reader._fitting(), PathProgress(verbose, None if grid is None else len(grid)) as progress:
         design, targets = reader._read(X, y, sample_weight, class_weight, offset)
-        data = LocalSums.of(design, targets)
-        names = getattr(reader, "feature_names_in_", None)
-        grid, weights, results = _follow(
-            Follower(Fitter(data, settings, reader._schema), progress), grid
-        )
-    warn_unless_converged(*first_failure(grid, results))
-    weights = targets.classes.published(weights)
+        fitter = Fitter(LocalSums.of(design, targets), settings, schema := reader._schema)
+        grid, weights, results = _follow(Follower(fitter, progress), grid)
+    warn_unless_converged(*first_failure(grid, results, schema))
+    weights, classes = targets.classes.published(weights), targets.classes.labels
     coefs = np.ascontiguousarray(weights[:, :-1].transpose(0, 2, 1))
-    return LogisticPath(grid, coefs, weights[:, -1].copy(), results, targets.classes.labels, names)
+    return LogisticPath(grid, coefs, weights[:, -1].copy(), results, classes, schema.names, schema)
 
 
 def _follow(follower: Follower, Cs: Vector | None) -> tuple[Vector, Array, list[Result]]:

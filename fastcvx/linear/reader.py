@@ -55,9 +55,7 @@ class Reader(BaseEstimator):
     @property
     def categories_(self) -> dict[Any, NDArray[Any]]:
         """The levels of each categorical column, by its name or else its position."""
-        schema = self._schema
-        keys: Any = range(schema.inputs) if schema.names is None else schema.names
-        return {keys[place]: levels.listed() for place, levels in schema.levels.items()}
+        return self._schema.categories
 
     @property
     def coef_names_(self) -> NDArray[Any]:

@@ -79,6 +79,19 @@ def test_names_labels_and_no_penalty():
     np.testing.assert_allclose(path.coefs[0], peer.coef_, atol=1e-2)
 
 
+def test_a_table_with_a_shaped_penalty():
+    X, y = data()
+    frame = pd.DataFrame({"side": np.where(X[:, 0] > 0, "up", "down"), "size": X[:, 1] * 100})
+    frame.loc[:9, "size"] = np.nan
+    options = {"standardize": True, "missing": "indicator", "drop_first": True, "tol": 1e-10}
+    options |= {"bounds": {"size": (-1e-3, 1e-3)}, "penalty_factor": [2, 1], "l1_ratio": 1}
+    path = fc.logistic_path(frame, y, **options)
+    assert path.coef_names.tolist() == ["side[down]", "side[up]", "size", "size[missing]"]
+    assert path.categories["side"].tolist() == ["down", "up"]
+    alone = fc.LogisticRegression(C=path.Cs[9], **options).fit(frame, y)
+    np.testing.assert_allclose(path.coefs[9], alone.coef_, atol=1e-5)
+
+
 def test_one_warning_and_one_bar_for_the_whole_path(capsys):
     with pytest.warns(ConvergenceWarning, match="C=1; 2 of 2 fits") as caught:
         fc.logistic_path(*data(), [1, 100], max_iter=0, verbose=True)

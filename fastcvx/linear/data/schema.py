@@ -104,6 +104,11 @@ class Schema:
         rest = {place: self.levels[place].after_first() for place in self.closed}
         return replace(self, levels=self.levels | rest, closed=())
 
+    @property
+    def categories(self) -> dict[Any, NDArray[Any]]:
+        keys: Any = range(self.inputs) if self.names is None else self.names
+        return {keys[place]: levels.listed() for place, levels in self.levels.items()}
+
     def name(self, place: int) -> str:
         """The name of an input column."""
         return f"x{place}" if self.names is None else str(self.names[place])

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.schema import Schema
 from fastcvx.linear.fit import Fitter
+from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.progress import Progress
 from fastcvx.solvers.result import Result
@@ -22,11 +24,12 @@ REMEMBERED = 4
 MAX_MAGNIFICATION = 1000
 
 
-def first_failure(Cs: Vector, results: Sequence[Result]) -> tuple[Result, str]:
+def first_failure(Cs: Vector, results: Sequence[Result], schema: Schema) -> tuple[Result, str]:
     """The result to warn about and its place, among one or more paths laid end to end."""
     first = int(np.argmin([result.success for result in results]))
     count = f"{sum(not result.success for result in results)} of {len(results)}"
-    return results[first], f"That was at C={Cs[first % len(Cs)]:g}; {count} fits fell short."
+    C, advice = Cs[first % len(Cs)], separation_advice(results[first], schema.labels)
+    return results[first], f"That was at C={C:g}; {count} fits fell short. {advice}"
 
 
 class PathProgress(Progress):

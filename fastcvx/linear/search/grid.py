@@ -28,6 +28,8 @@ MAX_GRID = 100_000
 # Steps for each tenfold fall in the size of the columns that the penalty lets in. That size goes as
 # 1/C under L1, and as 1/√C under L2. Near its best, a held-out loss moves well under 1% in a step.
 STEPS_PER_DECADE = 10
+# The first C is this share of the threshold, so that rounding leaves no trace of a coefficient.
+INSIDE = 1 - 1e-9
 # Change is judged over this many steps, and scouts stride as far. The valley that a column makes in
 # the held-out loss, before noise of its own size follows it in, is about twice as wide.
 STRIDE = 5
@@ -106,7 +108,7 @@ class _Trail:
 
     def __init__(self, fitters: Sequence[Fitter], fits: Fits) -> None:
         self._fits, self._sums = fits, fitters[0].sums
-        firsts = [first for first in map(Fitter.strongest, fitters) if first is not None]
+        firsts = [INSIDE * first for first in map(Fitter.strongest, fitters) if first is not None]
         power = 1 if any(fitter.settings.l1_ratio for fitter in fitters) else 2
         self._factor, self.moves = 10 ** (power / STEPS_PER_DECADE), bool(firsts)
         # Each fold's share of the mass has to stay within the limits too.

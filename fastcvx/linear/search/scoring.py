@@ -15,6 +15,7 @@ from fastcvx._checks import check_reals
 from fastcvx.linear.base import LogisticClassifier, best_places, probabilities
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.tables import as_table
 from fastcvx.linear.logistic import LogisticRegression
 
 LOG_LOSS = "neg_log_loss"
@@ -103,9 +104,9 @@ class Judge:
         if (present := np.count_nonzero(np.bincount(codes, weights))) < len(classes):
             scorer = _or_nan(scorer, int(present), self.refusals)
         params = {key: _per_row(value, count, rows) for key, value in self._params.items()}
-        # A scorer gets a frame as a frame, and otherwise the checked matrix.
-        is_frame = hasattr(self._X, "columns")
-        X = _safe_indexing(self._X, rows) if is_frame else self._design.to_matrix(rows)
+        # A scorer gets a table as it came, and plain numbers as the checked matrix.
+        plain = self._model._schema.is_plain and not hasattr(self._X, "columns")
+        X = self._design.to_matrix(rows) if plain else _safe_indexing(as_table(self._X), rows)
         model = WithOffset.of(self._model, offset)
         return np.array(_by_scorer(scorer, model, X, classes[codes], paths, params))
 
