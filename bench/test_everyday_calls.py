@@ -8,10 +8,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
+from sklearn import linear_model
 
 import fastcvx as fc
 from bench import workloads
-from bench.harness import Job
+from bench.harness import Job, measure
+from bench.test_logistic import FEATURES
 from bench.test_logistic_calls import converged_fit
 
 sizes = pytest.mark.parametrize("rows", [500, 50_000])
@@ -71,6 +73,31 @@ def test_other_predictions(regression, method, rows):
     call = getattr(fc.LogisticRegression().fit(X, y), method)
     arguments = (X, y) if method == "score" else (X,)
     assert np.isfinite(regression(summed(lambda: call(*arguments)))["sum"])
+
+
+def one_row(form):
+    """Scoring a row of 20 numbers and 10 words; or, by scikit-learn, 30 ready numbers."""
+    X, y = data(500)
+    if form == "scikit-learn":
+        model, row = linear_model.LogisticRegression().fit(X, y), X[:1]
+    else:
+        frame = pd.DataFrame(X).add_prefix("x")
+        for name in frame.columns[:10]:
+            frame[name] = np.where(frame[name] > 0, "high", "low")
+        model = fc.LogisticRegression().fit(frame, y)
+        rows = {"dict": frame.iloc[0].to_dict(), "pandas": frame[:1]}
+        row = pl.DataFrame([rows["dict"]]) if form == "polars" else rows[form]
+    return summed(lambda: model.predict_proba(row))
+
+
+@pytest.mark.parametrize("form", ["dict", "pandas", "polars"])
+def test_predict_one_row_of_a_table(regression, form):
+    assert regression(one_row(form))["sum"] == pytest.approx(1)
+
+
+def test_one_dict_against_one_ready_row(compare):
+    peers = {"scikit-learn": measure(one_row, "scikit-learn")}
+    compare("one dict", measure(one_row, "dict"), peers, target=1, group=FEATURES)
 
 
 def wide_model(columns):

@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import model_selection
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -178,6 +179,78 @@ def test_pickles_of_the_first_release_still_open(name, old_pickles):
             for pair in zip(now, then, strict=True):
                 np.testing.assert_allclose(*pair, rtol=1e-9, atol=1e-12)
     assert str(model)
+
+
+TABLE = ROWS.assign(
+    age=ROWS.age.mask(CODES == 1),
+    town=np.array(["Łódź", "02139", None])[np.arange(24) % 3],
+    band=pd.cut(np.arange(24) % 4, [-1, 1, 3]),
+)
+TABLE_SETTINGS = {"categorical_features": ["größe"], "missing": "indicator", "drop_first": True}
+SHAPE = {"penalty_factor": np.array([1, 0.5, 2, 1]), "bounds": {"age": (-np.inf, 0.0)}}
+# What each file of a table in saved/ was fitted with. The logistic ones also had this offset.
+TABLE_EXAMPLES = {
+    "LogisticRegression": TABLE_SETTINGS | SHAPE | {"standardize": True},
+    "LogisticRegressionCV": TABLE_SETTINGS | {"Cs": [0.1, 10.0], "cv": 2, "rule": "1se"},
+    "LinearSVC": TABLE_SETTINGS,
+}
+OFFSET = np.arange(24) % 2 / 2
+
+
+def table_arguments(name):
+    return {} if name == "LinearSVC" else {"offset": OFFSET}
+
+
+def fit_table(name):
+    return getattr(fc, name)(**TABLE_EXAMPLES[name]).fit(TABLE, CODES > 0, **table_arguments(name))
+
+
+def test_an_upgraded_search_keeps_its_meaning(old_pickles):
+    pickled = pickle.loads(old_pickles["LogisticRegressionCV"][0])
+    for model in pickled, fc.load(SAVED / "LogisticRegressionCV-1.npz"):
+        assert (clone(model).scoring, model.rule, model.missing) == ("accuracy", "best", "error")
+        assert model.C_1se_ <= model.C_ and model.categories_ == {}
+
+
+def test_a_version_1_model_reads_categories_as_the_numbers_that_it_saw():
+    model = fc.load(SAVED / "LogisticRegression-1.npz")
+    X = ROWS.astype({"größe": "category", "age": str})
+    assert answers(model, X) == answers(model, ROWS)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [True, False],
+        [-np.inf, 0.5],
+        [b"a", b"b"],
+        [(1, "a"), (2, "b")],
+        [decimal.Decimal("0.1"), decimal.Decimal(2)],
+        pd.date_range("2020", periods=2, tz="Europe/Oslo"),
+        pd.period_range("2020", periods=2),
+        pd.interval_range(0, 2),
+    ],
+    ids=lambda levels: type(levels[0]).__name__,
+)
+def test_levels_and_their_settings_come_back(round_trip, levels):
+    X = pd.DataFrame({"a": pd.Categorical([*levels, None]), "b": [1, 2, 2]})
+    settings = {
+        "categorical_features": X.columns[1:],
+        "penalty_factor": pd.Series([1.0, 2], X.columns),
+    }
+    model = fc.LogisticRegression(**settings).fit(X, [0, 1, 1])
+    loaded = round_trip(model)
+    assert_same(loaded.categories_, model.categories_)
+    assert answers(loaded, X) == answers(model, X)
+    assert all(getattr(loaded, name).equals(value) for name, value in settings.items())
+
+
+@pytest.mark.parametrize("name", TABLE_EXAMPLES)
+def test_a_table_model_comes_back(round_trip, name):
+    model = fit_table(name)
+    for loaded in round_trip(model), pickle.loads(pickle.dumps(model)):
+        assert_same(loaded, model)
+        assert_same(loaded._schema.__reduce__()[1], model._schema.__reduce__()[1])
 
 
 def test_a_loaded_model_gives_its_summary(round_trip):

@@ -22,7 +22,7 @@ from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets
 from fastcvx.linear.data.learning import Options, learn
 from fastcvx.linear.data.records import FEW_ROWS, as_records, by_name, read_cells
 from fastcvx.linear.data.rows import Rows
-from fastcvx.linear.data.schema import Schema, named
+from fastcvx.linear.data.schema import ColumnError, Schema, named
 from fastcvx.linear.data.tables import as_table, encode, read_table
 
 
@@ -94,6 +94,11 @@ class Reader(BaseEstimator):
                 yield
             except RowError as error:
                 raise named(error, self._names) from None
+            except ColumnError as error:
+                column, problem = error.args
+                place = int(self._schema.sources[column])
+                name = place if self._names is None else self._names[place]
+                raise ValueError(str(ColumnError(name, problem))) from None
 
     def _read(
         self,
@@ -152,6 +157,8 @@ class Reader(BaseEstimator):
                     f"order: {list(known)!r:.200}"
                 )
         if not settled or not (reset or columns == getattr(self, "n_features_in_", columns)):
+            if names is not None and len(set(names)) < columns:
+                X = np.empty((0, columns))  # Names that repeat are no names.
             validate_data(self, X, skip_check_array=True, reset=reset)
         elif reset:
             self.n_features_in_ = columns

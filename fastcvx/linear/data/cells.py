@@ -6,6 +6,7 @@ import math
 import numbers
 import re
 import sys
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,25 @@ from fastcvx._checks import RowError
 PLAIN_TYPES = frozenset([float, int, bool, np.float64, np.int64])
 # What people and programs write in place of a number that they lack, in lower case.
 MARKS = frozenset(
-    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "missing", "unknown"]
-) | frozenset(["?", ".", "-", "--", "–", "—", "\\n"])
+    [
+        *("", "na", "n/a", "n.a.", "<na>", "nan", "null", "none", "nil", "missing", "unknown"),
+        *("?", ".", "-", "--", "–", "—", "\\n", "#n/a", "#div/0!", "#value!", "#ref!", "#num!"),
+    ]
+)
 # A scale such as 0.5, 1, 1.5 has at most this many steps. More distinct fractions are measurements.
 MOST_STEPS = 20
+# Measurements stay so beside a stray word, such as "<0.5", for each so many distinct fractions.
+FRACTIONS_PER_STRAY = 20
 # A column of words that repeats none in more rows than this names the rows.
 MOST_NAMES = 1000
 
 # A number as a spreadsheet shows it: with a currency, groups of digits, either decimal sign or %.
 _NUMERAL = re.compile(
     r"[-+−(]?[$€£¥]? ?[-+−]?(?:inf|(?=[.,]?\d)(?:\d{1,3}(?:[,.'’\s]\d{3})+|\d*)"
-    r"(?:[.,]\d*)?(?:e[-+]?\d+)?)\s?[%$€£¥]?\)?"
+    r"(?:[.,]\d*)?(?:e[-+]?\d+)?)\s?[%$€£¥]?[-)]?"
 )
-_FRACTION = re.compile(r"[.,]\d|e-")
+# A fraction, or another sign that a numeral is an amount and no code.
+_FRACTION = re.compile(r"[.,]\d|e-|[−(%$€£¥]|-$")
 
 
 def is_missing(value: Any) -> bool:
@@ -87,15 +94,20 @@ def check_words(words: Any, rows: int, column: str) -> None:
 
 def _misread(words: Any) -> str | None:
     """An example, if `words` are numbers beside marks for a missing one, or many with fractions."""
-    mark = fraction = None
+    mark, fractions, strays = None, [], []
     for word in itertools.filterfalse(str.isdigit, words):
-        if (bare := word.strip().lower()) in MARKS:
+        if (bare := unicodedata.normalize("NFKC", word).strip().lower()) in MARKS:
             mark = word
         elif not _NUMERAL.fullmatch(bare):
-            return None
+            strays.append(word)
+            if len(strays) * FRACTIONS_PER_STRAY > len(words):
+                return None
         elif _FRACTION.search(bare):
-            fraction = word
+            fractions.append(word)
+    if strays:
+        is_few = len(strays) * FRACTIONS_PER_STRAY < len(fractions)
+        return f"{fractions[0]!r} and {strays[0]!r:.80}" if is_few else None
     if mark is None:
-        return repr(fraction) if fraction and len(words) > MOST_STEPS else None
+        return repr(fractions[0]) if fractions and len(words) > MOST_STEPS else None
     number = next((word for word in words if word.strip().lower() not in MARKS), None)
     return number and f"{number!r} and {mark!r}"

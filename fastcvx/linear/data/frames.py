@@ -120,7 +120,7 @@ def _shared(cells: NDArray[Any]) -> Any:
 
 
 def _polars_numbers(X: Any) -> Any:
-    kinds = set(map(type, X.dtypes))
+    kinds: Any = set(map(type, X.dtypes))
     plain = all(t.is_float() or t.is_integer() or t is known.get_polars().Boolean for t in kinds)
     return X.to_numpy() if plain else None
 
@@ -148,11 +148,6 @@ def _arrow_column(column: Any, categorical: bool) -> Any:
     column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     codes, levels = column.indices, column.dictionary
     codes = (codes.cast(pa.int32()).fill_null(-1) if codes.null_count else codes).to_numpy()
-    if declared and len(levels) <= len(codes) and len(levels.unique().drop_null()) < len(levels):
-        # Arrow lets a dictionary hold a null, and a value twice.
-        return _arrow_column(
-            pa.chunked_array([column.dictionary_decode().dictionary_encode()]), True
-        )
 
     def read(used: Any) -> NDArray[Any]:
         values = levels if used is None else levels.take(used)
@@ -163,7 +158,18 @@ def _arrow_column(column: Any, categorical: bool) -> Any:
         return objects(values.to_pylist())
 
     coded = _category(codes, len(levels), read)
-    return coded if declared else Coded(*coded[:2])
+    if not declared:
+        return Coded(*coded[:2])
+    # Arrow lets a dictionary hold a null, a NaN, or a value twice.
+    values = coded.values
+    if (
+        len(levels.take(coded.ranks).unique().drop_null()) == len(values)
+        and (values == values).all()
+    ):
+        return coded
+    tidy = Coded.of(objects(levels.take(coded.ranks).to_pylist()))
+    codes = coded.recoded(np.append(tidy.codes, -1), len(values))
+    return Coded(codes, tidy.values, True, np.arange(len(tidy.values)))
 
 
 def _other_column(native: Any, categorical: bool) -> Any:

@@ -135,6 +135,13 @@ class Schema:
         return self if self.names is not None or self.levels or self.marked else None
 
 
+class ColumnError(ValueError):
+    """An error about a column of `coef_`, with its problem. A fit names the input column."""
+
+    def __str__(self) -> str:
+        return "column {!r} of X {}".format(*self.args)
+
+
 def named(error: RowError, names: Any) -> RowError:
     """`error` with the name of its column, if it is about a cell of X."""
     array, place, problem = error.args

@@ -151,7 +151,9 @@ def _typed(column: Any, listed: bool, infer: bool) -> Any:
         if not listed and set(map(type, column)) <= PLAIN_TYPES | {type(None)}:
             return column.astype(np.float64)
         column = Coded.of(column)
-    if isinstance(column, Stored) or listed:
+    elif isinstance(column, Stored) or (infer and not len(column.values)):
+        return column  # A column of a text dtype is categorical even if it is all holes.
+    if listed:
         return column
     return column if infer and (column.declared or _is_text(column.values)) else column.numbers()
 

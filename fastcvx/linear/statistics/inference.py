@@ -61,6 +61,8 @@ def check_request(model: Any, factors: Vector, columns: int, cov_type: Any, leve
             f"class_weight={model.class_weight!r} counts rows that were never observed, so "
             "p-values and intervals would not hold: fit with class_weight=None"
         )
+    if not columns:
+        raise ValueError("every column of X has only its reference level, so there is no term")
     side = (columns + 1) * (len(model.classes_) - 1)
     check_side(side, "summary", "use fewer features or classes")
 

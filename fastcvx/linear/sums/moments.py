@@ -6,6 +6,7 @@ import numpy as np
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.data.schema import ColumnError
 from fastcvx.linear.sums import Sums
 from fastcvx.solvers.objective import Vector
 
@@ -72,7 +73,7 @@ def _measure(
     if not magnitudes[magnitudes.argmax()] < 1e300 / max(data.mass, data.rows):
         data.require_finite()
         column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
-        raise ValueError(f"column {column} of X is so large that its sum overflows: rescale it")
+        raise ColumnError(int(column), "is so large that its sum overflows: rescale it")
     unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
     shift = np.where((2 * mean * mean > square) & ~unsafe & intercept, mean, 0.0)
     variance = square - shift * shift

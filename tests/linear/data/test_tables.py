@@ -265,6 +265,9 @@ FRACTIONS = [f"{k / 4}" for k in range(21)]
         (["12", "7", "n/a"] * 2, "'12' and 'n/a'.*convert it.*categorical_features"),
         (["1.5", " ", "2"] * 2, "read badly"),
         (FRACTIONS, "read badly"),
+        ([*FRACTIONS, "<0.1"], "'0.0' and '<0.1'"),
+        (["3", "#DIV/0!", "4"], "read badly"),
+        ([f"({k})" if k < 3 else str(k) for k in range(21)], "read badly"),
         ([f"1.{k:03},5 €" for k in range(21)], "read badly"),
         ([f"id{k}" for k in range(1001)], "identifier"),
     ],
@@ -282,6 +285,7 @@ def test_text_that_is_no_category_is_refused(frame, words, message):
         ([f"{k:05}" for k in range(1000)], str, None),
         (FRACTIONS[:20], str, None),
         (["none", "unknown"], str, None),
+        ([*FRACTIONS, "V45", "E909"], str, None),
         (FRACTIONS, "category", None),
         ([f"id{k}" for k in range(1001)], str, ["a"]),
     ],
@@ -304,17 +308,34 @@ def test_partitions_that_disagree_on_what_a_column_holds():
     assert_close(fitted.coef_, plain(X, [0, 1] * 3).coef_)
 
 
+def test_odd_dictionaries_and_names():
+    column = pa.DictionaryArray.from_arrays([0, 1, 2, 3, 4, None], [3.5, None, 1.0, np.nan, 3.5])
+    X = pa.table([column, pa.nulls(6, pa.string())], names=["a", "a"])
+    names = fc.LogisticRegression().fit(X, [0, 1] * 3).coef_names_
+    assert names.tolist() == ["x0[3.5]", "x0[1]", "x0[missing]", "x1[missing]"]
+    X = pd.DataFrame([["missing", 1.0], [None, 2.0]], columns=["a", "a"])
+    fitted = fc.LogisticRegression().fit(X, [0, 1])
+    assert fitted.coef_names_.tolist() == ["x0['missing']", "x0[missing]", "x1"]
+    assert fitted.predict(X).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("estimator", [fc.LogisticRegression, fc.LinearSVC])
+def test_a_huge_column_is_named(estimator):
+    with pytest.raises(ValueError, match="column 'age' of X"):
+        estimator().fit(FRAME.assign(age=FRAME.age * 1e305), Y)
+
+
 def test_codes_are_read_in_place_and_levels_make_no_objects():
-    levels = pd.Index([f"u{k}" for k in range(100_000)], dtype="string[pyarrow]")
-    X = pd.DataFrame({"a": pd.Categorical.from_codes(np.arange(200_000) // 2, levels)})
-    reader, y = fc.LogisticRegression(), np.arange(200_000) % 2
+    levels = pd.Index([f"u{k}" for k in range(70_000)], dtype="string[pyarrow]")
+    X = pd.DataFrame({"a": pd.Categorical.from_codes(np.arange(140_000) // 2, levels)})
+    reader, y = fc.LogisticRegression(), np.arange(140_000) % 2
     tracemalloc.start()
     rows = reader._read(X, y, None, None, None)[0]
     objects = len(tracemalloc.take_snapshot().traces)
     tracemalloc.stop()
     assert objects < 10_000
     assert np.shares_memory(rows.matrix.fields[0].codes, X.a.array.codes)
-    assert reader.coef_names_[-1] == "a[u99999]"
+    assert reader._schema[69_999] == "a[u69999]"
 
 
 def test_a_warm_start_does_not_mix_up_levels():

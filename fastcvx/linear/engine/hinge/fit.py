@@ -9,6 +9,7 @@ from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.inputs import Targets
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.data.schema import ColumnError
 from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.linear.engine.hinge.dual import HingeAscent
 from fastcvx.linear.engine.hinge.interior import interior
@@ -118,8 +119,8 @@ def _survey(basis: Basis, costs: Vector) -> Survey:
     squares = basis.squares(costs) if gram is None else gram.diagonal()
     if not (fit := squares < MAX_MAGNITUDE**2 * costs.sum()).all():
         rows.require_finite()
-        raise ValueError(
-            f"column {fit.argmin()} of X has values of a size above {MAX_MAGNITUDE:g}: rescale it"
+        raise ColumnError(
+            int(fit.argmin()), f"has values of a size above {MAX_MAGNITUDE:g}: rescale it"
         )
     return Survey(np.sqrt(squares), gram=gram)
 
