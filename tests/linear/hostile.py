@@ -205,3 +205,10 @@ def exact_margins(X, coef, intercept=0.0, offset=None):
         high = math.fsum(row)
         margins.append(np.longdouble(high) + math.fsum([*row, -high]))
     return np.reshape(margins, shape)
+
+
+def deviations(X, weights):
+    """The weighted standard deviation of each column, in long double."""
+    X = X.astype(np.longdouble) - X[weights.argmax()]
+    centred = X - np.average(X, axis=0, weights=weights)
+    return np.sqrt(np.average(centred**2, axis=0, weights=weights)).astype(np.float64)

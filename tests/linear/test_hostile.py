@@ -10,7 +10,7 @@ import pytest
 
 import fastcvx as fc
 
-from .hostile import exact_margins, hostile, seeds
+from .hostile import deviations, exact_margins, hostile, seeds
 
 PENALTIES = [(0.0, False), (1.0, False), (0.5, False), (0.0, True)]
 # These two may need a million steps, so most of their runs are cut short.
@@ -20,7 +20,7 @@ MAX_COLUMNS = 14
 WAYS = ("newton", "newton-cg", "lbfgs", "cd", *SLOW, "tight", "path", "dask")
 
 
-def exact_objective(problem, coef, intercept, C, l1_ratio):
+def exact_objective(problem, coef, intercept, C, l1_ratio, shape=None):
     # Classes can tie at huge margins, so the largest is taken off within the exact sum.
     level = (problem.values @ coef.T + intercept).max(axis=1) * (len(coef) > 1)
     X, weights = np.c_[problem.values, level], np.c_[coef, -np.ones(len(coef))]
@@ -34,13 +34,29 @@ def exact_objective(problem, coef, intercept, C, l1_ratio):
     loss = problem.weights @ (rivals[rows, top] + np.log1p(odds.sum(axis=1)))
     if math.inf == C:
         return loss
-    coef = coef.astype(np.longdouble)
-    return C * loss + l1_ratio * np.abs(coef).sum() + (1 - l1_ratio) * (coef * coef).sum() / 2
+    coef, factors = coef.astype(np.longdouble), shape["penalty_factor"] if shape else 1
+    if shape and shape["standardize"]:
+        coef *= deviations(problem.values, problem.weights)
+    return C * loss + (factors * (l1_ratio * np.abs(coef) + (1 - l1_ratio) * coef**2 / 2)).sum()
 
 
-def fits(seed, problem, C, l1_ratio):
+def random_shape(seed, problem):
+    """Penalty options that free, bound or rescale a few of the columns."""
+    rng, columns = np.random.default_rng([seed, 2]), problem.values.shape[1]
+    some = rng.random((2, columns)) < rng.choice([0, min(0.5, 4 / columns)], (2, 1))
+    ends = np.sort(rng.normal(size=(2, columns)), axis=0) * (rng.random(columns) < 0.7)
+    ends /= np.where(np.ptp(problem.values, axis=0), problem.values.std(axis=0), 1)
+    is_open = ~some[1] | (rng.random((2, columns)) < 0.3 * (problem.classes == 2))
+    return {
+        "standardize": rng.random() < 0.5,
+        "penalty_factor": np.where(some[0], rng.choice([0, 0, 1e-3, 100], columns), 1),
+        "bounds": np.where(is_open, [[-np.inf], [np.inf]], ends),
+    }
+
+
+def fits(seed, problem, C, l1_ratio, shape):
     """The name, weights and result of the default fit, and of two other ways in turn."""
-    options = {"l1_ratio": l1_ratio, "fit_intercept": problem.fit_intercept}
+    options = {"l1_ratio": l1_ratio, "fit_intercept": problem.fit_intercept, **shape}
     options["class_weight"] = problem.class_weight
     rows = {"sample_weight": problem.sample_weight, "offset": problem.offset}
 
@@ -49,7 +65,7 @@ def fits(seed, problem, C, l1_ratio):
         return model.coef_, model.intercept_, model.result_
 
     yield "auto", *fit()
-    ways = WAYS[3 * bool(l1_ratio) :]
+    ways = WAYS[3 * bool(l1_ratio or np.isfinite(shape.get("bounds", np.inf)).any()) :]
     for way in np.random.default_rng(seed).choice(ways, 2, replace=False).tolist():
         if way == "path":
             path = fc.logistic_path(problem.X, problem.y, [problem.C / 10, C], **options, **rows)
@@ -64,17 +80,18 @@ def fits(seed, problem, C, l1_ratio):
             yield way, *fit(solver=way, max_iter=SHORT if cut else None)
 
 
-def check(seed):
+def check(seed, shaped=False):
     """The result of each fit, once all have been checked against one another."""
     problem, (l1_ratio, unpenalised) = hostile(seed), PENALTIES[seed // 10 % 4]
     if problem.classes > 2:
         problem.values = problem.values[:, -MAX_COLUMNS:]
     C = math.inf if unpenalised else problem.C
+    shape = random_shape(seed, problem) if shaped else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit ended")
         ends = {
-            name: (exact_objective(problem, coef, intercept, C, l1_ratio), result)
-            for name, coef, intercept, result in fits(seed, problem, C, l1_ratio)
+            name: (exact_objective(problem, coef, intercept, C, l1_ratio, shape), result)
+            for name, coef, intercept, result in fits(seed, problem, C, l1_ratio, shape)
         }
     best = min(value for value, _ in ends.values())
     for name, (value, result) in ends.items():
@@ -90,6 +107,11 @@ def check(seed):
 @pytest.mark.parametrize("seed", seeds(80))
 def test_what_a_fit_reports_is_true(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_it_is_true_with_factors_and_bounds_too(seed):
+    check(seed, shaped=True)
 
 
 def test_a_fit_cut_short_on_nearly_dependent_columns_claims_no_false_bound():
