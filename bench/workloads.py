@@ -2,30 +2,31 @@
 
 import gzip
 import json
+import re
 import tarfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import signal, sparse, special
+from scipy import sparse, special
 from sklearn.datasets import load_svmlight_file
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
+from bench import generators
 from bench.data import cached, data_file
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 TUNING = Path(__file__).with_name("tuning.json")
 ACCURACY = 1e-6
+CLICK_LEVELS = [5, 10, 30, 100, 300, 1_000, 3_000, 30_000, 100_000]
 
 
 @cached
 def correlated(rows, columns=100, rho=0.9, seed=0):
     """Normal AR(1) columns, and logistic labels from margins of spread 2.5."""
     rng = np.random.default_rng(seed)
-    noise = rng.standard_normal((rows, columns))
-    noise[:, 1:] *= np.sqrt(1 - rho**2)
-    X = signal.lfilter([1], [1, -rho], noise, axis=1)
+    X = generators.correlated(rng, rows, columns, rho)
     margins = X @ rng.standard_normal(columns)
     return X, (rng.random(rows) < special.expit(2.5 * margins / margins.std())).astype(int)
 
@@ -45,14 +46,56 @@ def a9a():
     return X, (y > 0).astype(int)
 
 
-@cached
-def news():
+def _posts(groups=20):
+    """The texts of the first so many newsgroups, and each one's group."""
     with tarfile.open(data_file("20news-bydate.tar.gz")) as archive:
         posts = {post.name: archive.extractfile(post).read() for post in archive if post.isfile()}
-    names = sorted(posts)
-    X = TfidfVectorizer(encoding="latin-1").fit_transform(posts[name] for name in names)
-    groups = [name.split("/")[1] for name in names]
-    return sparse.csr_matrix(X).sorted_indices(), np.unique(groups, return_inverse=True)[1]
+    names = np.array(sorted(posts))
+    y = np.unique([name.split("/")[1] for name in names], return_inverse=True)[1]
+    return [posts[name].decode("latin-1") for name in names[y < groups]], y[y < groups]
+
+
+@cached
+def news():
+    texts, y = _posts()
+    return sparse.csr_matrix(TfidfVectorizer().fit_transform(texts)).sorted_indices(), y
+
+
+@cached
+def subject_counts(words=1):
+    """Counts of up to so many words in a row, in the subject lines of six groups, as halves."""
+    texts, y = _posts(6)
+    lines = [re.search(r"(?m)^Subject:(.*)", text)[1] for text in texts]
+    X = CountVectorizer(ngram_range=(1, words), dtype=np.float64).fit_transform(lines)
+    return X.sorted_indices(), (y > 2).astype(int)
+
+
+@cached
+def character_grams():
+    texts, y = _posts(6)
+    starts = [text.partition("\n\n")[2][:200] for text in texts]
+    X = CountVectorizer(analyzer="char", ngram_range=(2, 4), dtype=np.float64).fit_transform(starts)
+    return X.sorted_indices(), (y > 2).astype(int)
+
+
+@cached
+def clicks():
+    """One-hot fields as CSR, with about 3% positives."""
+    rng = np.random.default_rng(0)
+    X = generators.one_hot(generators.field_codes(rng, 500_000, CLICK_LEVELS), CLICK_LEVELS)
+    return X, generators.labels(rng, X, 2, 1.5, np.array([4.45, 0]))
+
+
+@cached
+def embeddings():
+    return generators.embeddings(np.random.default_rng(0), 20_000, 768, 77)
+
+
+@cached
+def many_classes():
+    rng = np.random.default_rng(0)
+    X = generators.correlated(rng, 3_000, 20, 0.6)
+    return X, generators.labels(rng, X, 100, 2.5)
 
 
 @cached
@@ -89,6 +132,16 @@ WORKLOADS = {
     "letter-multi": (partial(table, "letter-recognition.data", label=0, standardise=True), {}),
     "fashion-multi": (partial(fashion, 10_000), {"C": 0.1}),
     "news-multi": (news, {"C": 10.0}),
+    "counts": (subject_counts, {}),
+    "counts-l1": (partial(subject_counts, 2), {"l1_ratio": 1.0}),
+    "grams": (character_grams, {}),
+    "clicks": (clicks, {}),
+    "clicks-l1": (clicks, {"l1_ratio": 1.0}),
+    "embeddings": (embeddings, {"C": 10.0}),
+    "wide": (partial(correlated, 2_000, 8_000, 0.6), {}),
+    "square": (partial(correlated, 6_000, 3_000, 0.6), {}),
+    "narrow": (partial(correlated, 30_000, 12, 0.6), {}),
+    "classes-l1": (many_classes, {"l1_ratio": 1.0}),
 }
 
 
@@ -100,7 +153,7 @@ def load(name):
 
 def objective(X, y, settings, coef, intercept):
     """``C·Σ loss + l1_ratio·‖w‖₁ + ½(1 − l1_ratio)·‖w‖²``, without the help of any solver."""
-    coef = np.atleast_2d(coef)
+    coef = np.atleast_2d(coef).astype(np.float64)
     margins = X @ coef.T + intercept
     if len(coef) == 1:
         loss = np.logaddexp(0, (1 - 2 * y) * margins[:, 0])
@@ -108,7 +161,7 @@ def objective(X, y, settings, coef, intercept):
         loss = special.logsumexp(margins, axis=1) - margins[np.arange(len(y)), y]
     l1 = settings["l1_ratio"]
     penalty = l1 * np.abs(coef).sum() + (1 - l1) * np.square(coef).sum() / 2
-    return float(settings["C"] * loss.sum() + penalty)
+    return float(settings["C"] * np.sum(settings.get("sample_weight", 1) * loss) + penalty)
 
 
 def excess(value, optimum):
