@@ -6,7 +6,7 @@ few rows, since wrapping a frame costs more than a small prediction.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -125,9 +125,14 @@ def _polars_numbers(X: Any) -> Any:
     return X.to_numpy() if plain else None
 
 
+def _is_polars_text(dtype: Any) -> bool:
+    pl = known.get_polars()
+    return dtype in (pl.String, pl.Categorical, pl.Enum)
+
+
 def _polars_column(column: Any, categorical: bool) -> Any:
     pl, dtype = known.get_polars(), column.dtype
-    if dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if not _is_polars_text(dtype):
         return _other_column(column, categorical)
     if dtype != pl.Enum:
         column = column.cast(pl.String)
@@ -142,34 +147,34 @@ def _polars_column(column: Any, categorical: bool) -> Any:
 def _arrow_column(column: Any, categorical: bool) -> Any:
     pa = known.get_pyarrow()
     declared = pa.types.is_dictionary(column.type)
-    if not declared and nw.from_native(column, series_only=True).dtype != nw.String:
+    if not declared and _dtype(column) != nw.String:
         return _other_column(column, categorical)
     column = column if declared else column.dictionary_encode()
     column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     codes, levels = column.indices, column.dictionary
     codes = (codes.cast(pa.int32()).fill_null(-1) if codes.null_count else codes).to_numpy()
-
-    def read(used: Any) -> NDArray[Any]:
-        values = levels if used is None else levels.take(used)
-        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
-            return np.asarray(values)
-        if nw.from_native(pa.chunked_array([values]), series_only=True).dtype == nw.String:
-            return _texts(values, pa.Array.to_pylist)
-        return objects(values.to_pylist())
-
-    coded = _category(codes, len(levels), read)
-    if not declared:
-        return Coded(*coded[:2])
-    # Arrow lets a dictionary hold a null, a NaN, or a value twice.
-    values = coded.values
-    if (
-        len(levels.take(coded.ranks).unique().drop_null()) == len(values)
-        and (values == values).all()
+    if pa.types.is_string_view(levels.type):  # Arrow cannot take from views.
+        levels = levels.cast(pa.large_string())
+    coded = _category(
+        codes, len(levels), lambda used: levels if used is None else levels.take(used)
+    )
+    levels = cast(Any, coded.values)
+    if _dtype(pa.chunked_array([levels])) == nw.String and (
+        not declared or len(levels.unique().drop_null()) == len(levels)
     ):
-        return coded
-    tidy = Coded.of(objects(levels.take(coded.ranks).to_pylist()))
-    codes = coded.recoded(np.append(tidy.codes, -1), len(values))
-    return Coded(codes, tidy.values, True, np.arange(len(tidy.values)))
+        values = _texts(levels, pa.Array.to_pylist)
+        return coded._replace(values=values) if declared else Coded(coded.codes, values)
+    # A dictionary may hold a null, a NaN, or a value twice.
+    is_numeric = pa.types.is_integer(levels.type) and not levels.null_count
+    tidy = Coded.of(levels.to_numpy() if is_numeric else objects(levels.to_pylist()))
+    ranks = np.zeros(len(tidy.values) + 1, np.intp)
+    ranks[tidy.codes[::-1]] = np.asarray(coded.ranks)[::-1]
+    codes = coded.recoded(np.append(tidy.codes, -1), len(tidy.values))
+    return Coded(codes, tidy.values, True, ranks[:-1])
+
+
+def _dtype(column: Any) -> Any:
+    return nw.from_native(column, series_only=True).dtype
 
 
 def _other_column(native: Any, categorical: bool) -> Any:
@@ -244,7 +249,7 @@ def distinct_labels(y: Any) -> tuple[NDArray[Any], NDArray[Any]] | None:
     None for other series, which convert to arrays cheaply, and for those with missing values.
     """
     if known.is_polars_series(y):
-        if y.dtype.to_python() is not str or y.null_count():
+        if not _is_polars_text(y.dtype) or y.null_count():
             return None
         text = y.cast(str)
         distinct = text.unique().sort()

@@ -55,7 +55,8 @@ def as_polars(frame):
 
 
 def as_arrow(frame):
-    return pa.concat_tables([pa.table(frame[:5]), pa.table(frame[5:])]).select(list(frame))
+    table = pa.table(frame)
+    return pa.concat_tables([table[:5], table[5:]])
 
 
 LIBRARIES = {
@@ -104,8 +105,9 @@ def test_a_frame_gives_the_model_of_its_dummies(library):
         town=FRAME.town.astype("category"),
         race=FRAME.race.astype("float32"),
     )
-    for reader in LIBRARIES.values():
-        assert_close(fitted.predict_proba(reader(other)), expected.predict_proba(DUMMIES))
+    assert_close(model().fit(FRAME, Y3).predict(library(other)), expected.predict(DUMMIES))
+    for X in other, library(other):
+        assert_close(fitted.predict_proba(X), expected.predict_proba(DUMMIES))
     assert_close(fitted.predict_proba(library(other[:7])), expected.predict_proba(DUMMIES[:7]))
     assert fitted.score(library(other), Y3) == expected.score(DUMMIES, Y3)
 
@@ -313,6 +315,8 @@ def test_odd_dictionaries_and_names():
     X = pa.table([column, pa.nulls(6, pa.string())], names=["a", "a"])
     names = fc.LogisticRegression().fit(X, [0, 1] * 3).coef_names_
     assert names.tolist() == ["x0[3.5]", "x0[1]", "x0[missing]", "x1[missing]"]
+    column = pa.DictionaryArray.from_arrays([0, 1], [7, 2])
+    assert plain(pa.table({"a": column}), [0, 1]).categories_["a"].tolist() == [7, 2]
     X = pd.DataFrame([["missing", 1.0], [None, 2.0]], columns=["a", "a"])
     fitted = fc.LogisticRegression().fit(X, [0, 1])
     assert fitted.coef_names_.tolist() == ["x0['missing']", "x0[missing]", "x1"]
