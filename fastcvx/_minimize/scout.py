@@ -16,14 +16,16 @@ from fastcvx._minimize import tolerance
 from fastcvx._minimize.differences import NARROW
 from fastcvx._minimize.problem import Problem
 from fastcvx.prox import Box, Simplex
-from fastcvx.solvers.line_search import EPS, wolfe
-from fastcvx.solvers.methods.lbfgs import InverseHessian, memory_for
-from fastcvx.solvers.objective import Objective, Point, Vector, norm
+from fastcvx.solvers.line_search import EPS
+from fastcvx.solvers.methods.lbfgs import lbfgs, memory_for
+from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector, norm
 
 # Each round measures the units anew, and gains up to sixteen digits.
 MAX_ROUNDS = 6
 # Each probe halves the logarithm of a unit's error, or mends a factor of `MAX_FACTOR`.
 MAX_PROBES, MAX_FACTOR = 16, 1e3
+# Random probes scatter equal units: the middle four fifths by this factor, and a few by its square.
+SCATTER = 3
 # Units are the widths over which the function changes by this many times the error allowed. At a
 # kink a step of one unit then promises that much, and at a smooth minimum next to nothing.
 LEVEL = 100
@@ -32,14 +34,12 @@ SHORT_STEP = 1e-6
 # A point this many times as far out as the start has run off, if it keeps this share of its slope.
 FAR, KEPT_SLOPE = 1e10, 1e-3
 # A round ends after so many steps without a gain, and two more for each variable up to `MAX_IDLE`,
-# as BFGS learns one direction at a time. It waits longer where it mostly ends at rounding level.
-IDLE, MAX_IDLE, MAX_SMOOTH_IDLE = 10, 50, 1000
+# as BFGS learns one direction at a time. Where a flat valley may yet show, each adds `IDLE` more.
+IDLE, MAX_IDLE = 10, 50
 # The rounding of the slopes is sampled this many ulps from x, a little beyond what a step meets.
 JOLT = 2
 # The search ends once a round gains this share of the error.
 SETTLED = 0.1
-# Line searches are loose across kinks, and near exact on a smooth function, as that saves steps.
-FLATNESS = (0.9, 0.1)
 # A stride is the logarithm of a factor on the distance from a bound. The longest still leaves some
 # digits of that distance. A third of the sweeps lets a stride grow, and the rest home in.
 SWEEPS, MAX_STRIDE = 60, 25
@@ -87,6 +87,11 @@ class _Face(Objective):
     and `cut_short` that a smooth descent ran out of steps.
     """
 
+    offers = Offer.GRADIENT
+    inverse: Vector
+    """The inverse of the curvature along each coordinate, for a descent."""
+    _free: Any = None
+
     def __init__(self, problem: Problem, origin: Vector, smooth: bool) -> None:
         self._problem, self._prox, self.value_noise = problem, problem.prox, problem.value_noise
         self.origin, self.smooth, self.exact = origin, smooth, problem.base.exact
@@ -115,6 +120,13 @@ class _Face(Objective):
         out[self._last] *= self._total is None or inside[self._last] < 0
         slope = np.where(out != 0, np.sign(out) * self.walls, self._slope(point))
         return Point(point.x + out, point.value + np.abs(out).dot(self.walls), slope, cache=point)
+
+    def preconditioner(self, point: Point) -> LinearMap:
+        """The squared units on the coordinates that are free to move."""
+        free = (point.gradient != 0) | (point.cache.gradient == 0) | (not self.smooth)
+        if not np.array_equal(free, self._free):
+            self._free, self._map = free, functools.partial(np.multiply, self.inverse * free)
+        return self._map
 
     def _slope(self, point: Point) -> Vector:
         x, gradient = point.x, point.gradient
@@ -161,6 +173,13 @@ def _units(face: _Face, point: Point, widths: Vector, level: float) -> Vector | 
     return None if walled or (widths > earlier * LEVEL).any() else widths
 
 
+def _evened(widths: Vector) -> Vector:
+    """`widths` without the scatter of their probes, if most are equal. It would slow a descent."""
+    low, usual, high = np.quantile(widths, [0.1, 0.5, 0.9])
+    alike = np.maximum(widths / usual, usual / widths) < SCATTER**2
+    return np.where(alike & (high < SCATTER * low), usual, widths)
+
+
 def _is_level(face: _Face, point: Point, widths: Vector | None, level: float) -> bool:
     """Whether a step of one unit promises next to nothing, and the slopes do not jump.
 
@@ -181,46 +200,34 @@ def _is_level(face: _Face, point: Point, widths: Vector | None, level: float) ->
     return bends[1] <= max(bends[0] / 20, level / LEVEL)
 
 
-def _descend(face: _Face, point: Point, inverse: Vector, allowed: float, steps: int) -> Point:
-    """L-BFGS on top of the diagonal `inverse`, until neither the value nor the slope falls.
+def _descend(face: _Face, point: Point, allowed: float, steps: int) -> Point:
+    """L-BFGS in the face's units, until neither the value nor the slope falls.
 
     A flat direction shows only once the slopes along the steep ones have fallen below its own.
     """
-    model, size = InverseHessian(memory_for(len(point.x))), len(point.x)
-    smooth = face.smooth
-    patience = IDLE + min(2 * size, MAX_SMOOTH_IDLE if smooth and face.exact else MAX_IDLE)
+    size, smooth, inverse = len(point.x), face.smooth, face.inverse
+    patience = IDLE + min(2 * size, MAX_IDLE)
     floor, least_gain = math.ulp(allowed * EPS**0.5), allowed / LEVEL
-    if smooth and face.exact:  # Slopes are rounding if the last bits of x change them as much.
+    if not face.exact:  # Finite differences are noise below this, and each step costs 2n calls.
+        floor = max(floor, size * math.ulp(point.value) / NARROW)
+    elif smooth:  # Slopes are rounding if the last bits of x change them as much.
         jolt = JOLT * face.eps * np.random.default_rng(0).normal(size=size)
         noise = face.evaluate(point.x * (1 + jolt)).gradient - point.gradient
-        floor = max(floor, float(noise.dot(inverse * noise)))
+        floor, patience = max(floor, float(noise.dot(inverse * noise))), patience + size * IDLE
     if not smooth:  # A flat valley shows only once the kinks beside it are met to many digits.
         least_gain = min(least_gain, LEVEL * math.ulp(point.value))
         patience += size * IDLE if size < MAX_IDLE else 0
-    if not face.exact:  # Finite differences are noise below this, and each step costs 2n calls.
-        floor = max(floor, size * math.ulp(point.value) / NARROW)
-    free, best, idle, least = None, point, 0, math.inf
-    for _ in range(steps):
-        moving = (point.gradient != 0) | (point.cache.gradient == 0) | (not smooth)
-        if free is None or (moving != free).any():
-            free, model.preconditioner = moving, functools.partial(np.multiply, inverse * moving)
-            model.pairs.clear()
+    best, idle, least = point, 0, math.inf
+    iterates = lbfgs(face, point.x, memory_for(size), bold=smooth, kinks=not smooth)
+    for count, point in enumerate(iterates):
+        face.origin, face.cut_short = point.x, smooth and count == steps
+        idle = 0 if point.value < best.value - least_gain else idle + 1
+        best = point if point.value <= best.value else best
         promise = float(point.gradient.dot(inverse * point.gradient))
         if promise < least / 4:
             idle, least = 0, promise
-        if promise <= floor or idle > patience:
+        if promise <= floor or idle > patience or count == steps:
             break
-        face.origin = point.x
-        direction = model.direction(point.gradient)
-        following = wolfe(face, point, direction, flatness=FLATNESS[smooth], weak=not smooth)
-        if following is None:
-            break
-        model.update(following.x - point.x, following.gradient - point.gradient)
-        model.scale = 1.0  # BFGS mends too long a step much sooner than too short a one.
-        idle = 0 if following.value < best.value - least_gain else idle + 1
-        point, best = following, following if following.value <= best.value else best
-    else:
-        face.cut_short = smooth
     return point if point.value <= best.value + allowed / LEVEL else best
 
 
@@ -278,14 +285,14 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             if point is not earlier:
                 units = _units(face, point, widths, level)
                 widths = widths if units is None else units
-        inverse = widths / level * widths
+        face.inverse = np.square((_evened(widths) if smooth else widths) / level**0.5)
         if smooth:
-            point = _descend(face, point, inverse, allowed, steps)
+            point = _descend(face, point, allowed, steps)
         else:
             # No step descends from a kink, but BFGS steers along kinks that it meets from afar.
             face.walls = 2 * level / widths
             afar = face.evaluate(point.x + widths * rng.normal(size=len(x)))
-            end = _descend(face, afar if afar.value < math.inf else point, inverse, allowed, steps)
+            end = _descend(face, afar if afar.value < math.inf else point, allowed, steps)
             agreed = end.cache.value <= point.value + allowed and not face.blocked
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
         gain = math.inf if wide else earlier.value - point.value

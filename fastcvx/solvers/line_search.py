@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Objective, Point, Vector, land, norm
 from fastcvx.solvers.status import stalled
 
@@ -36,6 +37,15 @@ def decreases(
     if abs(change) <= noise * abs(start.value) >= -predicted:
         change = (predicted + end_slope) / 2
     return change <= ARMIJO * predicted
+
+
+def is_parabola(objective: Objective, start: Point, end: Point, share: float) -> bool:
+    """Whether the trapezoid rule misses the change in f by at most `share` of the step's bend."""
+    step, change = end.x - start.x, end.value - start.value
+    if objective.prox is not None:
+        change -= objective.prox.value(end.x) - objective.prox.value(start.x)
+    first, last = float(start.gradient.dot(step)), float(end.gradient.dot(step))
+    return abs(change - (first + last) / 2) <= share * (last - first) + ROUNDING * abs(end.value)
 
 
 def wolfe(

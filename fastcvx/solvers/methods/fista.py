@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from fastcvx.solvers.line_search import STALLED, backtrack, unit_step
-from fastcvx.solvers.loop import ROUNDING
+from fastcvx.solvers.line_search import STALLED, backtrack, is_parabola, unit_step
 from fastcvx.solvers.methods.gd import TOO_LONG, descend, fixed_step
 from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, nearest
 
@@ -40,17 +39,6 @@ def _look_ahead(
     return ahead if np.isfinite(ahead.gradient).all() else point
 
 
-def _is_quadratic(objective: Objective, before: Point, point: Point) -> bool:
-    """Whether the trapezoid rule gives the change in f from `before` to `point`."""
-    move, change = point.x - before.x, point.value - before.value
-    if objective.prox is not None:
-        change -= objective.prox.value(point.x) - objective.prox.value(before.x)
-    first, last = float(before.gradient @ move), float(point.gradient @ move)
-    return abs(change - (first + last) / 2) <= QUADRATIC * (last - first) + ROUNDING * abs(
-        point.value
-    )
-
-
 @method("fista", Offer.GRADIENT, takes_prox=True)
 def fista(
     objective: Objective, x0: Vector, *, fixed: bool = False, restart: bool = True
@@ -82,7 +70,7 @@ def fista(
         nonlocal before, t, count, flat, step
         count += 1
         if restart and count % RECHECK[bool(flat)] == 2:
-            flat = _is_quadratic(objective, before, point)
+            flat = is_parabola(objective, before, point, QUADRATIC)
         last_t, t = t, 1.0 if count == 1 else (1 + math.sqrt(1 + 4 * t * t)) / 2
         origin = point
         if last_t > 1:

@@ -5,13 +5,12 @@ from collections import deque
 
 import numpy as np
 
-from fastcvx.solvers.line_search import STALLED, wolfe
+from fastcvx.solvers.line_search import STALLED, is_parabola, wolfe
 from fastcvx.solvers.objective import (
     Iterates,
     LinearMap,
     Objective,
     Offer,
-    Point,
     Vector,
     method,
     norm,
@@ -105,13 +104,10 @@ class InverseHessian:
         return direction
 
 
-def _is_parabola(point: Point, following: Point, step: Vector) -> bool:
-    first, last = float(point.gradient.dot(step)), float(following.gradient.dot(step))
-    return abs(following.value - point.value - (first + last) / 2) < PARABOLA * (last - first)
-
-
 @method("lbfgs", Offer.GRADIENT)
-def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = False) -> Iterates:
+def lbfgs(
+    objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = False, kinks: bool = False
+) -> Iterates:
     """x ← x − t·H⁻¹∇f, with H⁻¹ built from the last `memory` steps and t from a Wolfe search.
 
     The rate is linear on a smooth, strongly convex function. A new preconditioner clears the
@@ -120,7 +116,8 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
     `bold` spends some vector work to save evaluations. After a step along which f is a parabola,
     the next starts from that parabola's minimum, whose gradient is interpolated: on a quadratic
     this is conjugate gradients. Elsewhere γ is raised while the memory holds the whole run, as
-    BFGS mends a γ that is too large much sooner than one that is too small.
+    BFGS mends a γ that is too large much sooner than one that is too small. With `kinks` a step
+    may end on any upward slope, and γ stays at 1, as a jump of the gradient would drive it to 0.
     """
     point = objective.evaluate(x0)
     inverse = InverseHessian(memory, objective.preconditioner(point))
@@ -134,7 +131,7 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
         point.remaining = -float(point.gradient.dot(direction)) / 2
         point.inverse = inverse.preconditioner if len(x0) > WIDE * memory else inverse
         yield point
-        following = wolfe(objective, point, direction)
+        following = wolfe(objective, point, direction, weak=kinks)
         if following is None and inverse.pairs:
             inverse.pairs.clear()
             shift, gradient = None, point.gradient
@@ -149,23 +146,21 @@ def lbfgs(objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = Fa
             point, shift, gradient = following, None, following.gradient
             continue
         step = following.x - point.x
-        parabola = bold and _is_parabola(point, following, step)
+        parabola = bold and is_parabola(objective, point, following, PARABOLA)
         if parabola and shift is not None:
             step -= shift
         change = following.gradient - (gradient if parabola else point.gradient)
         if quadratic and parabola and count > EARLY and len(step) > WIDE * memory:
             inverse.pairs.clear()  # Conjugate gradients need only the last pair.
         curvature = inverse.update(step, change)
-        point, shift, gradient, quadratic = (
-            following,
-            None,
-            following.gradient,
-            quadratic & parabola,
-        )
+        point, shift, gradient = following, None, following.gradient
+        quadratic &= parabola
         if parabola and curvature > 0:
             beyond = -float(gradient.dot(step)) / curvature
             if NEAREST < beyond < FURTHEST:
                 shift, gradient = beyond * step, gradient + beyond * change
+        if kinks:
+            inverse.scale = 1.0
         if bold and not quadratic and count > EARLY and curvature > 0 and preconditioner is None:
             if len(step) <= min(memory, 2 * count):
                 inverse.scale = float(step.dot(step)) / curvature
