@@ -16,7 +16,7 @@ from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing
 from fastcvx._row_order import check_row_order
 from fastcvx.linear.data.arrays import Indices
-from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask, is_single
+from fastcvx.linear.data.chunked.matrix import ChunkedMatrix, is_dask
 from fastcvx.linear.data.frames import library_of
 from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets
 from fastcvx.linear.data.learning import Options, learn
@@ -78,7 +78,7 @@ class Reader(BaseEstimator):
 
     def _record(self, schema: Schema, offset: Any) -> None:
         self._table_ = None if schema.is_plain else schema
-        self._offset_ = offset is not None and not (is_single(offset) and bool(offset == 0))
+        self._offset_ = offset is not None and not (np.isscalar(offset) and offset == 0)
 
     def _hold(self, references: Indices) -> None:
         """Note the columns of `coef_` that were reference levels, which rule out unseen ones."""
@@ -179,11 +179,8 @@ class Reader(BaseEstimator):
             return read_cells(by_name(records, schema), schema)
         table = self._checked(X, reset=False)
         if self._table_ is None:
-            return (
-                table
-                if type(table) is np.ndarray and table.dtype.kind in "biuf"
-                else read_table(table).numbers
-            )
+            is_ready = type(table) is np.ndarray and table.dtype.kind in "biuf"
+            return table if is_ready else read_table(table).numbers
         if self._table_.levels and table.shape[0] <= FEW_ROWS and not sp.issparse(table):
             library = library_of(table)
             return read_cells(library.rows(table) if library else table.tolist(), self._table_)

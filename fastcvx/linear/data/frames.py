@@ -87,13 +87,13 @@ def _pandas_column(column: Any, categorical: bool) -> Any:
         return dtype
     if isinstance(dtype, np.dtype):
         values = np.asarray(array)
-        return _shared(values) if len(values) and isinstance(values[0], str) else values
+        is_text = dtype.kind == "O" and str in map(type, values[:SAMPLED_CELLS])
+        return _shared(values) if is_text else values
     if dtype.kind not in "biuf" or categorical:
         codes, values = array.factorize()
         return Coded(codes, _pandas_values(values))
     if _is_sparse(dtype):
-        rows = array.sp_index.indices
-        return Stored(array.sp_values, rows)
+        return Stored(array.sp_values, array.sp_index.indices)
     return column.to_numpy(np.float64, na_value=np.nan)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,7 +149,7 @@ def _typed(column: Any, listed: bool, infer: bool) -> Any:
     if isinstance(column, np.ndarray):
         if not listed and column.dtype.kind in "biuf":
             return column
-        if not listed and set(map(type, column)) <= PLAIN_TYPES | {type(None)}:
+        if not listed and set(map(type, column)) <= PLAIN_TYPES | {Decimal, type(None)}:
             return column.astype(np.float64)
         column = Coded.of(column)
     elif isinstance(column, Stored) or (infer and not len(column.values)):
