@@ -5,7 +5,7 @@ values are (width, rows), so that the link function runs along rows. Callers che
 """
 
 from libc.math cimport INFINITY, NAN, fabs, floor, fma, sqrt
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk
@@ -61,6 +61,7 @@ include "linear/matrix.pxi"
 include "linear/dense.pxi"
 include "linear/sparse.pxi"
 include "linear/mixed.pxi"
+include "linear/slots.pxi"
 include "linear/columns.pxi"
 include "linear/loss.pxi"
 include "linear/logistic.pxi"

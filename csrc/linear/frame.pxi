@@ -28,13 +28,15 @@ cdef class Frame:
 
     def __init__(self, const double[::1] center, const double[::1] unit,
                  const Size[::1] columns, Size all_columns, bint intercept):
-        cdef Size p, j
+        cdef Size p, j, centred = 0
         self.center, self.unit, self.columns, self.intercept = center, unit, columns, intercept
         self.chosen = columns is not None
         self.count = center.shape[0]
         self.size = self.count + intercept
         self.scratch = Scratch()
-        self.centred = <Size*>self.scratch.take(self.count)
+        for p in range(self.count):
+            centred += center[p] != 0
+        self.centred = <Size*>self.scratch.take(centred)
         self.place = <int32_t*>self.scratch.take(all_columns // 2 + 1)
         memset(self.place, 0xff, all_columns * sizeof(int32_t))
         self.identity = not self.chosen

@@ -15,7 +15,7 @@ cdef class BinaryLogistic(Logistic):
                    double* work) noexcept nogil:
         cdef Size i
         cdef double margin, odds
-        cdef const int32_t* labels = &self.labels[start]
+        cdef const int8_t* labels = &self.sides[start]
         for i in range(count):
             margins[i] *= 2 * labels[i] - 1
         for i in range(count):
@@ -28,7 +28,7 @@ cdef class BinaryLogistic(Logistic):
     cdef void residuals(self, Size start, Size count, const double* state, Size stride,
                         const double* costs, double* out) noexcept nogil:
         cdef Size i
-        cdef const int32_t* labels = &self.labels[start]
+        cdef const int8_t* labels = &self.sides[start]
         for i in range(count):
             out[i] = costs[i] * state[i] * (1 - 2 * labels[i])
 

@@ -6,20 +6,26 @@ cdef class Loss:
     """Σ cᵢ·loss(yᵢ, marginsᵢ) with cᵢ = strength·weights[i], and its passes over the rows.
 
     A subclass gives the per-row formulas. They share a `state` of `width` numbers a row, with
-    `stride` between classes; `start` is the first row's place in the data.
+    `stride` between classes; `start` is the first row's place in the data. A state that is passed
+    in begins at the row `first`.
     """
 
     cdef Matrix matrix
     cdef const int32_t[::1] labels
+    cdef const int8_t[::1] sides  # The labels of two classes, in a quarter of the room.
     cdef const double[::1] weights
     cdef const double[:, ::1] offset
     cdef double strength
     cdef Size width
     cdef bint weighted, shifted
 
-    def __init__(self, Matrix matrix, const int32_t[::1] labels, Size width, double strength,
+    def __init__(self, Matrix matrix, labels, Size width, double strength,
                  const double[::1] weights, const double[:, ::1] offset):
-        self.matrix, self.labels, self.width, self.strength = matrix, labels, width, strength
+        if width == 1:
+            self.sides = labels.astype("i1", copy=False)
+        else:
+            self.labels = labels.astype("i4", copy=False)
+        self.matrix, self.width, self.strength = matrix, width, strength
         self.weights, self.weighted = weights, weights is not None
         self.offset, self.shifted = offset, offset is not None
 
@@ -62,28 +68,30 @@ cdef class Loss:
                     margins[k * tile.count + i] += self.offset[tile.start + i, k]
 
     def evaluate(self, Size start, Size stop, const double[:, ::1] weights, double[:, ::1] state,
-                 double[::1] sums):
-        """Fill in these rows' state, and add their gradient and then their loss to `sums`."""
+                 Size first, double[::1] sums):
+        """Fill in these rows' state, and add their gradient and then their loss to any `sums`."""
         cdef Size count, most = self.matrix.tile_rows(self.width), stride = state.shape[1]
         cdef Scratch scratch = Scratch()
         cdef Tile tile = self.matrix.new_tile(self.width, scratch)
         cdef double* margins = scratch.take(most * (self.width + 4))
         cdef double* costs = margins + most * self.width
         cdef double* work = costs + most
+        cdef bint summing = sums is not None
         with nogil:
             while start < stop:
                 count = min(most, stop - start)
                 self.matrix.load(start, count, &tile)
                 self.load_margins(&tile, &weights[0, 0], margins)
-                self.load_costs(start, count, costs)
-                self.link(start, count, margins, &state[0, start], stride, work)
-                self.residuals(start, count, &state[0, start], stride, costs, margins)
-                self.matrix.add_gradient(&tile, margins, self.width, &sums[0])
-                sums[sums.shape[0] - 1] += fc_dot(costs, work, count)
+                self.link(start, count, margins, &state[0, start - first], stride, work)
+                if summing:
+                    self.load_costs(start, count, costs)
+                    self.residuals(start, count, &state[0, start - first], stride, costs, margins)
+                    self.matrix.add_gradient(&tile, margins, self.width, &sums[0])
+                    sums[sums.shape[0] - 1] += fc_dot(costs, work, count)
                 start += count
 
     def product(self, Size start, Size stop, const double[:, ::1] direction,
-                const double[:, ::1] state, const double[::1] boost, double[::1] sums):
+                const double[:, ::1] state, Size first, const double[::1] boost, double[::1] sums):
         """Add these rows' Hessian times `direction` to `sums`, and then two numbers.
 
         They describe the dual correction boostᵢ·Dᵢ·t, for sampled rows whose costs hold the same
@@ -103,7 +111,7 @@ cdef class Loss:
                 self.matrix.load(start, count, &tile)
                 self.matrix.margins(&tile, &direction[0, 0], self.width, changes)
                 self.load_costs(start, count, costs)
-                self.bend(count, &state[0, start], state.shape[1], costs, changes, work)
+                self.bend(count, &state[0, start - first], state.shape[1], costs, changes, work)
                 self.matrix.add_gradient(&tile, changes, self.width, &sums[0])
                 if boosted:
                     for i in range(count):
@@ -115,13 +123,13 @@ cdef class Loss:
                 start += count
             sums[last] += unsafe
 
-    def curvature(self, const double[:, ::1] state, double[:, ::1] out):
-        """out[k, i] = cᵢ·Dᵢ[k, k]."""
+    def curvature(self, Size start, const double[:, ::1] state, Size first, double[:, ::1] out):
+        """out[k, i − start] = cᵢ·Dᵢ[k, k]."""
         cdef Size k
         with nogil:
             for k in range(self.width):
-                self.load_costs(0, out.shape[1], &out[k, 0])
-                self.diagonal(out.shape[1], &state[k, 0], &out[k, 0])
+                self.load_costs(start, out.shape[1], &out[k, 0])
+                self.diagonal(out.shape[1], &state[k, start - first], &out[k, 0])
 
     def slopes(self, const double[:, ::1] state, double[:, ::1] out):
         """out[k, i] = cᵢ times the loss's derivative in margin k."""

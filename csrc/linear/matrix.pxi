@@ -131,8 +131,8 @@ cdef class Matrix:
 
     def transposed_times(self, Size start, Size stop, const double[:, :] factors,
                          double[:, ::1] out):
-        """out += [X, 1][start:stop]ᵀ @ factors[start:stop]."""
-        cdef Size i, k, width = factors.shape[1], most = self.tile_rows(width)
+        """out += [X, 1][start:stop]ᵀ @ factors."""
+        cdef Size i, k, first = start, width = factors.shape[1], most = self.tile_rows(width)
         cdef Scratch scratch = Scratch()
         cdef Tile tile = self.new_tile(width, scratch)
         cdef double* part = scratch.take(most * width)
@@ -141,7 +141,7 @@ cdef class Matrix:
                 self.load(start, min(most, stop - start), &tile)
                 for i in range(tile.count):
                     for k in range(width):
-                        part[k * tile.count + i] = factors[start + i, k]
+                        part[k * tile.count + i] = factors[start - first + i, k]
                 self.add_gradient(&tile, part, width, &out[0, 0])
                 start += tile.count
 

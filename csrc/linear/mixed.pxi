@@ -34,20 +34,31 @@ cdef inline void decode(const Code* codes, const Size* chosen, Size first, Size 
 cdef enum:
     # Fields that share one loop over a tile, so that their loads and stores overlap.
     FIELD_GROUP = 4
-    # A field's weights are fetched ahead once they are too many for the second-level cache.
+    # Weights that are too many for the second-level cache are fetched so many rows ahead.
     CACHED_WEIGHTS = 65536
+    ROWS_AHEAD = 32
 
 
-cdef inline void move_lanes(const int32_t* ones, Size fields, Size count, double* by_level,
-                            Size width, double* by_row, Size lanes, bint back) noexcept nogil:
+cdef struct Ones:
+    # The columns of `count` rows' ones, field after field; and the fields to fetch ahead for.
+    const int32_t* columns
+    Size count, fields
+    const int32_t* far
+    Size far_fields
+
+
+cdef inline void move_lanes(Ones ones, Size fields, double* by_level, Size width, double* by_row,
+                            Size lanes, bint back) noexcept nogil:
     """For the first `lanes` classes, add each one's level to its row, or `back` the other way."""
-    cdef Size i, f, k, column
+    cdef Size i, f, k, column, count = ones.count
     cdef double[8] row
     for i in range(count):
+        for f in range(ones.far_fields if i + ROWS_AHEAD < count else 0):
+            fc_prefetch(by_level + ones.far[f * count + i + ROWS_AHEAD] * width)
         for k in range(lanes):
             row[k] = by_row[k * count + i]
         for f in range(fields):
-            column = ones[f * count + i]
+            column = ones.columns[f * count + i]
             if column >= 0 and back:
                 for k in range(lanes):
                     by_level[column * width + k] += row[k]
@@ -58,35 +69,35 @@ cdef inline void move_lanes(const int32_t* ones, Size fields, Size count, double
             by_row[k * count + i] = row[k]
 
 
-cdef inline void move_ones(const int32_t* ones, Size fields, Size count, double* by_level,
-                           Size width, double* by_row, bint back) noexcept nogil:
+cdef inline void move_ones(Ones ones, double* by_level, Size width, double* by_row,
+                           bint back) noexcept nogil:
     """`move_lanes` for all classes, with constant loop lengths that the compiler unrolls."""
-    cdef Size k = 0
-    while width == 1 and fields >= 2 * FIELD_GROUP - 1:
-        move_lanes(ones, FIELD_GROUP, count, by_level, 1, by_row, 1, back)
-        ones, fields = ones + FIELD_GROUP * count, fields - FIELD_GROUP
+    cdef Size k = 0, count = ones.count, fields = ones.fields
+    while width == 1 and fields >= 2 * FIELD_GROUP - 1 and not ones.far_fields:
+        move_lanes(ones, FIELD_GROUP, by_level, 1, by_row, 1, back)
+        ones.columns, fields = ones.columns + FIELD_GROUP * count, fields - FIELD_GROUP
     if width == 1:
-        move_lanes(ones, fields, count, by_level, 1, by_row, 1, back)
+        move_lanes(ones, fields, by_level, 1, by_row, 1, back)
         return
     while k + 8 <= width:
-        move_lanes(ones, fields, count, by_level + k, width, by_row + k * count, 8, back)
+        move_lanes(ones, fields, by_level + k, width, by_row + k * count, 8, back)
         k += 8
     if width & 4:
-        move_lanes(ones, fields, count, by_level + k, width, by_row + k * count, 4, back)
+        move_lanes(ones, fields, by_level + k, width, by_row + k * count, 4, back)
         k += 4
     if width & 3 == 3:
-        move_lanes(ones, fields, count, by_level + k, width, by_row + k * count, 3, back)
+        move_lanes(ones, fields, by_level + k, width, by_row + k * count, 3, back)
     elif width & 2:
-        move_lanes(ones, fields, count, by_level + k, width, by_row + k * count, 2, back)
+        move_lanes(ones, fields, by_level + k, width, by_row + k * count, 2, back)
     elif width & 1:
-        move_lanes(ones, fields, count, by_level + k, width, by_row + k * count, 1, back)
+        move_lanes(ones, fields, by_level + k, width, by_row + k * count, 1, back)
 
 
 cdef class Mixed(Matrix):
     """Categorical fields, as (codes, start, levels), beside (matrix, places) of numbers.
 
-    The matrices view the same `rows`. A tile holds the column of each row's one in each field,
-    or −1 where it has none.
+    The fields come from the smallest up. The matrices view the same `rows`. A tile holds the
+    column of each row's one in each field, or −1 where it has none.
     """
 
     cdef object arrays
@@ -155,19 +166,17 @@ cdef class Mixed(Matrix):
         for f in range(self.field_count):
             fc_prefetch(<char*>self.fields[f].codes + row * self.fields[f].item_size)
 
-    cdef inline void prefetch_levels(self, Tile* tile, const double* by_level,
-                                     Size width) noexcept nogil:
-        cdef Size f, i
-        for f in range(self.field_count):
-            if self.fields[f].levels * width > CACHED_WEIGHTS:
-                for i in range(f * tile.count, (f + 1) * tile.count):
-                    fc_prefetch(by_level + tile.ones[i] * width)
+    cdef inline Ones ones_of(self, Tile* tile, Size width) noexcept nogil:
+        cdef Size near = self.field_count
+        while near and self.fields[near - 1].levels * width > CACHED_WEIGHTS:
+            near -= 1
+        return Ones(tile.ones, tile.count, self.field_count, tile.ones + near * tile.count,
+                    self.field_count - near)
 
     cdef void add_product(self, Tile* tile, const double* weights, Size width,
                           double* out) noexcept nogil:
         cdef Size f, i, k
         cdef const Size* places
-        self.prefetch_levels(tile, weights, width)
         for f in range(self.part_count):
             places = self.parts[f].places
             for i in range((<Matrix>self.parts[f].matrix).columns if places else 0):
@@ -175,13 +184,12 @@ cdef class Mixed(Matrix):
                     tile.buffer[i * width + k] = weights[places[i] * width + k]
             (<Matrix>self.parts[f].matrix).add_product(
                 &tile.parts[f], <const double*>tile.buffer if places else weights, width, out)
-        move_ones(tile.ones, self.field_count, tile.count, <double*>weights, width, out, False)
+        move_ones(self.ones_of(tile, width), <double*>weights, width, out, False)
 
     cdef void add_transposed(self, Tile* tile, const double* factors, Size width,
                              double* out) noexcept nogil:
         cdef Size f, i, k, columns
         cdef const Size* places
-        self.prefetch_levels(tile, out, width)
         for f in range(self.part_count):
             places = self.parts[f].places
             columns = (<Matrix>self.parts[f].matrix).columns if places else 0
@@ -191,7 +199,7 @@ cdef class Mixed(Matrix):
             for i in range(columns):
                 for k in range(width):
                     out[places[i] * width + k] += tile.buffer[i * width + k]
-        move_ones(tile.ones, self.field_count, tile.count, out, width, <double*>factors, True)
+        move_ones(self.ones_of(tile, width), out, width, <double*>factors, True)
 
     cdef void add_entries(self, Size row, const Size* places, Frame frame,
                           Row* out) noexcept nogil:
@@ -203,44 +211,3 @@ cdef class Mixed(Matrix):
             self.find_ones(f, row, 1, &column)
             if column >= 0:
                 out.length = add_entry(column, 1, frame, out, out.length)
-
-
-def add_crosstab(Mixed matrix, const int32_t[::1] slots, Matrix numbers, Frame frame, Size first,
-                 const double[::1] weights, Size start, Size stop, double[:, ::1] out):
-    """Add each row's weight to out[a, b] for the `slots` of its ones, where a's field is the later.
-
-    out[a, first + p] gets the weight times the standard position p of `numbers`, if there are any.
-    A field without a one in the row takes slot 0.
-    """
-    cdef Scratch scratch = Scratch()
-    cdef Tile tile = matrix.new_tile(1, scratch)
-    cdef Row row = Row(0, NULL, NULL) if numbers is None else numbers.new_row(frame, scratch)
-    cdef Size i, a, b, count, fields = matrix.field_count, most = matrix.tile_rows(1)
-    cdef int32_t* own = <int32_t*>scratch.take(most * fields // 2 + 1)
-    cdef const int32_t* slot
-    cdef double* line
-    cdef double weight
-    with nogil:
-        while start < stop:
-            count = min(most, stop - start)
-            matrix.load(start, count, &tile)
-            for a in range(fields):
-                for i in range(count):
-                    b = tile.ones[a * count + i]
-                    own[i * fields + a] = slots[b] if b >= 0 else 0
-            for i in range(count):
-                slot, weight = own + i * fields, weights[start + i]
-                if row.values:
-                    numbers.standard_row(start + i, frame, &row)
-                for a in range(fields):
-                    line = &out[slot[a], 0]
-                    for b in range(a):
-                        line[slot[b]] += weight
-                    if row.positions:
-                        for b in range(row.length):
-                            line[first + row.positions[b]] += weight * row.values[b]
-                    elif row.length == 1:
-                        line[first] += weight * row.values[0]
-                    elif row.length:
-                        fc_add_scaled(weight, row.values, row.length, line + first)
-            start += count

@@ -75,18 +75,49 @@ def add_crosstab(
 ) -> None: ...
 
 @disjoint_base
+class SlotMap:
+    def __init__(
+        self, frame: Frame, places: NDArray[np.int32], shared: int, first: int, side: int
+    ) -> None: ...
+    def diagonals(
+        self,
+        totals: _Floats,
+        ridge: _Floats,
+        gradient: _Floats,
+        move: float,
+        scale: float,
+        out: _Floats,
+        within: NDArray[np.float32],
+    ) -> None: ...
+    def gather(self, vector: _Floats, out: _Floats) -> None: ...
+    def spread(
+        self,
+        values: _Floats,
+        within: NDArray[np.float32],
+        scale: float,
+        vector: _Floats,
+        out: _Floats,
+    ) -> None: ...
+
+@disjoint_base
 class Loss:
     def __init__(
         self,
         matrix: Matrix,
-        labels: NDArray[np.int32],
+        labels: NDArray[Any],
         width: int,
         strength: float,
         weights: _Floats | None,
         offset: _Floats | None,
     ) -> None: ...
     def evaluate(
-        self, start: int, stop: int, weights: _Floats, state: _Floats, sums: _Floats
+        self,
+        start: int,
+        stop: int,
+        weights: _Floats,
+        state: _Floats,
+        first: int,
+        sums: _Floats | None,
     ) -> None: ...
     def product(
         self,
@@ -94,10 +125,11 @@ class Loss:
         stop: int,
         direction: _Floats,
         state: _Floats,
+        first: int,
         boost: _Floats | None,
         sums: _Floats,
     ) -> None: ...
-    def curvature(self, state: _Floats, out: _Floats) -> None: ...
+    def curvature(self, start: int, state: _Floats, first: int, out: _Floats) -> None: ...
     def slopes(self, state: _Floats, out: _Floats) -> None: ...
 
 class Logistic(Loss): ...

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastcvx import _core
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
-from fastcvx.linear.data.rows import Rows
+from fastcvx.linear.data.rows import BLAS_SPEED, Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
 
@@ -54,27 +54,37 @@ def _holding(rows: Rows, columns: Indices) -> tuple[Rows, Indices]:
 
 
 def crosstab_work(fields: int, numbers: float) -> float:
-    """The cost of a row's pairs of levels, and of their products with its numbers."""
-    return fields * (PAIR_WORK * (fields + 1) / 2 + numbers)
+    """The cost of the products of a row's levels and numbers with each other."""
+    return fields * PAIR_WORK * (fields + 1) / 2 + numbers * (fields + 2 + numbers / BLAS_SPEED)
 
 
-def crosstab(rows: Rows, scaling: Scaling, slots: Slots, weights: Vector) -> Array:
+class Crosstab:
     """The weighted products of every slot with those before `side`, for standard numbers and
-    plain levels. Those of a level with itself and with the intercept are left at zero."""
-    (_, first, side, count), places = slots, np.flatnonzero(~_are_levels(rows))
-    numbers = _holding(rows, places)[0]
-    parts = scaling.center[places], scaling.unit[places]
-    add = functools.partial(
-        _core.linear.add_crosstab,
-        *(Rows(replace(rows.matrix, numbers=()), rows.chosen).kernel, aligned(slots.places)),
-        *(numbers.kernel if len(places) else None, Scaling(*parts, False).frame, first, weights),
-    )
-    work = rows.rows * crosstab_work(len(rows.fields), numbers.entries)
-    table = rows.sum_rows(add, (count, side), work, 0)
-    table[:side] += table[:side].T.copy()
-    gram = numbers.gram(Scaling(*parts, True), weights) if len(places) else weights.sum()
-    table[first:side, first:] = gram
-    return table
+    plain levels. Those of a level with itself and with the intercept are left out, and among the
+    slots before `side` a table holds a T whose products are T + Tᵀ."""
+
+    def __init__(self, rows: Rows, scaling: Scaling, slots: Slots) -> None:
+        places = np.flatnonzero(~_are_levels(rows))
+        self._numbers, self._slots = _holding(rows, places)[0], slots
+        parts = scaling.center[places], scaling.unit[places]
+        self._scaling = Scaling(*parts, True)
+        self._add_levels = functools.partial(
+            _core.linear.add_crosstab,
+            *(Rows(replace(rows.matrix, numbers=()), rows.chosen).kernel, aligned(slots.places)),
+            *(self._numbers.kernel if len(places) else None, Scaling(*parts, False).frame),
+            slots.first,
+        )
+        self.work = rows.rows * crosstab_work(len(rows.fields), self._numbers.entries)
+
+    def add(self, start: int, stop: int, weights: Vector, table: Array) -> None:
+        """Add these rows, whose `weights` are given."""
+        self._add_levels(weights, start, stop, table)
+        numbers, (_, first, side, _) = self._numbers, self._slots
+        if numbers.columns:
+            run = np.arange(start, stop) if numbers.chosen is None else numbers.chosen[start:stop]
+            table[first:side, first:] += Rows(numbers.storage, run).gram(self._scaling, weights) / 2
+        else:
+            table[first, first] += weights.sum() / 2
 
 
 def moments(rows: Rows, scaling: Scaling, weights: Vector | None) -> Array:

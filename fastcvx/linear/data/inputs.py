@@ -193,6 +193,7 @@ def check_targets(
     rows, columns = shape
     labels, codes = encode_labels(y, rows)
     check_class_count(labels, rows, columns)
+    codes = codes.astype(np.int8) if len(labels) == 2 else codes  # As the binary kernel reads them.
     weights = check_sample_weight(sample_weight, rows)
     offset = check_offset(offset, rows, margin_count(len(labels)))
     if weights is None and class_weight is None:

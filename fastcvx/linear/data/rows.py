@@ -1,6 +1,7 @@
 """The rows of X, and every product and sum over them, whatever their storage."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -97,6 +98,10 @@ class Rows:
         return self.rows / (COPIED_ROWS + 1) if scattered else np.inf
 
     @property
+    def spare_bytes(self) -> float:
+        return self.storage.spare_bytes
+
+    @property
     def row_major(self) -> bool:
         """Whether single rows are cheap to read."""
         return self.storage.row_major
@@ -145,16 +150,21 @@ class Rows:
         """The array that ``add(start, stop, out)`` builds up from zeros, over all rows."""
         self.count(passes)
 
-        def part(block: tuple[int, int]) -> Array:
+        def part(blocks: list[tuple[int, int]]) -> Array:
             out = np.zeros(shape)
-            add(*block, out)
+            for block in blocks:
+                checkpoint()
+                add(*block, out)
             return out
 
         if work < MIN_BLOCK_WORK:
-            checkpoint()
-            return part((0, self.rows))
-        size = shape if isinstance(shape, int) else shape[0] * shape[1]
-        total: Array = sum_blocks(part, split(self.rows, work, 4 * size))
+            return part([(0, self.rows)])
+        size = shape if isinstance(shape, int) else math.prod(shape)
+        blocks, shared = split(self.rows, work, 4 * size), 1
+        while len(blocks) > 2 * shared and len(blocks) * 8 * size > shared * self.spare_bytes:
+            shared *= 2  # So many blocks add to one array, and two threads still have work.
+        groups = [blocks[first : first + shared] for first in range(0, len(blocks), shared)]
+        total: Array = sum_blocks(part, groups)
         return total
 
     def product_work(self, width: int) -> float:
@@ -170,10 +180,10 @@ class Rows:
         return out
 
     def transposed_times(self, factors: Array) -> Array:
-        """``[X, 1].T @ factors`` for C-ordered factors of shape (rows, K)."""
-        width = factors.shape[1]
+        """``[X, 1].T @ factors`` for factors of shape (rows, K)."""
+        add, width = self.kernel.transposed_times, factors.shape[1]
         return self.sum_rows(
-            lambda start, stop, out: self.kernel.transposed_times(start, stop, factors, out),
+            lambda start, stop, out: add(start, stop, factors[start:stop], out),
             (self.columns + 1, width),
             self.product_work(width),
             0.5,

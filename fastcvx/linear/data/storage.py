@@ -1,6 +1,7 @@
 """All that differs between an array, a CSR matrix and `Blocks`, in one class for each."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,6 +19,9 @@ from fastcvx.linear.data.scaling import Scaling
 SPARSE_WORK, CODE_WORK = 4, 3
 # Past this many columns the weights leave the cache, which doubles that.
 CACHED_COLUMNS = 500_000
+# Codes take so little room that a fit could need many times as much. So each of its larger arrays
+# is held to this share of their size, where that is more than these bytes.
+SPARE_SHARE, SPARE_BYTES = 1 / 8, 2**24
 
 # The row, the column and the value of one entry.
 Cell = tuple[int, int, float]
@@ -31,8 +35,10 @@ class Storage(ABC):
 
     Attributes
     ----------
-    entries, row_work : float
-        The stored values in a row, and the cost of multiplying them.
+    entries, row_work, row_bytes : float
+        The stored values in a row, the cost of multiplying them, and their size.
+    spare_bytes : float
+        The room that a fit may take for one purpose, if it has a choice.
     row_major, by_column : bool
         Whether single rows are cheap to read, and whether the values of a column lie together.
     fields : list of slice
@@ -42,6 +48,8 @@ class Storage(ABC):
     matrix: Any
     entries: float
     row_work: float
+    row_bytes: float
+    spare_bytes = math.inf
     row_major, by_column = True, False
     fields: Sequence[slice] = ()
 
@@ -82,6 +90,7 @@ class Dense(Storage):
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
         self.entries = self.row_work = float(matrix.shape[1])
+        self.row_bytes = self.entries * matrix.itemsize
         self.by_column = abs(matrix.strides[1]) > abs(matrix.strides[0])
         self.row_major = not self.by_column
 
@@ -128,6 +137,7 @@ class Sparse(Storage):
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
         self.entries = float(matrix.indptr[-1]) / max(matrix.shape[0], 1)
+        self.row_bytes = self.entries * (matrix.data.itemsize + matrix.indices.itemsize)
         self.row_work = self.entries * SPARSE_WORK * (1 + (matrix.shape[1] > CACHED_COLUMNS))
 
     def kernel(self, chosen: Indices | None) -> Any:
@@ -184,6 +194,9 @@ class Mixed(Storage):
         self.row_work = sum(part.row_work for part in parts) + CODE_WORK * sum(
             1 + (field.levels > CACHED_COLUMNS) for field in matrix.fields
         )
+        self.row_bytes = sum(part.row_bytes for part in parts)
+        self.row_bytes += sum(field.codes.itemsize for field in matrix.fields)
+        self.spare_bytes = max(SPARE_SHARE * self.row_bytes * matrix.shape[0], SPARE_BYTES)
         self._placed = [_placed(*numbers, matrix.shape[1]) for numbers in matrix.numbers]
 
     def kernel(self, chosen: Indices | None) -> Any:

@@ -10,15 +10,14 @@ rarest levels of each field share one *slot* there, and only their differences g
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx import _core
+from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.fields import Slots, crosstab_work
 from fastcvx.linear.data.rows import BLAS_SPEED
-from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.factor import NO_CURVATURE, Cholesky, factor_work
@@ -42,27 +41,30 @@ class Plan(NamedTuple):
     work: float
 
 
-def plan(problem: Problem, pass_work: float, longest: int) -> Plan:
+def plan(problem: Problem, pass_work: float, effort: int, longest: int) -> Plan:
     """The most that is worth building for passes of this cost, up to a side of `longest`."""
     sums, sizes = problem.sums, [field.stop - field.start for field in problem.sums.fields]
     numbers, head = sums.columns - sum(sizes), min(sum(sizes[:-1]), longest)
-    budget = min(FACTOR_PASSES * pass_work, factor_work(longest)) / sums.width
-    cells = min(SOLVE_SHARE * pass_work, longest**2) / sums.width
-    while head and factor_work(head + numbers) > budget:
+    budget = min(effort * FACTOR_PASSES * pass_work, factor_work(longest)) / sums.width
+    cells = (
+        min(effort * min(SOLVE_SHARE * pass_work, sums.spare_bytes / 16), longest**2) / sums.width
+    )
+    while head and (factor_work(head + numbers) > budget or 2 * head**2 > cells):
         head = head * 7 // 8
     side = head + numbers + len(sizes) + 1
     largest = max(min(int(min(cells / side, BLAS_SPEED * budget / side**2)), sizes[-1]), 1)
-    row_work = crosstab_work(len(sizes), numbers) + 2 * numbers + numbers**2 / BLAS_SPEED
+    row_work = crosstab_work(len(sizes), numbers)
     work = sums.rows * row_work + factor_work(side) + largest * side**2 / BLAS_SPEED + CALLS_WORK
     return Plan(head, largest, sums.width * work + sums.work if numbers < longest else math.inf)
 
 
 def _most(weights: Vector, count: int) -> Indices:
     """The rising places of the `count` largest weights, less those that are zero."""
-    places = np.flatnonzero(weights)
-    if count < len(places):
-        places = np.sort(places[np.argpartition(weights[places], -count)[-count:]])
-    return places
+    if count >= np.count_nonzero(weights):
+        return np.flatnonzero(weights)
+    least = np.partition(weights, -count)[-count]
+    above = np.flatnonzero(weights > least)
+    return np.union1d(above, np.flatnonzero(weights == least)[: count - len(above)])
 
 
 def _slots(problem: Problem, weights: Vector, sizes: Plan) -> Slots:
@@ -87,55 +89,37 @@ def _slots(problem: Problem, weights: Vector, sizes: Plan) -> Slots:
     return Slots(places, first, side, side + 1 + len(largest))
 
 
-def _spreading(scaling: Scaling, slots: Slots) -> Any:
-    """The sparse matrix that takes the slots' weights to standard coordinates.
-
-    Those of levels are in the user's units and not centred. Slot 0 takes nothing anywhere.
-    """
-    places, values = slots.places, np.ones(scaling.size)
-    levels = ((places < slots.first) | (places >= slots.side))[: scaling.count]
-    np.divide(1, scaling.unit, out=values[: scaling.count], where=levels & (scaling.unit > 0))
-    values[places == 0] = 0
-    centred = np.flatnonzero(levels & (scaling.center != 0) & (scaling.unit > 0))
-    starts = np.arange(scaling.size + 1, dtype=np.int32)
-    starts[-1] += len(centred)  # Only a fit with an intercept, which is last, has centres.
-    arrays = np.append(values, scaling.center[centred]), np.append(places, places[centred]), starts
-    return sp.csr_array(arrays, (scaling.size, slots.size))
-
-
 class _Inverse:
     """The inverse of one margin's Hessian: exact among the slots, and a diagonal within each.
 
-    `table` holds A and then B, with the sums of the slots of levels in its last column. `added`
-    is the rest of the diagonal, and `within` the inverse diagonal of the levels that share a slot.
+    `table` is the margin's crosstab, and `parts` are its totals, its ridge and its gradient.
     """
 
-    def __init__(
-        self,
-        spreading: Any,
-        slots: Slots,
-        shared: Indices,
-        table: Array,
-        added: Vector,
-        within: Vector,
-    ) -> None:
-        self._spreading, self._gathering = spreading, spreading.T
-        self._within, self._shared, side = within, shared, slots.side
-        diagonal = table[:, -1].copy()
-        diagonal[slots.first : side] = table.diagonal()[slots.first :]
-        diagonal = (diagonal + added) * (1 + DAMPING)
-        unused = np.bincount(slots.places, minlength=slots.size) == 0
-        unused[0] = True
+    def __init__(self, problem: Problem, slots: Slots, table: Array, *parts: Vector) -> None:
+        (places, first, side, size), fields = slots, len(problem.sums.fields)
+        self._map = _core.linear.SlotMap(problem.scaling.frame, places, fields, first, side)
+        self._within, self._mass = np.empty(len(places), np.float32), problem.sums.mass
+        totals, added = sums = np.zeros((2, size))
+        self._map.diagonals(*parts, MAX_MOVE, self._mass, sums, self._within)
+        table[:, -1] += totals
+        head, self._cross = table[:side], table[side:]
+        head += head.T.copy()
+        totals[first:side] = head.diagonal()[first:]
+        diagonal = (totals + added) * (1 + DAMPING)
+        unused = np.ones(size, bool)
+        unused[places], unused[0] = False, True
         table[unused] = table[:, unused[:side]] = 0
         diagonal[unused | (diagonal < NO_CURVATURE)] = 1
-        self._shared_inverse, self._roots = 1 / diagonal[shared], diagonal[side:] ** -0.5
-        head, self._cross = table[:side], table[side:]
         np.fill_diagonal(head, diagonal[:side])
+        self._shared = np.append(np.arange(1, fields), side)
+        self._shared_inverse, self._roots = 1 / diagonal[self._shared], diagonal[side:] ** -0.5
         self._cross *= self._roots[:, None]
-        self._factor = Cholesky(head - self._cross.T @ self._cross)
+        head -= self._cross.T @ self._cross
+        self._factor = Cholesky(head)
 
     def __call__(self, vector: Vector) -> Vector:
-        sums, side = self._gathering @ vector, self._cross.shape[1]
+        side, solution = self._cross.shape[1], np.empty(len(vector))
+        self._map.gather(vector, sums := np.zeros(side + len(self._cross)))
         twice = sums[self._shared] * self._shared_inverse  # The diagonal makes these moves too.
         head, largest = sums[:side], sums[side:]
         largest *= self._roots
@@ -143,31 +127,15 @@ class _Inverse:
         largest -= self._cross @ head
         largest *= self._roots
         sums[self._shared] -= twice
-        solution: Vector = self._spreading @ sums
-        solution += self._within * vector
+        self._map.spread(sums, self._within, self._mass, vector, solution)
         return solution
 
 
 def inverses(problem: Problem, point: Point, sizes: Plan) -> list[LinearMap]:
     """For each margin, the inverse of its own block of the Hessian."""
     sums, scaling, state = problem.sums, problem.scaling, point.cache.state
-    totals = sums.total_at(LocalSums.curved_totals, state)[: scaling.size]
-    slots = _slots(problem, totals[: scaling.count].sum(axis=1), sizes)
-    tables = sums.total_at(LocalSums.crosstabs, state, scaling, slots)
-    spreading, places = _spreading(scaling, slots), slots.places
-    lifts = spreading.data[: scaling.size]
-    shared = np.append(np.arange(1, len(sums.fields)), slots.side)
-    sharing = (places > 0) & (places < len(sums.fields)) | (places == slots.side)
-    levels = (places < slots.first) | (places >= slots.side)
-    maps: list[LinearMap] = []
-    for margin, table in enumerate(tables):
-        own, curvature = slice(margin, None, sums.width), totals[:, margin] * levels
-        added = np.abs(point.gradient[own]) * lifts * levels / MAX_MOVE - curvature
-        np.maximum(added, problem.ridge[own] * lifts * lifts, out=added)
-        by_slot = np.bincount(places, curvature, slots.size)
-        table[: slots.first, -1] = table[slots.side - 1, : slots.first] = by_slot[: slots.first]
-        table[slots.side :, -1] = by_slot[slots.side :]
-        within = lifts * lifts * sharing / np.maximum(curvature + added, NO_CURVATURE)
-        rest: Any = np.bincount(places, added, slots.size)
-        maps.append(_Inverse(spreading, slots, shared, table, rest, within))
-    return maps
+    totals = aligned(sums.total_at(LocalSums.curved_totals, state))
+    slots = _slots(problem, totals[:-1].sum(axis=1), sizes)
+    tables = aligned(sums.total_at(LocalSums.crosstabs, state, scaling, slots))
+    parts = (each.reshape(-1, sums.width).T for each in (totals, problem.ridge, point.gradient))
+    return [_Inverse(problem, slots, *own) for own in zip(tables, *parts, strict=True)]

@@ -151,7 +151,7 @@ class CurvatureBudget:
         problem = self._problem
         if not self._sums.fields:
             return None
-        plan = crosstab.plan(problem, self._effort * self._pass_work, MAX_FACTOR_SIDE)
+        plan = crosstab.plan(problem, self._pass_work, self._effort, MAX_FACTOR_SIDE)
         for side in problem.dimension, problem.scaling.size:
             if self.affords_factor(side):
                 # Only a whole factor tells close columns apart, which may be why a run is slow.

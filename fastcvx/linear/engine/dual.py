@@ -71,7 +71,9 @@ class DualEpochs:
             pull = -totals[:-1].reshape(weights.shape)[:-1]
             share = np.clip(np.vdot(pull, weights[:-1]) / (np.vdot(pull, pull) or 1), 0, 1)
             weights[:-1] = share * pull
-            dual += share * (cast(LogisticLoss, sums.loss).probabilities(state, labels) - dual)
+            dual += share * (
+                cast(LogisticLoss, sums.loss).probabilities(np.asarray(state), labels) - dual
+            )
         self._weights = weights
         return dual
 

@@ -10,7 +10,7 @@ from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.solvers.loop import FIRST_ORDER, SECOND_ORDER, run
 from fastcvx.solvers.methods.dual import dual_ascent, hand_over, shrinks
 from fastcvx.solvers.methods.gd import gd
-from fastcvx.solvers.methods.lbfgs import lbfgs
+from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
 from fastcvx.solvers.methods.newton import newton
 from fastcvx.solvers.methods.newton_cg import newton_cg
 from fastcvx.solvers.methods.prox_newton import prox_newton
@@ -23,6 +23,8 @@ SMOOTH = ("newton", "newton-cg", "lbfgs")
 ROUGH = ("gd", "sgd")
 # Dual ascent beats a primal method while each of its iterations divides the gap by this.
 DUAL_PACE = 5
+# Where room is scarce, L-BFGS on a cross-tabulation loses little by keeping as few pairs as this.
+SCARCE_PAIRS = 2
 # The bound that a first-order method borrows leaves it all but this share of the tolerance.
 BORROWED_SHARE = 1 / 8
 
@@ -50,7 +52,11 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
 def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     """The method that reaches the optimum of any data, however it is scaled."""
     kinks = objective.problem.kinks
-    return lbfgs(objective, x0) if kinks is None else prox_newton(objective, x0, kinks)
+    if kinks is not None:
+        return prox_newton(objective, x0, kinks)
+    room = objective.problem.sums.spare_bytes / x0.nbytes
+    scarce = room < FEWEST_PAIRS and objective.budget.crosstab_plan()
+    return lbfgs(objective, x0, max(int(room), SCARCE_PAIRS) if scarce else FEWEST_PAIRS)
 
 
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:

@@ -1,6 +1,7 @@
 """One run on a `Problem`, as methods see it. Its parts know the problem, and not this object."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -50,6 +51,11 @@ class LinearObjective(Objective):
     )
 
     def __init__(self, problem: Problem, tol: float = 0.0, seed: int = 0) -> None:
+        if (local := problem.sums.local) is not None and (sparing := local.sparing()) is not local:
+            # The methods for kinks and the search for separation read whole states at each step.
+            problem = (
+                problem if problem.kinks or len(problem.free) else replace(problem, sums=sparing)
+            )
         self.problem, self.seed, self.prox = problem, seed, problem.kinks
         self.budget = CurvatureBudget(problem, seed)
         self._working_set = WorkingSet(problem, self.budget)

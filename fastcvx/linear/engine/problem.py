@@ -83,23 +83,24 @@ class Problem:
         """The same with more ridge on the standard weights."""
         return replace(self, ridge=self.ridge + ridge * (np.arange(self.dimension) < self.weighted))
 
-    @cached_property
+    @property
     def reach(self) -> Vector:
         """The size of the terms that one unit of each standard weight adds to a margin."""
         return self.statistics.sizes * self.scaling.unit
 
     @cached_property
     def largest_reach(self) -> float:
-        return max(float(self.reach[self.reach.argmax()]), 1.0)
+        return max(float((reach := self.reach)[reach.argmax()]), 1.0)
 
-    @cached_property
+    @property
     def grips(self) -> Array:
         """Each column's root ridge and its lasso, as two rows, for terms of size 1."""
         grips, first = np.zeros((2, self.scaling.count)), slice(0, self.weighted, self.sums.width)
         np.sqrt(self.ridge[first], out=grips[0])
         if self.kinks is not None:
             grips[1] = self.kinks.lasso[first]
-        return np.divide(grips, self.reach, out=np.full_like(grips, np.inf), where=self.reach > 0)
+        reach = self.reach
+        return np.divide(grips, reach, out=np.full_like(grips, np.inf), where=reach > 0)
 
     @cached_property
     def least_grips(self) -> list[float]:

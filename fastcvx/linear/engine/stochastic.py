@@ -65,7 +65,13 @@ class StochasticEpochs:
             _core.linear.stochastic_steps(
                 *(data.kernel, problem.scaling.frame),
                 runs[first * self._batch_runs : last * self._batch_runs],
-                *(self._run_length, self._batch_runs, step, anchor.cache.state, anchor_gradient),
+                *(
+                    self._run_length,
+                    self._batch_runs,
+                    step,
+                    np.asarray(anchor.cache.state),
+                    anchor_gradient,
+                ),
                 *(problem.ridge, *(problem.kinks or (None, None)), self._inverse, x, total),
             )
         return x, total / batches

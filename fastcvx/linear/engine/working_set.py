@@ -50,7 +50,7 @@ class WorkingSet:
 
     def __init__(self, problem: Problem, budget: CurvatureBudget) -> None:
         self._problem, self._sums, self._budget = problem, problem.sums, budget
-        self._kinks = problem.kinks or Kinks(np.zeros(problem.dimension))
+        self._kinks = problem.kinks or Kinks(np.broadcast_to(0.0, problem.dimension))
         self._positions: Indices = np.zeros(0, np.intp)
         self._hessian: Array | None = None
         self._root: Array | None = None

@@ -17,7 +17,7 @@ from fastcvx.linear.data.rows import Pairs, Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.losses.logistic import logistic_loss, thinning_quanta
-from fastcvx.linear.sums.passes import FusedPass, NumpyPass, Terms, pass_work
+from fastcvx.linear.sums.passes import FusedPass, NumpyPass, Run, Terms, pass_work
 from fastcvx.solvers.objective import Vector
 
 Out = TypeVar("Out")
@@ -39,7 +39,7 @@ class Sketch(NamedTuple):
 
     def state(self, whole: State) -> State:
         """The part of a state that belongs to these rows."""
-        return whole if self.chosen is None else whole.take(self.chosen, axis=1)
+        return whole if self.chosen is None else np.asarray(whole).take(self.chosen, axis=1)
 
 
 class LocalSums:
@@ -55,10 +55,13 @@ class LocalSums:
         In a sample, the factor by which each row's weight was raised to stand for others.
     emphasis : ndarray or None
         How many times as often a thinned Hessian keeps each row.
+    defers : bool
+        Whether states are `Deferred`.
     """
 
     boost: Vector | None = None
     emphasis: Vector | None = None
+    defers = False
 
     def __init__(self, design: Rows, loss: Loss, terms: Terms) -> None:
         self.rows, self.columns, self.fields = design.rows, design.columns, design.fields
@@ -97,6 +100,14 @@ class LocalSums:
         """The same, with a count of passes of its own."""
         return copy.copy(self)._bind(self.design.counted(), self.loss, self.terms)
 
+    def sparing(self) -> Self:
+        """The same, but with deferred states if whole ones would take too much room."""
+        if self.kernel is None or 8 * self.width * self.rows <= self.design.spare_bytes:
+            return self
+        other = copy.copy(self)
+        other.defers = True
+        return other
+
     def with_loss(self, loss: Loss) -> Self:
         return copy.copy(self)._bind(self.design, loss, self.terms)
 
@@ -127,6 +138,10 @@ class LocalSums:
     @property
     def passes(self) -> float:
         return self.design.meter.passes
+
+    @property
+    def spare_bytes(self) -> float:
+        return self.design.spare_bytes
 
     @property
     def spare_rows(self) -> float:
@@ -177,7 +192,7 @@ class LocalSums:
         return function(self, state, *arguments)
 
     def mapped(self, state: State, change: Callable[[Array], Array]) -> State:
-        return change(state)
+        return change(np.asarray(state))
 
     def _draw(self, scores: Vector, floor: float, count: int, seed: int) -> tuple[Indices, Vector]:
         """About `count` rows and their boosts. A row's chance is in proportion to its score plus
@@ -229,7 +244,7 @@ class LocalSums:
         precision, so that they may cancel.
         """
         if exact is None:
-            return self._pass.evaluate(weights)
+            return self._pass.evaluate(weights, self.defers)
         rest = weights.copy()
         rest[exact] = rest[-1] = 0
         offset = 0.0 if self.terms.offset is None else self.terms.offset
@@ -278,16 +293,36 @@ class LocalSums:
         """The Hessian's diagonal in standard coordinates."""
         return self.design.squares(scaling, self.curvature(state)).ravel()
 
+    def _sum_runs(self, state: State, add: Callable[[Run, Array], None], *terms: Any) -> Array:
+        """`Rows.sum_rows` of ``add(run, out)``, which needs no array as long as the rows."""
+
+        def add_block(start: int, stop: int, out: Array) -> None:
+            for run in self._pass.curvatures(state, start, stop):
+                add(run, out)
+
+        return self.design.sum_rows(add_block, *terms)
+
     def curved_totals(self, state: State) -> Array:
         """``[X, 1].T`` times the curvatures: for a level, its diagonal entry of the Hessian."""
-        return self.design.transposed_times(self.curvature(state).T)
+
+        def add(run: Run, out: Array) -> None:
+            self.design.kernel.transposed_times(run.start, run.stop, run.curvature.T, out)
+
+        return self._sum_runs(state, add, (self.columns + 1, self.width), self.work, 0.5)
 
     def crosstabs(self, state: State, scaling: Scaling, slots: fields.Slots) -> Array:
-        """A `fields.crosstab` of each margin's curvature."""
-        each = functools.partial(fields.crosstab, self.design, scaling, slots)
-        return np.array(list(map(each, self.curvature(state))))
+        """A `fields.Crosstab` of each margin's curvature."""
+        crosstab = fields.Crosstab(self.design, scaling, slots)
+
+        def add(run: Run, out: Array) -> None:
+            for curvature, table in zip(run.curvature, out, strict=True):
+                crosstab.add(run.start, run.stop, curvature, table)
+
+        shape = self.width, slots.size, slots.side
+        return self._sum_runs(state, add, shape, self.width * crosstab.work, 0)
 
     def _second(self, state: State) -> tuple[Array, Vector | float, Array]:
+        state = state if state is None else np.asarray(state)
         return state, self.terms.costs, self.curvature(state)
 
     def _grams(self, scaling: Scaling, single: bool, terms: Pairs) -> Array:
@@ -308,7 +343,15 @@ class LocalSums:
         return self._grams(scaling, single, terms)
 
     def intercept_hessian(self, state: State) -> Array:
-        return self.loss.intercept_hessian(*self._second(state))
+        if not self.defers:
+            return self.loss.intercept_hessian(*self._second(state))
+
+        def add(run: Run, out: Array) -> None:
+            weights = self.terms.weights
+            costs = self.strength * (1.0 if weights is None else weights[run.start : run.stop])
+            out += self.loss.intercept_hessian(run.state, costs, run.curvature)
+
+        return self._sum_runs(state, add, (self.width, self.width), self.work, 0)
 
     def hessian_roots(self, state: State) -> tuple[Array, Array | None]:
         return self.loss.roots(*self._second(state))

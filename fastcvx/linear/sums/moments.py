@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.schema import ColumnError
 from fastcvx.linear.sums import Sums
@@ -42,14 +41,10 @@ class ColumnStatistics:
             )
         return cls(center, spread, even, intercept)
 
-    @cached_property
+    @property
     def sizes(self) -> Vector:
         """At least the root mean square of each column as it is stored, or 0 if it is constant."""
         return np.where(self.spread, self.spread + np.abs(self.center), 0.0)
-
-    @cached_property
-    def largest(self) -> float:
-        return float(self.sizes[self.sizes.argmax()])
 
     def scaling(self, least: Vector | float = 0.0) -> Scaling:
         """Units in which the larger of a column's spread and `least` is 1."""

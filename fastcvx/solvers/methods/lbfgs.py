@@ -138,6 +138,7 @@ def lbfgs(
             following = wolfe(objective, point, inverse.direction(gradient))
         if following is None:
             break
+        del direction
 
         preconditioner = objective.preconditioner(following)
         if preconditioner is not inverse.preconditioner:
@@ -166,4 +167,5 @@ def lbfgs(
                 inverse.scale = float(step.dot(step)) / curvature
             elif count <= memory:
                 inverse.scale *= 2
+        del step, change  # The memory has copies.
     return STALLED
