@@ -145,12 +145,13 @@ def test_every_estimator_is_covered():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_version_1_files_still_open(name):
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_version_still_open(name, version):
     """The files are never written again. Their answers were recorded when they were."""
     options, X, y = EXAMPLES[name]
-    model = fc.load(SAVED / f"{name}-1.npz")
+    model = fc.load(SAVED / f"{name}-{version}.npz")
     labels, scores = answers(model, X)
-    expected = json.loads((SAVED / "answers-1.json").read_text(encoding="utf-8"))[name]
+    expected = json.loads((SAVED / f"answers-{version}.json").read_text(encoding="utf-8"))[name]
     assert labels == expected["labels"]
     np.testing.assert_allclose(scores, expected["scores"], rtol=1e-9, atol=1e-12)
     assert model.result_.success and model.result_.fun == expected["fun"]
@@ -205,6 +206,28 @@ def fit_table(name):
     return getattr(fc, name)(**TABLE_EXAMPLES[name]).fit(TABLE, CODES > 0, **table_arguments(name))
 
 
+def table_margins(model):
+    """Of the table, and of its rows as dicts."""
+    arguments = table_arguments(type(model).__name__)
+    forms = TABLE, TABLE.to_dict("records")
+    return [model.decision_function(X, **arguments).tolist() for X in forms]
+
+
+@pytest.mark.parametrize("name", TABLE_EXAMPLES)
+def test_version_2_tables_still_open(name):
+    expected = json.loads((SAVED / "answers-2.json").read_text(encoding="utf-8"))[f"{name}-table"]
+    pickled = pickle.loads((SAVED / "tables-2.pkl").read_bytes())[name]
+    for model in fc.load(SAVED / f"{name}-table-2.npz"), pickled:
+        np.testing.assert_allclose(table_margins(model), [expected["scores"]] * 2, 1e-9, 1e-12)
+        assert model.coef_names_.tolist() == expected["names"]
+        assert_same(
+            {key: getattr(model, key) for key in TABLE_EXAMPLES[name]}, TABLE_EXAMPLES[name]
+        )
+        assert set(vars(model)) == set(vars(fit_table(name)))
+        with pytest.raises(ValueError, match="offset=0" if table_arguments(name) else "reference"):
+            model.predict(TABLE.assign(town="Oslo"))
+
+
 def test_an_upgraded_search_keeps_its_meaning(old_pickles):
     pickled = pickle.loads(old_pickles["LogisticRegressionCV"][0])
     for model in pickled, fc.load(SAVED / "LogisticRegressionCV-1.npz"):
@@ -226,7 +249,7 @@ def test_a_version_1_model_reads_categories_as_the_numbers_that_it_saw():
         [b"a", b"b"],
         [(1, "a"), (2, "b")],
         [decimal.Decimal("0.1"), decimal.Decimal(2)],
-        pd.date_range("2020", periods=2, tz="Europe/Oslo"),
+        pd.date_range("2020", periods=2, tz="UTC"),
         pd.period_range("2020", periods=2),
         pd.interval_range(0, 2),
     ],
