@@ -47,7 +47,8 @@ class Cholesky:
     scale = 1.0
 
     def __init__(self, matrix: NDArray[Any]) -> None:
-        matrix, damping = np.require(matrix, np.float64, ["C", "A"]), DAMPING
+        matrix, damping = np.ascontiguousarray(matrix, np.float64), DAMPING
+        matrix = matrix if matrix.flags.aligned else matrix.copy()
         self._factor, self.damping = np.empty_like(matrix), np.empty(len(matrix))
         terms = NO_CURVATURE, self._factor, self.damping
         while math.isnan(pivot := _core.linear.damped_cholesky(matrix, damping, *terms)):

@@ -21,7 +21,9 @@ PATIENCE = 200
 # as many steps as the condition number.
 SECOND_ORDER, FIRST_ORDER = 200, 2**16
 # Progress is judged this many times within the patience, as every iteration would slow small runs.
-JUDGEMENTS = 32
+JUDGEMENTS = 8
+# Once the weights gain this share of the objective, a gap within `tol` is small beside that too.
+FAIR_GAIN = 0.01
 # A value is rounded by about this share of itself.
 ROUNDING = 8 * math.ulp(1.0)
 
@@ -58,9 +60,9 @@ class RelativeGap:
         return point.value * self.tol / (1 + self.tol)
 
     def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
-        # The first test implies this share once the weights gain a hundredth of the objective.
-        share = min(100 * self.tol, self.tol**0.5)
-        if gap <= self.wanted(point) < math.inf and (at_stall or self.error_share(point) <= share):
+        if not gap <= self.wanted(point) < math.inf:
+            return None
+        if at_stall or self.error_share(point) <= min(self.tol / FAIR_GAIN, self.tol**0.5):
             return f"the proven gap is within {self.tol:g} of the optimum"
         return None
 
@@ -70,20 +72,18 @@ class Bracket:
 
     def __init__(self, horizon: float) -> None:
         self.lowest, self.bound, self.progressed_at = math.inf, -math.inf, 0
-        self._horizon, self._marked = horizon, (math.inf, -math.inf)
+        self._horizon, self._marked, self._ceiling = horizon, (math.inf, -math.inf), math.inf
         self._earlier_bounds: list[float] = []
 
-    def add(self, value: float, *bounds: float) -> None:
+    def add(self, value: float, bound: float) -> None:
         """A bound above a value that was attained, earlier or later, is no bound."""
         if value < self.lowest:
-            self.lowest = value
-        ceiling = self.lowest + ROUNDING * abs(self.lowest)
-        while self.bound > ceiling:
-            self.bound = self._earlier_bounds.pop()
-        for bound in bounds:
-            if self.bound < bound <= ceiling:
-                self._earlier_bounds.append(self.bound)
-                self.bound = bound
+            self.lowest, self._ceiling = value, value + ROUNDING * abs(value)
+            while self.bound > self._ceiling:
+                self.bound = self._earlier_bounds.pop()
+        if self.bound < bound <= self._ceiling:
+            self._earlier_bounds.append(self.bound)
+            self.bound = bound
 
     def judge(self, nit: int, remaining: float, wanted: float) -> None:
         """Note progress if the gain since the last was fast enough for the gap that is left.
@@ -159,8 +159,10 @@ def run(
     try:
         while True:
             nit, wanted = len(values), goal.wanted(point)
-            bracket.add(point.value, point.bound, objective.lower_bound(point, wanted))
-            if nit % stride == 0:
+            if point.bound > bracket.bound:
+                bracket.add(point.value, point.bound)
+            bracket.add(point.value, objective.lower_bound(point, wanted))
+            if nit % stride == stride - 1:
                 bracket.judge(nit, point.remaining, wanted)
             bound, improved_at = bracket.bound, bracket.progressed_at
             values.append(point.value)

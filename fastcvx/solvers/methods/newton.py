@@ -16,13 +16,19 @@ def newton(
     Near the optimum t = 1 and the error squares: ‖x₊ − x*‖ ≤ (γ/2α)‖x − x*‖² for an α-strongly
     convex function with a γ-Lipschitz Hessian. `invert` may give H⁻¹ in a better way.
     """
+    invert = invert or (lambda point: inverse_of(objective.hessian(point)))
+
+    def aim(point: Point, inverse: LinearMap) -> Vector:
+        direction = -inverse(point.gradient)
+        point.inverse, point.remaining = inverse, -float(point.gradient.dot(direction)) / 2
+        return direction
+
     point = objective.evaluate(x0)
-    while True:
-        point.inverse = invert(point) if invert else inverse_of(objective.hessian(point))
-        direction = -point.inverse(point.gradient)
-        point.remaining = -float(point.gradient @ direction) / 2
+    direction = aim(point, inverse := invert(point))
+    yield point
+    while following := wolfe(objective, point, direction):
+        # The last step's Hessian tells what is left, so that the final point needs none.
+        aim(point := following, inverse)
         yield point
-        following = wolfe(objective, point, direction)
-        if following is None:
-            return STALLED
-        point = following
+        direction = aim(point, inverse := invert(point))
+    return STALLED
