@@ -23,8 +23,6 @@ SMOOTH = ("newton", "newton-cg", "lbfgs")
 ROUGH = ("gd", "sgd")
 # Dual ascent beats a primal method while each of its iterations divides the gap by this.
 DUAL_PACE = 5
-# Where room is scarce, L-BFGS on a cross-tabulation loses little by keeping as few pairs as this.
-SCARCE_PAIRS = 2
 # The bound that a first-order method borrows leaves it all but this share of the tolerance.
 BORROWED_SHARE = 1 / 8
 
@@ -54,9 +52,10 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     kinks = objective.problem.kinks
     if kinks is not None:
         return prox_newton(objective, x0, kinks)
-    room = objective.problem.sums.spare_bytes / x0.nbytes
+    # On a cross-tabulation old pairs gain so little that they are not worth scarce room.
+    room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
     scarce = room < FEWEST_PAIRS and objective.budget.crosstab_plan()
-    return lbfgs(objective, x0, max(int(room), SCARCE_PAIRS) if scarce else FEWEST_PAIRS)
+    return lbfgs(objective, x0, max(int(room), 1) if scarce else FEWEST_PAIRS)
 
 
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:

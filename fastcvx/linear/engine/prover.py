@@ -18,6 +18,8 @@ SKETCH_HEADROOM = 0.6
 # On all the rows its products cost as much as further steps, which also improve the answer, so
 # those go first: to this share with a factor, and to the second with a diagonal.
 FACTOR_HEADROOM, DIAGONAL_HEADROOM = 1e-4, 1e-12
+# On deferred states a product costs more than a step, and the proof's vectors take scarce room.
+DEFERRED_HEADROOM = 1e-8
 # Under L1 the plain proof goes first, until steps gain under this share of the value and no
 # longer halve its gap. Rounded margins then leave more gradient than the threshold allows.
 L1_SETTLED = 1e-14
@@ -71,6 +73,8 @@ class Prover:
         share = latest.sketch.sums.rows / self._problem.sums.rows
         if share < 1:
             return wanted * SKETCH_HEADROOM * share
+        if self._problem.sums.defers and self._problem.by_column.l2:
+            return wanted * DEFERRED_HEADROOM
         return wanted * (
             FACTOR_HEADROOM if latest.factored or self._problem.kinks else DIAGONAL_HEADROOM
         )

@@ -92,7 +92,7 @@ class ChunkedSums:
         Raises the error that names the first NaN or infinity in all of X.
     """
 
-    local, spare_bytes = None, np.inf
+    local, spare_bytes, defers = None, np.inf, False
     fields: Sequence[slice] = ()
     magnitudes = _summed(LocalSums.magnitudes)
     curved_moments = _summed(LocalSums.curved_moments)

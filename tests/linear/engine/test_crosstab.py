@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
+from fastcvx.linear.data import storage
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Rows
@@ -13,7 +14,7 @@ from fastcvx.linear.engine import crosstab
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.penalty import ColumnPenalty
-from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.sums import LocalSums, passes
 from fastcvx.linear.sums.moments import ColumnStatistics
 
 
@@ -78,3 +79,20 @@ def test_nested_fields_take_few_passes(classes):
     margins = np.column_stack([0 * y, margins]) if classes == 2 else margins
     loss = np.logaddexp.reduce(margins, axis=1) - margins[np.arange(len(y)), y]
     assert result.fun == pytest.approx(loss.sum() + (weights[:-1] ** 2).sum() / 2, rel=1e-10)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("levels", "settings"),
+    [(700, {}), (20, {}), (20, {"solver": "newton-cg"}), (20, {"solver": "sgd", "tol": 0.01})],
+)
+def test_a_fit_without_room_for_its_states_is_the_same(monkeypatch, classes, levels, settings):
+    blocks, _, y = nested(3000, levels, classes=classes)
+    weights = np.random.default_rng(1).integers(3, size=len(y)).astype(float)
+    roomy = Fitter(sums_of(blocks, y, weights), Settings(**settings)).solve(1.0)[1]
+    monkeypatch.setattr(storage, "SPARE_BYTES", 0)
+    monkeypatch.setattr(passes, "RUN_VALUES", 700)
+    assert (sums := sums_of(blocks, y, weights)).sparing().defers
+    tight = Fitter(sums, Settings(**settings)).solve(1.0)[1]
+    assert tight.success
+    assert max(tight.fun - tight.gap, roomy.fun - roomy.gap) <= min(tight.fun, roomy.fun)
