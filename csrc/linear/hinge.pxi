@@ -80,3 +80,16 @@ def hinge_dual_steps(Matrix matrix, const Size[::1] order, const double[::1] sig
                 change *= signs[i]
                 weights[matrix.columns] += intercept_square * change
                 matrix.add_transposed(&tile, &change, 1, &weights[0])
+
+
+def exact_product(const double[:, ::1] left, const double[:, ::1] right, double[:, ::1] out):
+    """out = left @ rightᵀ, as if in twice the precision."""
+    cdef Size i, j, k
+    cdef double total, lost
+    with nogil:
+        for i in range(left.shape[0]):
+            for k in range(right.shape[0]):
+                total = lost = 0
+                for j in range(left.shape[1]):
+                    add_exactly(left[i, j], right[k, j], &total, &lost)
+                out[i, k] = total + lost

@@ -275,6 +275,7 @@ def penalty_gap(
     loss: float,
     distance: float,
 ) -> float: ...
+def exact_product(left: _Floats, right: _Floats, out: _Floats) -> None: ...
 def hinge_duals(
     margins: _Floats,
     costs: _Floats,

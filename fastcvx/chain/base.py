@@ -1,15 +1,22 @@
 """What the chain estimators share: everything but the objective and its solver."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from fastcvx._checks import check_choice, check_sample_weight
+from fastcvx._checks import (
+    check_choice,
+    check_number,
+    check_sample_weight,
+    check_seed,
+    check_stopping,
+)
 from fastcvx._core import threads
 from fastcvx._estimator import all_or_nothing, warn_unless_converged
 from fastcvx._row_order import check_row_order
@@ -23,7 +30,7 @@ from fastcvx.chain.data.weights import Weights
 from fastcvx.chain.inference.lexicon import best_words
 from fastcvx.chain.inference.nbest import nbest
 from fastcvx.chain.scores import Scores, no_path
-from fastcvx.solvers.loop import PATIENCE, Goal, Run, run
+from fastcvx.solvers.loop import Goal, Run, run
 from fastcvx.solvers.objective import Iterates, Objective, Vector
 from fastcvx.solvers.result import Result
 from fastcvx.solvers.status import Ending, Status
@@ -34,10 +41,13 @@ HORIZON = 2**11
 # A stall names the columns with values past this, whose squares use up most of float64's digits.
 LARGE = 1e5
 
+Solved = tuple[Run, dict[str, Any]]
+
 
 class ChainModel(BaseEstimator):
     """A linear model of label sequences. A subclass gives `_check_settings` and `_solve`."""
 
+    C: float
     fit_intercept: bool
     position_weights: bool
     feature_map: Any
@@ -45,6 +55,8 @@ class ChainModel(BaseEstimator):
     all_possible_states: bool
     warm_start: bool
     n_jobs: int | None
+    random_state: Any
+    tol: float | None
     max_iter: int | None
     verbose: bool | int | None
 
@@ -52,33 +64,23 @@ class ChainModel(BaseEstimator):
     vocabulary_: dict[str, int] | None
     feature_names_in_: NDArray[Any]
 
+    _default_tol: ClassVar[float]
+    _label_major = False  # See `Layout`.
+
     def _check_settings(self) -> None:
         """Refuse bad values of the subclass's own parameters."""
         raise NotImplementedError
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
+    def _solve(self, problem: Problem, x0: Vector, tol: float, rng: Generator) -> Solved:
         """Minimise from `x0`, through `_run`. The dict has further entries for `result_`."""
         raise NotImplementedError
 
     def _run(
-        self,
-        objective: Objective,
-        iterates: Iterates,
-        goal: Goal,
-        patience: int = PATIENCE,
-        done: int = 0,
+        self, objective: Objective, iterates: Iterates, goal: Goal, done: int = 0, **options: Any
     ) -> Run:
         """The loop, for a fit that has already made `done` iterations."""
-        left = None if self.max_iter is None else self.max_iter - done
-        ended = run(
-            objective,
-            iterates,
-            goal,
-            max_iter=left,
-            verbose=self.verbose,
-            horizon=HORIZON,
-            patience=patience,
-        )
+        options["max_iter"] = None if self.max_iter is None else self.max_iter - done
+        ended = run(objective, iterates, goal, verbose=self.verbose, horizon=HORIZON, **options)
         if ended.ending.status is Status.MAX_ITER:
             return replace(ended, ending=Ending(Status.MAX_ITER, str(self.max_iter)))
         return ended
@@ -102,7 +104,9 @@ class ChainModel(BaseEstimator):
         """
         for name in ("fit_intercept", "position_weights", "all_possible_states", "warm_start"):
             check_choice(name, getattr(self, name), (False, True))
+        check_number("C", self.C)
         self._check_settings()
+        tol = check_stopping(self.tol, self.max_iter, self._default_tol)
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         with all_or_nothing(self), threads.using(self.n_jobs):
             earlier = None
@@ -112,7 +116,8 @@ class ChainModel(BaseEstimator):
             x0 = np.zeros(problem.layout.size)
             if earlier:
                 self._carry_over(problem, x0, *earlier)
-            ended, entries = self._solve(problem, x0)
+            rng = np.random.default_rng(check_seed(self.random_state))
+            ended, entries = self._solve(problem, x0, tol, rng)
             if ended.ending.status is Status.STALLED:
                 ended = replace(ended, ending=ended.ending.adding(self._diagnosis(problem)))
             self._store(problem, Result(ended.result(), **entries))
@@ -236,10 +241,12 @@ class ChainModel(BaseEstimator):
             weights[used],
             kept,
             self.allowed_,
+            C=float(self.C),
             fit_intercept=bool(self.fit_intercept),
             position_weights=bool(self.position_weights),
             all_possible_states=bool(self.all_possible_states),
             as_crfsuite=as_crfsuite,
+            label_major=self._label_major,
         )
 
     def _carry_over(

@@ -1,30 +1,33 @@
 """The linear-chain conditional random field."""
 
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
-from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
+from fastcvx._checks import check_choice, check_number
 from fastcvx._core import threads
-from fastcvx.chain.base import ChainModel
+from fastcvx.chain.base import ChainModel, Solved
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.chain.scores import no_path
 from fastcvx.chain.training.crf_dual import DualLikelihood
+from fastcvx.chain.training.rotation import solve_rotated
 from fastcvx.chain.training.working_set import orthant_steps
 from fastcvx.solvers.loop import PATIENCE, RelativeGap, Run
 from fastcvx.solvers.methods.dual import dual_ascent, hand_over, shrinks
 from fastcvx.solvers.methods.lbfgs import lbfgs
-from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.objective import Iterates, Point, Vector
 
-TOL = 1e-4
 # The dual hands over once this many iterations have failed to halve its gap.
 DUAL_PATIENCE = 10
 # With L1, the bound can rest for hundreds of iterations while the last signs settle.
-L1_PATIENCE = 600
+PATIENCES = PATIENCE, 600
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ChainCRF(ChainModel):
     """A linear-chain conditional random field, fitted to a proven gap.
 
@@ -91,38 +94,22 @@ class ChainCRF(ChainModel):
     [['DET', 'NOUN']]
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        l1_ratio: float = 0.0,
-        fit_intercept: bool = True,
-        position_weights: bool = False,
-        feature_map: Any = None,
-        allowed_transitions: Any = None,
-        all_possible_states: bool = True,
-        solver: str = "auto",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool | int | None = None,
-    ) -> None:
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.position_weights = position_weights
-        self.feature_map = feature_map
-        self.allowed_transitions = allowed_transitions
-        self.all_possible_states = all_possible_states
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    C: float = 1.0
+    l1_ratio: float = 0.0
+    fit_intercept: bool = True
+    position_weights: bool = False
+    feature_map: Any = None
+    allowed_transitions: Any = None
+    all_possible_states: bool = True
+    solver: str = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: bool | int | None = None
+
+    _default_tol = 1e-4
 
     def predict_marginals(self, X: Any) -> list[Vector]:
         """The probability of each label at each position.
@@ -157,27 +144,34 @@ class ChainCRF(ChainModel):
         return [table[first:last] for first, last in itertools.pairwise(starts.tolist())]
 
     def _check_settings(self) -> None:
-        check_number("C", self.C)
         check_number("l1_ratio", self.l1_ratio, 0, 1, ends="[]")
         check_choice("solver", self.solver, ("auto", "lbfgs", "dual"))
-        check_stopping(self.tol, self.max_iter, TOL)
         if self.solver == "dual" and (self.l1_ratio == 1 or self.position_weights):
             raise ValueError("solver='dual' takes neither l1_ratio=1 nor position_weights=True")
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
-        problem.check_costs(float(self.C))
-        rng = np.random.default_rng(check_seed(self.random_state))
-        tol = check_stopping(self.tol, self.max_iter, TOL)
-        objective = DualLikelihood(problem, float(self.C), float(self.l1_ratio), tol, rng)
-        if x0.any():
-            x0 = min(0 * x0, x0, key=lambda x: objective.evaluate(x, gradient=False).value)
-        if self.solver == "dual" or (self.solver == "auto" and objective.dual_pays()):
-            ascent, pace = dual_ascent(objective, x0, rng), shrinks(2, DUAL_PATIENCE)
-            iterates = hand_over(ascent, pace, lambda best: _quasi_newton(objective, best.x))
-        else:
-            iterates = _quasi_newton(objective, x0)
-        goal = RelativeGap(tol, objective.error_share)
-        return self._run(objective, iterates, goal, L1_PATIENCE if objective.l1 else PATIENCE), {}
+    def _solve(self, problem: Problem, x0: Vector, tol: float, rng: Generator) -> Solved:
+        def solve(problem: Problem, x0: Vector, tol: float) -> Run:
+            objective = DualLikelihood(problem, float(self.l1_ratio), tol, rng)
+            if x0.any():
+                x0 = min(0 * x0, x0, key=lambda x: objective.evaluate(x, gradient=False).value)
+            if self.solver == "dual" or (self.solver == "auto" and objective.dual_pays()):
+                ascent, pace = dual_ascent(objective, x0, rng), shrinks(2, DUAL_PATIENCE)
+                iterates = hand_over(ascent, pace, lambda best: _quasi_newton(objective, best.x))
+            else:
+                iterates = _quasi_newton(objective, x0)
+            goal, patience = RelativeGap(tol, objective.error_share), PATIENCES[objective.l1 > 0]
+            return self._run(objective, iterates, goal, patience=patience)
+
+        def evaluate(x: Vector) -> tuple[Point, float]:
+            point = (objective := DualLikelihood(problem, 0.0, tol, rng)).evaluate(x)
+            errors = objective.proof.errors(
+                point.cache.doubts if point.cache else problem.row_costs
+            )
+            return point, float(problem.layout.spread(errors) @ np.abs(x))
+
+        if self.l1_ratio:
+            return solve(problem, x0, tol), {}
+        return solve_rotated(problem, x0, tol, solve, evaluate), {}
 
 
 def _quasi_newton(objective: DualLikelihood, x0: Vector) -> Iterates:

@@ -1,25 +1,27 @@
 """The structured SVM on label chains."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
+from numpy.random import Generator
 
-from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
-from fastcvx.chain.base import ChainModel
-from fastcvx.chain.data.layout import Layout
+from fastcvx._checks import check_choice
+from fastcvx.chain.base import ChainModel, Solved
 from fastcvx.chain.data.problem import Problem
 from fastcvx.chain.inference.decode import LOSSES
 from fastcvx.chain.training.hinge import ChainHinge
 from fastcvx.chain.training.hinge_fit import in_rounds, steps
+from fastcvx.chain.training.proof import PRECISION
+from fastcvx.chain.training.rotation import solve_rotated
+from fastcvx.chain.training.search import Search
 from fastcvx.solvers.loop import Run
 from fastcvx.solvers.objective import Point, Vector
 
-DEFAULT_TOL = 1e-2
 # The kernels number a sequence's (position, label) cells in 32 bits.
 MAX_CELLS = 2**31 - 1
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ChainSVM(ChainModel):
     """A max-margin labeller of sequences, with label bigrams.
 
@@ -90,83 +92,51 @@ class ChainSVM(ChainModel):
     ['ab', 'bba']
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 0.1,
-        loss: str = "edit",
-        fit_intercept: bool = True,
-        position_weights: bool = False,
-        feature_map: Any = None,
-        allowed_transitions: Any = None,
-        all_possible_states: bool = True,
-        solver: str = "auto",
-        tol: float | None = None,
-        max_iter: int | None = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        verbose: bool | None = None,
-    ) -> None:
-        self.C = C
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.position_weights = position_weights
-        self.feature_map = feature_map
-        self.allowed_transitions = allowed_transitions
-        self.all_possible_states = all_possible_states
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+    C: float = 0.1
+    loss: str = "edit"
+    fit_intercept: bool = True
+    position_weights: bool = False
+    feature_map: Any = None
+    allowed_transitions: Any = None
+    all_possible_states: bool = True
+    solver: str = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: bool | None = None
+
+    _default_tol, _label_major = 1e-2, True
 
     def _check_settings(self) -> None:
-        check_number("C", self.C)
         check_choice("loss", self.loss, LOSSES)
         check_choice("solver", self.solver, ("auto", "sgd", "gd"))
-        check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
 
-    def _solve(self, problem: Problem, x0: Vector) -> tuple[Run, dict[str, Any]]:
-        C, given = float(self.C), problem.layout
-        tol = check_stopping(self.tol, self.max_iter, DEFAULT_TOL)
-        rng = np.random.default_rng(check_seed(self.random_state))
-        _check_limits(problem, C)
-        problem = replace(
-            problem, layout=replace(given, label_major=problem.batch.dense is not None)
-        )
-        x0 = _rearranged(x0, given, problem.layout)
-        x0[given.barred] = 0
-        objective = ChainHinge(problem, C, self.loss == "edit", tol, x0)
-        lift = objective.lift()
-        if lift > 1:
-            objective = ChainHinge(problem, lift * C, objective.edit, tol, 0 * x0)
-        ended = in_rounds(objective, steps(objective, self.solver, rng), tol, self._run)
-        values = [value / lift for value in ended.values]
-        point = Point(_rearranged(ended.point.x, problem.layout, given) / lift, values[-1], x0[:0])
-        fallbacks = problem.sequences[objective.search.fallbacks]
-        ending = ended.ending
-        if len(fallbacks):
-            ending = ending.adding(
-                f"; {len(fallbacks)} of the sequences use the banded edit distance"
+    def _solve(self, problem: Problem, x0: Vector, tol: float, rng: Generator) -> Solved:
+        longest, limit = problem.batch.lengths.max(), MAX_CELLS // problem.layout.width
+        if longest > limit:
+            raise ValueError(f"X has a sequence of {longest} positions; the limit is {limit}")
+        search = Search(problem.batch.lengths, self.loss == "edit")
+        x0[problem.layout.barred] = 0
+
+        def solve(problem: Problem, x0: Vector, tol: float) -> Run:
+            objective = ChainHinge(problem, search, tol, x0)
+            return in_rounds(objective, steps(objective, self.solver, rng), tol, self._run)
+
+        # C must be lifted until the scores, which are at most about ‖w‖·‖d‖, show beside the
+        # distances. Far below a distance of 1, θ and the objective are both in proportion to C. A
+        # bound scales down too, since the optimum is concave in C.
+        if (lift := float(min(PRECISION, tol) / (4 * problem.squares.sum() * longest))) > 1:
+            lifted = solve(replace(problem, costs=lift * problem.costs), 0 * x0, tol)
+            values = [value / lift for value in lifted.values]
+            point = Point(lifted.point.x / lift, values[-1], x0[:0])
+            ended = replace(lifted, point=point, bound=lifted.bound / lift, values=values)
+        else:
+            ended = solve_rotated(
+                problem, x0, tol, solve, lambda x: (ChainHinge(problem, search, tol, x).best, 0)
             )
-        entries = {"n_fallbacks": len(fallbacks), "fallback_sequences": fallbacks}
-        return Run(point, ended.bound / lift, ending, values, ended.times), entries
-
-
-def _check_limits(problem: Problem, C: float) -> None:
-    problem.check_costs(C)
-    longest, limit = problem.batch.lengths.max(), MAX_CELLS // problem.layout.width
-    if longest > limit:
-        raise ValueError(f"X has a sequence of {longest} positions; the limit is {limit}")
-
-
-def _rearranged(theta: Vector, source: Layout, target: Layout) -> Vector:
-    if source.label_major == target.label_major:
-        return theta
-    moved = np.zeros_like(theta)
-    moved[target.transition_at :] = theta[source.transition_at :]
-    target.put_unary(moved, source.unary(theta))
-    return moved
+        if count := len(fallbacks := problem.sequences[search.fallbacks]):
+            remark = f"; {count} of the sequences use the banded edit distance"
+            ended = replace(ended, ending=ended.ending.adding(remark))
+        return ended, {"n_fallbacks": count, "fallback_sequences": fallbacks}

@@ -96,6 +96,17 @@ class Batch:
         indptr = self.indptr.astype(np.int32) if self.n_stored < 2**31 else self.indptr
         return sparse.csr_array((values, self.indices, indptr), (self.n_rows, self.n_features))
 
+    def columns(self, chosen: Offsets) -> Floats:
+        """A dense copy of these columns."""
+        block = self.matrix()[:, chosen]
+        return np.asarray(block if self.dense is not None else block.toarray())
+
+    def column_sums(self, factors: Floats, squared: bool = False) -> Floats:
+        """Σ factorsᵢ·|xᵢ| over the rows, or the same with xᵢ²."""
+        sums = np.zeros(self.n_features)
+        _core.chain.add_columns(self, factors, squared, sums)
+        return sums
+
     def keep(self, sequences: NDArray[np.bool_]) -> "Batch":
         """The sequences marked in a mask."""
         starts = starts_of(self.lengths[sequences])

@@ -95,7 +95,7 @@ class DualLikelihood(Likelihood):
             self._visit(dual, rng.permutation(np.repeat(np.arange(count), visits.astype(np.intp))))
         point = self.evaluate(dual.theta.copy(), gradient=False)
         # v is summed step by step, so every visit adds its rounding.
-        doubts = self.proof.row_costs * dual.epochs
+        doubts = self.problem.row_costs * dual.epochs
         plane = Plane(float(self.weights @ dual.entropies), dual.slope, doubts)
         if point.value < math.inf:
             point.bound = self.proof.add(plane, point.x, point.value)

@@ -10,19 +10,20 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from scipy import sparse
 
 from fastcvx import _core
 from fastcvx._core import threads
 from fastcvx._core.caching import cached_property
-from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.data.problem import LARGE, Problem
 from fastcvx.chain.inference.marginals import Factors, Workspaces, marginals
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.objective import LinearMap, Vector
 
-# A column whose c·x² is past 1/STIFF may owe that to a few outliers, whose curvature changes by
-# orders of magnitude as they are fitted. M is then built anew every STIFF_STEPS at first.
-STIFF, STIFF_STEPS = 1e-8, 10
+# A large column may owe its size to a few outliers, whose curvature changes by orders of magnitude
+# as they are fitted. M is then built anew after every so many steps at first.
+STIFF_STEPS = 10
 # M is built at step 0, at this one, and then ever later by this factor, as the marginals settle.
 SECOND_BUILD, BUILD_GROWTH = 5, 3
 # Wider data gets its Hessians on this many leading principal directions: fewer hardly help, and
@@ -42,16 +43,9 @@ SURVEY_CELLS = 2**15
 class Curvature:
     """Builds M⁻¹ now and then. With `diagonal`, M is diagonal, as orthant-wise steps need."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        weights: Vector,
-        row_work: float,
-        diagonal: bool,
-        rng: np.random.Generator,
-    ) -> None:
-        self.batch, self.layout = problem.batch, problem.layout
-        self.weights, self.row_work, self.diagonal, self.rng = weights, row_work, diagonal, rng
+    def __init__(self, problem: Problem, row_work: float, diagonal: bool, rng: Generator) -> None:
+        self.batch, self.layout, self.weights = problem.batch, problem.layout, problem.costs
+        self.row_work, self.diagonal, self.rng = row_work, diagonal, rng
         self.rank = 0 if diagonal else self._affordable_rank()
         self.workspaces = Workspaces(self.layout.width)
         self._asked, self._due = 0, 0
@@ -70,7 +64,7 @@ class Curvature:
 
     @cached_property
     def _stiff(self) -> bool:
-        return bool(self._scales.min(initial=1) < STIFF)
+        return bool(self._scales.min(initial=1) < 1 / LARGE)
 
     def _affordable_rank(self) -> int:
         """How many directions get Hessians, so that applying them costs a fraction of a pass."""
@@ -100,10 +94,8 @@ class Curvature:
 
     @cached_property
     def _slot_scales(self) -> Vector:
-        layout = self.layout
-        slots = layout.width if layout.offsets is None else np.diff(layout.offsets)
-        links = np.full(layout.size - layout.transition_at, 1 / (1 + self.weights.mean()))
-        return np.concatenate([np.repeat(self._scales, slots), links])
+        links = np.full(self.layout.size - self.layout.transition_at, 1 / (1 + self.weights.mean()))
+        return self.layout.spread(np.append(self._scales, links))
 
     def _survey(self, theta: Vector, visit: Any) -> Vector:
         """The Hessian's diagonal past the unary part, were neighbouring labels independent.

@@ -55,16 +55,16 @@ class ChainHinge(Objective):
 
     offers = Offer.STOCHASTIC_EPOCH
 
-    def __init__(self, problem: Problem, C: float, edit: bool, tol: float, x0: Vector) -> None:
-        self.problem, self.edit, self._tol, layout = problem, edit, tol, problem.layout
-        self.costs = C * problem.sample_weight
+    def __init__(self, problem: Problem, search: Search, tol: float, x0: Vector) -> None:
+        self.problem, self.search, self._tol, layout = problem, search, tol, problem.layout
+        self.costs, self.edit = problem.costs, search.edit
         # Kernels point into this cached array, so two threads must not each make their own.
         self._slot_index = layout.slot_index
         self.is_open = np.ones(layout.n_columns + layout.size - layout.transition_at)
         """1 or 0 for each column and then each later slot."""
         self.is_open[-3 * layout.width :] = layout.fit_intercept
-        self.search = Search(problem.batch.lengths, edit)
-        self.proof = Proof(problem, self.costs, Penalty(1.0), tol)
+        self.proof = Proof(problem, Penalty(1.0), tol)
+        self._largest_error = self.proof.largest_error(problem.row_costs)
         self.best = self.evaluate(x0)
         self._mean: Plane | None = None
         self.dual_gaps: list[float] = []
@@ -80,7 +80,7 @@ class ChainHinge(Objective):
     def evaluate(self, x: Vector) -> Point:
         """The value counts what the search left open, the point's `slack`. `cache` has Answers."""
         batch, allowances = self.problem.batch, self._allowances(x)
-        hinges = np.tile([math.inf, 0.0], (len(batch), 1))
+        hinges = np.full((len(batch), 2), [math.inf, 0.0])
         paths, losses = np.empty(batch.n_rows, np.int32), np.empty(len(batch), np.int32)
         if allowances is not None:
             x = x * (1 + min(CLEARANCE + 4 * allowances.max(), self._tol / 8))
@@ -99,30 +99,20 @@ class ChainHinge(Objective):
 
     def _allowances(self, x: Vector) -> Vector | None:
         """The rounding of each row's scores, unless it is too small to show in the value."""
-        proof, layout, square = self.proof, self.problem.layout, float(x @ x)
-        harmless = PRECISION * max(proof.bound, square / 2)
-        if proof.largest_error(proof.row_costs) * math.sqrt(len(x) * square) <= harmless:
+        row_costs, layout, square = self.problem.row_costs, self.problem.layout, float(x @ x)
+        harmless = PRECISION * max(self.proof.bound, square / 2)
+        if self._largest_error * math.sqrt(len(x) * square) <= harmless:
             return None
-        sizes, table = np.abs(x), np.empty((len(proof.row_costs), layout.width))
+        sizes, table = np.abs(x), np.empty((len(row_costs), layout.width))
         _core.chain.scores(self._absolute, layout, sizes, 0, len(table), table)
         allowances = 2 * ULPS * (1 + table.max(axis=1) + sizes[layout.transition_at :].max())
-        return allowances if proof.row_costs @ allowances > harmless else None
+        return allowances if row_costs @ allowances > harmless else None
 
     @cached_property
     def _absolute(self) -> Batch:
         batch = self.problem.batch
         dense, values = (None if x is None else np.abs(x) for x in (batch.dense, batch.values))
         return dataclasses.replace(batch, dense=dense, values=values)
-
-    def lift(self) -> float:
-        """The factor by which C must grow for the scores to show beside the distances, from 1 up.
-
-        Far below a distance of 1, θ and the objective are both in proportion to C. A bound scales
-        down too, since the optimum is concave in C.
-        """
-        # About the most that ‖w‖·‖d‖ can be.
-        score = 4 * self.proof.squares.sum() * self.problem.batch.lengths.max()
-        return max(1.0, float(min(PRECISION, self._tol) / score))
 
     def keep(self, point: Point) -> Point:
         """The best point so far, by the labellings that were found, with the best bound."""
@@ -162,10 +152,10 @@ class ChainHinge(Objective):
 
         It is 0 once dual ascent has slowed down, as a hinge may never reach its rounding.
         """
-        proof, layout = self.proof, self.problem.layout
+        proof, layout, squares = self.proof, self.problem.layout, self.problem.squares
         if not shrinks(2, DIRECTION_PATIENCE)(self.dual_gaps):
             return 0.0
-        noise = (self.costs.mean() * proof.squares * proof.effects)[: layout.n_columns or None]
+        noise = (self.costs.mean() * squares * proof.effects)[: layout.n_columns or None]
         gain = layout.spread(proof.effects) @ point.x**2
         gain = max(gain, noise.min(where=noise > 0, initial=math.inf))
         return float(2 * max(point.value * (1 - 8 * ULPS) - point.slack - proof.bound, 0) / gain)
@@ -174,7 +164,7 @@ class ChainHinge(Objective):
         """Each epoch's share of the way to its own w: about 2/epochs, but at first so small that a
         step moves a sequence's margins by less than one."""
         batch = self.problem.batch
-        curvature = self.proof.squares[: batch.n_features].sum() / len(batch) + self.costs.max()
+        curvature = self.problem.squares[: batch.n_features].sum() / len(batch) + self.costs.max()
         size = min(0.5 / curvature, 0.5)
         return Schedule(size, size / 2)
 

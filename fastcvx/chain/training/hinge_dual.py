@@ -67,7 +67,7 @@ class ProximalAscent:
         self._losses, self._mean_losses = np.zeros((2, len(costs)))
         self._state = np.zeros((5, len(x0)))
         self._stiffness, self._centre, last, self._mean, self._mean_w = self._state
-        self._squares = objective.proof.squares.copy()
+        self._squares = objective.problem.squares.copy()
         self._scale = scale * (WARM_STIFFNESS if x0.any() else 1)
         self._stiffen()
         self._centre[:] = last[:] = x0
@@ -183,7 +183,7 @@ class ProximalAscent:
         sums = np.bincount(columns, weights @ terms**2, len(squares))
         totals = np.bincount(columns, weights @ (terms != 0), len(squares))
         shares, seen = np.ones(len(squares)), sums > 0
-        shares[seen] = sums[seen] / totals[seen] * objective.proof.row_costs.sum() / squares[seen]
+        shares[seen] = sums[seen] / totals[seen] * objective.problem.row_costs.sum() / squares[seen]
         shares[shares > OUTLYING] = 1
         squares *= shares
         return spread(shares)
@@ -214,10 +214,10 @@ def ascent(objective: ChainHinge, x0: Vector, rng: np.random.Generator) -> Itera
 
 def _first_scale(objective: ChainHinge) -> tuple[float, float]:
     """The least M of the median column whose steps keep to `FIRST_MOVE`, and its `squares`."""
-    batch, squares = objective.problem.batch, objective.proof.squares
+    batch, squares = objective.problem.batch, objective.problem.squares
     # Rare features hardly tie sequences together. Near sizes are pooled to keep this quick.
     common = squares[: batch.n_features][squares[: batch.n_features] >= 1]
-    common = np.append(common, objective.proof.row_costs.sum())  # For the links.
+    common = np.append(common, objective.problem.row_costs.sum())  # For the links.
     _, sizes, counts = np.unique(np.frexp(common)[1], return_inverse=True, return_counts=True)
     sums, middle = np.bincount(sizes, common), float(np.median(common))
     wanted = FIRST_MOVE / math.sqrt(max(batch.n_rows / len(batch) / SHORT, 1))

@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fastcvx import _core
 from fastcvx._core import threads
@@ -22,8 +23,8 @@ from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector
 from fastcvx.solvers.penalty import Penalty
 
 # The share of each iterate in the running mixture of planes. ‖v‖∞ is set by the weights that swing
-# most between iterates, and about twenty iterates average that out.
-MIXING = 0.05
+# most between iterates, and about ten iterates average that out.
+MIXING = 0.1
 # Without L1 the gap is about ‖∇f‖²/2. While that is too large, a proof only shows the loop that the
 # fit gains, and one in this many steps will do.
 PROOF_STEPS = 8
@@ -36,20 +37,18 @@ class Likelihood(Objective):
 
     offers = Offer.GRADIENT
 
-    def __init__(
-        self, problem: Problem, C: float, l1_ratio: float, tol: float, rng: np.random.Generator
-    ) -> None:
-        self.problem, self.weights, self.tol = problem, C * problem.sample_weight, tol
+    def __init__(self, problem: Problem, l1_ratio: float, tol: float, rng: Generator) -> None:
+        self.problem, self.weights, self.tol = problem, problem.costs, tol
         self.l1, self.l2 = l1_ratio, 1 - l1_ratio
         self.penalty = Penalty(self.l2, l1_ratio or None)
         self.prox, self.proof = (
             L1(l1_ratio) if l1_ratio else None,
-            Proof(problem, self.weights, self.penalty, tol),
+            Proof(problem, self.penalty, tol),
         )
         batch, layout = problem.batch, problem.layout
         # A pass scores and scatters each row, and runs over its bigrams three times.
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4
-        self.curvature = Curvature(problem, self.weights, self.row_work, l1_ratio > 0, rng)
+        self.curvature = Curvature(problem, self.row_work, l1_ratio > 0, rng)
         self._precision = min(PRECISION, NEGLIGIBLE * tol)
         self._asked = 0
         self._mixture: Plane | None = None
@@ -93,7 +92,7 @@ class Likelihood(Objective):
         The gap bounds the error. Where that is too coarse, a diagonal Newton step estimates it.
         """
         proof, layout = self.proof, self.problem.layout
-        effects, stiffness = layout.spread(proof.effects), layout.spread(1 + proof.squares)
+        effects, stiffness = layout.spread(proof.effects), layout.spread(1 + self.problem.squares)
         sizes, unary = point.x**2, slice(layout.transition_at)
         gains = sizes @ effects, sizes[unary] @ stiffness[unary]
         errors: tuple[Any, ...] = (2 * (point.value - proof.bound),) * 2

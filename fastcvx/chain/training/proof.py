@@ -9,11 +9,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from fastcvx import _core
 from fastcvx._core.caching import cached_property
-from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.data.problem import MAX_LARGE, Problem
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.penalty import Penalty
 
@@ -23,8 +21,6 @@ ULPS = 2 * math.ulp(1.0)
 PRECISION = 1e-9
 # Rounding below this share of the wanted gap is not worth a pass to measure it better.
 NEGLIGIBLE = 0.01
-# The most columns whose independence is tested, which takes a dense copy of them.
-MAX_LARGE = 64
 
 
 class Plane(NamedTuple):
@@ -43,41 +39,25 @@ class Plane(NamedTuple):
 class Proof:
     """Turns the planes of one problem into bounds, and keeps the best."""
 
-    def __init__(self, problem: Problem, costs: Vector, penalty: Penalty, tol: float) -> None:
-        self.batch, self.layout, self.penalty = problem.batch, problem.layout, penalty
-        self.row_costs, self._tol = np.repeat(costs, problem.batch.lengths), tol
+    def __init__(self, problem: Problem, penalty: Penalty, tol: float) -> None:
+        self.problem, self.layout, self.penalty, self._tol = problem, problem.layout, penalty, tol
         self.bound = 0.0
-
-    @cached_property
-    def squares(self) -> Vector:
-        """About Σ c·x² over all rows, for each column and then each later slot."""
-        layout, total = self.layout, self.row_costs.sum()
-        tail = total / layout.n_labels / layout.n_tables, total, total / self.batch.lengths.mean()
-        counts = layout.intercept_at - layout.transition_at, layout.width, 2 * layout.width
-        return np.append(self._sums(self.row_costs, squared=True), np.repeat(tail, counts))
-
-    @cached_property
-    def _largest(self) -> float:
-        return math.sqrt(self.squares.max())
-
-    def _sums(self, factors: Vector, squared: bool = False) -> Vector:
-        sums = np.zeros(self.layout.n_columns)
-        _core.chain.add_columns(self.batch, factors, squared, sums)
-        return sums
+        self._unit_error = ULPS * math.sqrt(problem.squares.max())
 
     def largest_error(self, doubts: Vector) -> float:
         """The most that any entry of v is rounded by, from Cauchy-Schwarz."""
-        return ULPS * math.sqrt(doubts @ (doubts / self.row_costs)) * self._largest
+        return self._unit_error * math.sqrt(doubts @ (doubts / self.problem.row_costs))
 
     def errors(self, doubts: Vector) -> Vector:
         """The rounding of v, for each column and then each later slot."""
         tail = np.full(self.layout.size - self.layout.transition_at, doubts.sum())
-        return ULPS * np.append(self._sums(doubts), tail)
+        return ULPS * np.append(self.problem.batch.column_sums(doubts), tail)
 
     def least(self, height: float, slope: Vector) -> float:
         """The least value of a plane plus the penalty, were there no rounding."""
         if self.penalty.lasso is not None:
-            return self.penalty.bound(height, slope)
+            # The few slopes past the L1 strength are all that the conjugate depends on.
+            return self.penalty.bound(height, slope[~(np.abs(slope) <= self.penalty.lasso)])
         with np.errstate(over="ignore"):
             return height - float(slope @ slope) / 2
 
@@ -115,8 +95,7 @@ class Proof:
         large = np.flatnonzero(count * errors[: self.layout.n_columns] ** 2 > NEGLIGIBLE * wanted)
         if not 0 < len(large) <= min(MAX_LARGE, len(doubts)):
             return 0.0
-        columns = self.batch.matrix()[:, large]
-        columns = columns.toarray() if sparse.issparse(columns) else columns
+        columns = self.problem.batch.columns(large)
         smallest = np.abs(columns).min(axis=0, where=columns != 0, initial=math.inf)
         columns *= np.sqrt(doubts)[:, None]
         columns /= np.linalg.norm(columns, axis=0) + np.finfo(float).tiny
@@ -134,4 +113,5 @@ class Proof:
         A tiny feature gets less than 1, as an error that is small beside its weight may still
         swamp its scores.
         """
-        return self.squares + np.minimum(self.squares / self.row_costs.sum(), 1)
+        squares = self.problem.squares
+        return squares + np.minimum(squares / self.problem.row_costs.sum(), 1)

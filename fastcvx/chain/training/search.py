@@ -23,6 +23,7 @@ class Search:
     """Each sequence's nodes. They grow until its search closes, or else it falls back."""
 
     def __init__(self, lengths: Offsets, edit: bool) -> None:
+        self.edit = edit
         self.nodes = np.where(edit & (lengths > LONGEST), BANDED, 0).astype(np.int64)
         self.row_work = 0
         """About what the search adds to the cost of a row, in the units of `threads.split`."""

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 
 from fastcvx.solvers.objective import Vector
 
-# Masses that a step would make negative stop at zero, and the others try again this many times.
-ROUNDS = 4
 # Directions weaker than this share of the strongest are rounding, such as a shift of all labels.
 RANK_CUTOFF = 1e-13
 
@@ -25,18 +23,9 @@ def tilted(
     are of like sizes. Each sequence's masses still sum to one, so any answer gives a valid bound.
     """
     firsts, costs = np.flatnonzero(np.diff(owners, prepend=-1)), costs[owners]
-    for _ in range(ROUNDS):
-        means = np.add.reduceat(masses[:, None] * terms, firsts)
-        roots = np.sqrt(costs * masses)
-        spreads = roots[:, None] * (terms - means[owners])
-        moves = np.linalg.lstsq(spreads.T, change, rcond=RANK_CUTOFF)[0]
-        wanted = masses + roots * moves / costs
-        moved = np.maximum(wanted, 0)
-        totals = np.add.reduceat(moved, firsts)
-        if not (totals > 0).all():
-            break
-        moved /= totals[owners]
-        masses, change = moved, change - (costs * (moved - masses)) @ terms
-        if wanted.min() >= 0:
-            break
-    return masses
+    means, roots = np.add.reduceat(masses[:, None] * terms, firsts), np.sqrt(costs * masses)
+    spreads = roots[:, None] * (terms - means[owners])
+    moves = np.linalg.lstsq(spreads.T, change, rcond=RANK_CUTOFF)[0]
+    moved = np.maximum(masses + roots * moves / costs, 0)
+    totals = np.add.reduceat(moved, firsts)
+    return moved / totals[owners] if (totals > 0).all() else masses

@@ -25,6 +25,8 @@ SMALL_SHARE, MIN_SIZE = 0.3, 10_000
 FIRST_STEPS, LONGEST_ROUND = 10, 50
 # A round ends at this share of the wanted gap, which leaves the rest to the weights outside it.
 ROUND_GAP = 0.9
+# Pairs are short within a set, so twice the usual number cost less than the steps that they save.
+MEMORY = 20
 
 
 class Restricted(Likelihood):
@@ -32,8 +34,7 @@ class Restricted(Likelihood):
 
     def __init__(self, whole: Likelihood, point: Point) -> None:
         problem, self.slots, self._places = _restrict(whole.problem, _near(whole, point))
-        problem = replace(problem, sample_weight=whole.weights)
-        super().__init__(problem, 1.0, whole.l1, whole.tol, whole.curvature.rng)
+        super().__init__(problem, whole.l1, whole.tol, whole.curvature.rng)
         self._whole_size, self._theta = len(point.x), aligned_zeros(problem.layout.size)
         self._theta[self._places] = point.x[self.slots]
         inverse = self.curvature.inverse_at(self._theta)
@@ -79,7 +80,7 @@ def _rounds(whole: Likelihood, point: Point, steps: int) -> Iterates:
     while True:
         if part is None or part.outdated(point):
             part = Restricted(whole, point)
-            iterates = owlqn(part, point.x[part.slots], part.l1)
+            iterates = owlqn(part, point.x[part.slots], part.l1, MEMORY)
             mean = next(iterates).x.copy()
         found, count = None, min((steps + FIRST_STEPS) // 2, LONGEST_ROUND)
         for left, found in zip(range(count, 0, -1), iterates, strict=False):

@@ -1,22 +1,18 @@
-"""The columns that the methods see: those of X and the intercept's, or a rotation of them.
-
-A sentinel row, or a start and an end in milliseconds, makes large columns so nearly parallel that
-sums over rows lose their difference. A rotation leaves the penalty as it is, and gives that
-difference a column of its own, which exact products fill in.
-"""
+"""The columns that the methods see: those of X and the intercept's, or a rotation of them."""
 
 import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import lapack
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.rotation import axes, exact_product
 
 # A direction with this share of its columns' curvature leaves a solve about four digits. The
 # penalty adds 1, so it takes a heavy column, whose squares sum to over the inverse, to fall below.
@@ -112,11 +108,7 @@ class Rotation(Basis):
         block = original.dense(heavy)
         self._turns, self._terms = [], original.precision * np.abs(block)
         for _ in range(MAX_TURNS):
-            # Pivoting grades the triangle's rows, so their axes are near the singular vectors.
-            triangle, order = qr(roots * block, mode="r", pivoting=True)
-            graded = triangle[: len(order), np.argsort(order)].T
-            order = np.argsort(-np.abs(graded).max(axis=1))
-            turn = qr(graded[order])[0][np.argsort(order)]
+            turn = axes(roots * block)
             block, terms = _turned(block, turn, 1 / roots.max())
             self._turns.append(turn)
             self._terms = self._terms @ np.abs(turn) + terms
@@ -133,12 +125,12 @@ class Rotation(Basis):
     def to_original(self, x: Vector) -> Vector:
         original, block = np.empty(len(x) - 1), x[len(self._light) : -1, None]
         for turn in reversed(self._turns):
-            block = _exact_product(turn, block)
+            block = exact_product(turn, block)
         original[self._light], original[self._heavy] = x[: len(self._light)], block[:, 0]
         return original
 
     def from_original(self, x: Vector) -> Vector:
-        block = functools.reduce(_exact_product, self._turns, x[None, self._heavy])
+        block = functools.reduce(exact_product, self._turns, x[None, self._heavy])
         return np.concatenate([x[self._light], block[0], [0.0]])
 
 
@@ -147,13 +139,9 @@ def _turned(block: Array, turn: Array, least: float) -> tuple[Array, Array]:
     a column of results below `least`."""
     turned, terms = block @ turn, np.abs(block) @ np.abs(turn)
     cancel = (terms > CANCELLING * np.median(np.abs(turned), axis=0).clip(least)).any(axis=1)
-    turned[cancel] = _exact_product(block[cancel], turn)
+    turned[cancel] = exact_product(block[cancel], turn)
     terms[cancel] = np.abs(turned[cancel])
     return turned, terms
-
-
-def _exact_product(left: Array, right: Array) -> Array:
-    return Rows(left).exact_times(np.vstack([right, np.zeros(right.shape[1])]))
 
 
 def _singular(gram: Array) -> bool:
