@@ -44,13 +44,14 @@ cdef inline double cell_score(
     cdef Py_ssize_t j, slot, count = design.n_columns
     cdef Py_ssize_t row = first + cell // <uint32_t>design.width
     cdef Py_ssize_t label = cell % <uint32_t>design.width
-    cdef double value, total = theta[design.intercept_at + label]
+    cdef double value, other = 0, total = theta[design.intercept_at + label]
     if not design.indptr:
         return total + fc_dot(design.dense + row * count, theta + label * count, count)
     for j in range(design.indptr[row], design.indptr[row + 1]):
         slot = slot_of(design, j, label, &value)
-        total += theta[slot] * value
-    return total
+        # Two sums in turn, so that an addition does not wait for the one before it.
+        total, other = other, total + theta[slot] * value
+    return total + other
 
 
 cdef inline void cell_add(

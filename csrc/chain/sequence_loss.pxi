@@ -2,8 +2,8 @@
 
 from libc.math cimport fabs, isfinite, log1p
 
-cdef extern from "lanes.h" nogil:
-    double fc_total(const double *row, Py_ssize_t width)
+cdef extern from "chain/sum_product.h" nogil:
+    double fc_row_sum(const double *row, Py_ssize_t width)
 
 cdef double ULPS = 2.0 ** -51  # Of the terms of a sum, by which it is rounded.
 
@@ -47,7 +47,7 @@ cdef int sequence_loss(
     """
     cdef const Links *links = &chain.links
     cdef Py_ssize_t i, at, width = links.width, cells = length * width
-    cdef double term, score = 0, size = length
+    cdef double term, score = 0, size = length, least = NEGLIGIBLE
     add_edges(links, unary, length)
     for i in range(length):
         term = table_at(links, i - 1)[labels[i - 1] * width + labels[i]] if i else 0.0
@@ -59,7 +59,6 @@ cdef int sequence_loss(
         loss.value = term - score
         if weight != 1:
             fc_flush_and_scale(backward, 0, weight, cells)
-        fc_flush_and_scale(residual, NEGLIGIBLE, weight, cells)
         for i in range(1, length):
             at = table_at(links, i - 1) - links.transition
             bigrams[at + labels[i - 1] * width + labels[i]] -= weight
@@ -68,12 +67,13 @@ cdef int sequence_loss(
         if isfinite(sum_logarithms(
                 chain, unary, length, forward, backward, residual, labels, weight, bigrams)):
             loss.value = conditional_loss(chain, forward, labels, length, backward)
-        fc_flush_and_scale(residual, 0, weight, cells)
+        least = 0
         memset(forward, 0, cells * sizeof(double))
         memset(backward, 0, cells * sizeof(double))
+    # p − 1 would lose the digits of a small residual, which a large feature multiplies.
     for i in range(length):
-        # p − 1 would lose the digits of a small residual, which a large feature multiplies.
-        at = i * width + labels[i]
-        residual[at] = 0
-        residual[at] = -fc_total(residual + i * width, width)
+        residual[i * width + labels[i]] = 0
+    fc_flush_and_scale(residual, least, weight, cells)
+    for i in range(length):
+        residual[i * width + labels[i]] = -fc_row_sum(residual + i * width, width)
     return 0

@@ -45,6 +45,13 @@ static inline void fc_flush_and_scale(double *x, double least, double scale, ptr
     for (ptrdiff_t i = 0; i < n; i++) x[i] = x[i] < least ? 0.0 : x[i] * scale;
 }
 
+/* The sum of a row. */
+FC_INLINE double fc_row_sum(const double *row, ptrdiff_t width) {
+    fc_lanes sum = {0};
+    for (ptrdiff_t k = 0; k < width; k += FC_LANES) sum += fc_load(row + k);
+    return fc_lane_sum(sum);
+}
+
 /* v += move and theta = soft(v, l1) / l2; with l1 = 0 they are one array. Returns theta^2's gain. */
 FC_INLINE double fc_move_one(double *v, double *theta, double move, double l1, double inverse_l2) {
     double old = *theta, next = *v + move;

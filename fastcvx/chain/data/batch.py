@@ -12,6 +12,7 @@ from scipy import sparse
 from fastcvx import _core
 from fastcvx._checks import check_sparse
 from fastcvx._core import threads
+from fastcvx._core.caching import cached_property
 from fastcvx.chain.tables import Codes, Floats, Offsets, starts_of
 
 MAX_FEATURES = 2**31 - 1
@@ -66,11 +67,11 @@ class Batch:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    @property
+    @cached_property
     def lengths(self) -> Offsets:
         return self.starts[1:] - self.starts[:-1]
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         return int(self.starts[-1])
 

@@ -80,17 +80,11 @@ class Curvature:
 
     @cached_property
     def _scales(self) -> Vector:
-        """For each column, 1 / (1 + c·mean square of its non-zeros), with c the mean weight."""
-        batch, count = self.batch, self.layout.n_columns
-        if batch.dense is not None:
-            sums = np.einsum("ij,ij->j", batch.dense, batch.dense)
-            squares = sums / np.maximum(np.count_nonzero(batch.dense, axis=0), 1)
-        elif batch.values is not None and batch.indices is not None:
-            sums = np.bincount(batch.indices, batch.values**2, count)
-            squares = sums / np.maximum(np.bincount(batch.indices, minlength=count), 1)
-        else:
-            squares = np.ones(count)
-        return 1 / (1 + self.weights.mean() * squares)
+        """For each column, 1 / (1 + c·size²), with c the mean weight and size = Σ x² / Σ |x|."""
+        batch, ones, sizes = self.batch, np.ones(self.batch.n_rows), np.ones(self.layout.n_columns)
+        if batch.dense is not None or batch.values is not None:
+            sizes = batch.column_sums(ones, True) / (batch.column_sums(ones) + np.finfo(float).tiny)
+        return 1 / (1 + self.weights.mean() * sizes**2)
 
     @cached_property
     def _slot_scales(self) -> Vector:
@@ -134,12 +128,7 @@ class Curvature:
             return out
 
         total = threads.sum_blocks(part, batch.split(2 * self.row_work, layout.size))
-        # Tables for each position share the total by how many sequences reach them.
-        reach = np.bincount(batch.lengths, minlength=layout.n_tables + 2)[::-1].cumsum()[::-1]
-        shares = reach[2 : layout.n_tables + 2] / max(batch.n_rows - len(batch), 1)
-        layout.transition(total)[:] = layout.transition(total)[0] * (
-            shares[:, None, None] if layout.n_tables > 1 else 1
-        )
+        layout.transition(total)[:] = layout.transition(total)[0] / layout.n_tables
         return total
 
     def _softened_diagonal(self, theta: Vector) -> LinearMap:

@@ -41,10 +41,8 @@ class Likelihood(Objective):
         self.problem, self.weights, self.tol = problem, problem.costs, tol
         self.l1, self.l2 = l1_ratio, 1 - l1_ratio
         self.penalty = Penalty(self.l2, l1_ratio or None)
-        self.prox, self.proof = (
-            L1(l1_ratio) if l1_ratio else None,
-            Proof(problem, self.penalty, tol),
-        )
+        self.prox = L1(l1_ratio) if l1_ratio else None
+        self.proof = Proof(problem, self.penalty, tol)
         batch, layout = problem.batch, problem.layout
         # A pass scores and scatters each row, and runs over its bigrams three times.
         self.row_work = 2 * layout.row_work(batch) + layout.n_labels * layout.width / 4
@@ -52,6 +50,7 @@ class Likelihood(Objective):
         self._precision = min(PRECISION, NEGLIGIBLE * tol)
         self._asked = 0
         self._mixture: Plane | None = None
+        self._blocks = batch.split(self.row_work, layout.size)
         self._tile_rows = max(TILE_ROWS, int(batch.lengths.max()))
 
     def evaluate(self, x: Vector, *, gradient: bool = True) -> Point:
@@ -122,5 +121,5 @@ class Likelihood(Objective):
                 )
             return out
 
-        total = threads.sum_blocks(part, batch.split(self.row_work, size))
+        total = threads.sum_blocks(part, self._blocks)
         return layout.project(total) if size else total

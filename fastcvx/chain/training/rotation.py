@@ -30,8 +30,8 @@ def solve_rotated(
     if not 1 < len(large) <= MAX_LARGE:
         return solve(problem, x0, tol)
     # Only columns that have a weight for every label can be mixed.
-    slots = sparse.csr_array(layout.unary(np.arange(1, layout.size + 1))[large]).toarray() - 1
-    large, slots = large[full := (slots >= 0).all(axis=1)], slots[full]
+    slots = sparse.csr_array(layout.unary(np.arange(1.0, layout.size + 1))[large]).toarray() - 1
+    large, slots = large[full := (slots >= 0).all(axis=1)], slots[full].astype(np.intp)
     if len(large) < 2:
         return solve(problem, x0, tol)
     block, others = batch.columns(large), np.isin(np.arange(layout.n_columns), large, invert=True)

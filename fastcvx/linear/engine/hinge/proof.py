@@ -17,8 +17,8 @@ from fastcvx.linear.engine.hinge.basis import Basis
 from fastcvx.linear.losses.hinge import Hinge
 from fastcvx.solvers.objective import Vector, norm
 
-# So many of the heaviest columns are mended, and any other whose rounding alone takes up that share
-# of the budget: a solve seldom comes within three digits of it.
+# Up to so many of the heaviest columns are mended, and any other whose rounding alone takes up that
+# share of the budget: a solve seldom comes within three digits of it.
 MAX_MENDED, NOTABLE = 300, 1e-6
 
 
@@ -52,7 +52,7 @@ def mended_bound(
     ease = room / (budget / room + loss.bend * room / costs)
     v, errors = basis.transposed_times(signs * masses), precision * basis.magnitudes(masses)
     squares, blur = basis.squares(ease), precision * basis.magnitudes(np.sqrt(ease))
-    mended = _worth_mending(squares, np.count_nonzero(errors**2 > NOTABLE * budget))
+    mended = _worth_mending(squares, int((errors**2 > NOTABLE * budget).sum()))
     matrix = basis.gram(ease, mended[mended < len(x) - 1])[: len(mended), : len(mended)]
     # Half of this matrix lies below the true one, however its sums and columns were rounded.
     matrix += np.diag(1 - len(mended) * (precision * squares + 2 * blur**2)[mended])
