@@ -21,7 +21,7 @@ from fastcvx._core import threads
 from fastcvx._core.caching import cached_property
 from fastcvx.chain.data.batch import Batch
 from fastcvx.chain.data.problem import Problem
-from fastcvx.chain.tables import Codes, aligned_copy
+from fastcvx.chain.tables import Codes, aligned_zeros
 from fastcvx.chain.training.proof import PRECISION, ULPS, Plane, Proof
 from fastcvx.chain.training.search import Search
 from fastcvx.solvers.methods.dual import shrinks
@@ -65,6 +65,7 @@ class ChainHinge(Objective):
         self.is_open[-3 * layout.width :] = layout.fit_intercept
         self.proof = Proof(problem, Penalty(1.0), tol)
         self._largest_error = self.proof.largest_error(problem.row_costs)
+        self._theta = aligned_zeros(layout.size)
         self.best = self.evaluate(x0)
         self._mean: Plane | None = None
         self.dual_gaps: list[float] = []
@@ -80,7 +81,8 @@ class ChainHinge(Objective):
     def evaluate(self, x: Vector) -> Point:
         """The value counts what the search left open, the point's `slack`. `cache` has Answers."""
         batch, allowances = self.problem.batch, self._allowances(x)
-        hinges = np.full((len(batch), 2), [math.inf, 0.0])
+        hinges = np.zeros((len(batch), 2))
+        hinges[:, 0] = math.inf
         paths, losses = np.empty(batch.n_rows, np.int32), np.empty(len(batch), np.int32)
         if allowances is not None:
             x = x * (1 + min(CLEARANCE + 4 * allowances.max(), self._tol / 8))
@@ -88,7 +90,8 @@ class ChainHinge(Objective):
 
     def _answered(self, x: Vector, answers: Answers) -> Point:
         problem, batch, nodes = self.problem, self.problem.batch, self.search.nodes
-        with self.barred(aligned_copy(x)) as theta:
+        self._theta[:] = x
+        with self.barred(self._theta) as theta:
             threads.map_blocks(
                 lambda rows: _core.margin.answer(problem, theta, self.edit, nodes, *rows, answers),
                 batch.split(problem.layout.row_work(batch) + self.search.row_work),
@@ -118,8 +121,8 @@ class ChainHinge(Objective):
         """The best point so far, by the labellings that were found, with the best bound."""
         best = min(self.best, point, key=lambda each: each.value - each.slack)
         bound = self.proof.bound
-        self.best = dataclasses.replace(best, bound=bound, remaining=best.value - bound)
-        return self.best
+        self.best, best.bound, best.remaining = best, bound, best.value - bound
+        return best
 
     def close(self, needed: Callable[[Point], bool]) -> bool:
         """Search on at the best point, while that is cheap or `needed`. False if it was neither."""
@@ -179,7 +182,7 @@ class ChainHinge(Objective):
         count, share = len(self.costs), schedule(epoch)
         scales = 1 - share + share * np.arange(count) / count
         paths, losses = np.empty_like(self.problem.labels), np.empty(count, np.int32)
-        with self.barred(aligned_copy((1 - share) * x)) as theta:
+        with self.barred(np.multiply(1 - share, x, out=self._theta)) as theta:
             _core.margin.subgradient_steps(
                 *(self.problem, theta, rng.permutation(count), scales, -share * self.costs),
                 *(self.is_open, self.edit, self.search.nodes, paths, losses),
@@ -190,4 +193,4 @@ class ChainHinge(Objective):
         plane = self.plane(losses, w)
         self._mean = (self._mean or plane).towards(plane, 3 / (epoch + 3))
         self.prove(self._mean)
-        return theta, theta
+        return (theta := theta.copy()), theta
