@@ -76,7 +76,9 @@ def test_a_random_mix_has_cvxpys_optimum(seed):
 
     def value(coef, intercept):
         loss = objective(X, y, coef, intercept, math.inf, weights=weights)
-        return loss * (options["C"] if options["C"] < math.inf else 1) + penalty(coef, sigma, options)
+        return loss * (options["C"] if options["C"] < math.inf else 1) + penalty(
+            coef, sigma, options
+        )
 
     stored = [*STORES.values(), lambda X: da.from_array(X, (50, -1))][seed % 5](X)
     with dask.config.set(scheduler="synchronous"):
