@@ -18,10 +18,18 @@ if (!is.null(lambda)) {
   glmnet.control(fdev = 0, devmax = 1)
   settings <- c(settings, list(lambda = lambda, standardize = FALSE, maxit = 1e8))
 }
+if (file.exists("alpha")) {
+  given <- list(alpha = read("alpha"), intercept = read("intercept") > 0, weights = read("row_weights"))
+  settings <- c(settings, given)
+}
 if (!is.null(folds)) settings$foldid <- folds + 1
 
+# R loads and compiles code at its first use, which is no part of the fit.
+few <- head(order(-colSums(X[1:200, ] != 0)), 5)
+for (round in 1:2) try(glmnet(X[1:200, few], rep(1:2, 100), family = family, lambda = 1), TRUE)
+
 started <- Sys.time()
-fit <- do.call(if (is.null(folds)) glmnet else cv.glmnet, settings)
+fit <- suppressWarnings(do.call(if (is.null(folds)) glmnet else cv.glmnet, settings))
 writeBin(as.numeric(Sys.time() - started, units = "secs"), "seconds")
 
 if (!is.null(folds)) {

@@ -5,26 +5,38 @@ None has an iteration limit. glum, skglm and cyanure average the loss, so their 
 
 import importlib
 import os
+import signal
+import subprocess
+import time
 import warnings
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from bench import glmnet as r_glmnet
+
 NO_LIMIT = 100_000
+# scikit-learn's liblinear penalises the intercept, unless it stands for a column as large as this.
+INTERCEPT_SCALING = 1e4
+# Starting R and handing it the data is not timed, and takes up to so many seconds.
+R_SECONDS = 4
 
 
-def scikit_learn(package, solver, X, y, tol, **settings):
+def scikit_learn(package, solver, X, y, tol, sample_weight=None, **settings):
     estimator = importlib.import_module(f"{package}.linear_model").LogisticRegression
     model = estimator(solver=solver, tol=tol, max_iter=NO_LIMIT, random_state=0, **settings)
-    model.fit(X, y)
+    if solver == "liblinear":
+        model.intercept_scaling = INTERCEPT_SCALING
+    model.fit(X, y, sample_weight)
     return model.coef_, model.intercept_
 
 
-def liblinear(X, y, tol, C, l1_ratio, fit_intercept):
+def liblinear(X, y, tol, C, l1_ratio, fit_intercept, dual=False):
     from liblinear.liblinearutil import train
 
-    options = f"-q -s {6 if l1_ratio else 0} -m {os.cpu_count()} -c {C} -e {tol}"
+    solver = "7" if dual else f"{6 if l1_ratio else 0} -m {os.cpu_count()}"
+    options = f"-q -s {solver} -c {C} -e {tol}"
     # Its wrapper converts a dense array row by row in Python, far more slowly than this.
     model = train(y, sparse.csr_matrix(X), options + " -B 1 -R" * fit_intercept)
     width = X.shape[1]
@@ -33,17 +45,17 @@ def liblinear(X, y, tol, C, l1_ratio, fit_intercept):
     return weights[:width], weights[width:].sum()
 
 
-def glum(X, y, tol, C, l1_ratio, fit_intercept):
+def glum(X, y, tol, C, l1_ratio, fit_intercept, sample_weight=None):
     from glum import GeneralizedLinearRegressor
 
     model = GeneralizedLinearRegressor(
         family="binomial",
-        alpha=1 / (C * len(y)),
+        alpha=1 / (C * (len(y) if sample_weight is None else sample_weight.sum())),
         l1_ratio=l1_ratio,
         fit_intercept=fit_intercept,
         gradient_tol=tol,
         max_iter=NO_LIMIT,
-    ).fit(X, y)
+    ).fit(X, y, sample_weight)
     return model.coef_, model.intercept_
 
 
@@ -77,11 +89,12 @@ def skglm(X, y, tol, C, l1_ratio, fit_intercept):
 PEERS = {
     **{
         f"scikit-learn {solver}": partial(scikit_learn, "sklearn", solver)
-        for solver in ("lbfgs", "newton-cg", "newton-cholesky", "liblinear")
+        for solver in ("lbfgs", "newton-cg", "newton-cholesky", "liblinear", "saga")
     },
     "intelex lbfgs": partial(scikit_learn, "sklearnex", "lbfgs"),
     "intelex newton-cg": partial(scikit_learn, "sklearnex", "newton-cg"),
     "LIBLINEAR": liblinear,
+    "LIBLINEAR dual": partial(liblinear, dual=True),
     "glum": glum,
     "cyanure": cyanure,
     "skglm": skglm,
@@ -92,3 +105,26 @@ def fit(peer, X, y, tol, settings):
     """Fit with `peer`. Its warnings are ignored, because the benchmark judges the result."""
     with warnings.catch_warnings(action="ignore"):
         return PEERS[peer](X, y, tol, **settings)
+
+
+def warm_up(peer, X, settings):
+    """Import and compile `peer` for data like `X`."""
+    if peer != "glmnet":
+        settings = {name: value for name, value in settings.items() if name != "sample_weight"}
+        fit(peer, X[:100, :50].astype(X.dtype), np.arange(100) % 2, 0.1, settings)
+
+
+def timed(peer, X, y, tol, settings, cap):
+    """The weights and the seconds of one fit. Past `cap` seconds an alarm ends this process."""
+    if peer == "glmnet":
+        try:
+            path = r_glmnet.single(X, y, tol * tol, timeout=cap + R_SECONDS, **settings)
+        except subprocess.TimeoutExpired:
+            signal.raise_signal(signal.SIGALRM)
+        return (path.coefs[-1], path.intercepts[-1]), path.seconds
+    signal.setitimer(signal.ITIMER_REAL, cap)
+    started = time.perf_counter()
+    weights = fit(peer, X, y, tol, settings)
+    seconds = time.perf_counter() - started
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return weights, seconds

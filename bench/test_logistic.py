@@ -54,7 +54,7 @@ def theirs(name, peer, tol):
         return {"objective": value, "tol": tol}
 
     def warm_up():  # Imports and compiles the peer.
-        peers.fit(peer, X[::20, :50].copy(), y[::20], 0.1, settings)
+        peers.warm_up(peer, X, settings)
 
     return Job(lambda: peers.fit(peer, X, y, tol, settings), check, warm_up)
 

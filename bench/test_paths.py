@@ -1,17 +1,14 @@
 """Lasso paths and cross-validation against glmnet: their speed, and the penalty they choose."""
 
-import re
-import tarfile
 from functools import partial
 
 import numpy as np
 import pytest
-from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import PredefinedSplit, StratifiedKFold, cross_val_score
 
 import fastcvx as fc
 from bench import glmnet, workloads
-from bench.data import cached, data_file
+from bench.data import cached
 from bench.harness import Job, measure
 
 GROUP, ACCURACY, TARGET = "Lasso paths", 1e-4, 3
@@ -19,22 +16,10 @@ GROUP, ACCURACY, TARGET = "Lasso paths", 1e-4, 3
 THRESHOLDS = 10 ** -np.arange(4, 14, 0.5)
 
 
-@cached
-def subject_counts():
-    """Word counts of the subject lines of the first six newsgroups, as halves."""
-    with tarfile.open(data_file("20news-bydate.tar.gz")) as archive:
-        posts = {post.name: archive.extractfile(post).read() for post in archive if post.isfile()}
-    names = np.array(sorted(posts))
-    groups = np.unique([name.split("/")[1] for name in names], return_inverse=True)[1]
-    lines = [re.search(rb"(?m)^Subject:(.*)", posts[name])[1] for name in names[groups < 6]]
-    X = CountVectorizer(encoding="latin-1", dtype=np.float64).fit_transform(lines)
-    return X.sorted_indices(), (groups[groups < 6] > 2).astype(int)
-
-
 PATHS = {
     "path-wide": partial(workloads.correlated, 200, 10_000, 0.7),
     "path-spambase": partial(workloads.table, "spambase.data", standardise=True),
-    "path-counts": subject_counts,
+    "path-counts": workloads.subject_counts,
     "path-narrow": partial(workloads.correlated, 30_000, 12, 0.6),
     "path-tall": partial(workloads.correlated, 100_000, 100, 0.6),
     "path-bean": partial(workloads.table, "dry_bean.csv", header=1, standardise=True),
