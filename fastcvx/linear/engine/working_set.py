@@ -7,6 +7,7 @@ import numpy as np
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
 from fastcvx.linear.engine.column_model import ColumnModel
+from fastcvx.linear.engine.crosstab_model import CrosstabModel, Table, suits
 from fastcvx.linear.engine.curvature import CRAWL_STEPS, Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
@@ -55,6 +56,7 @@ class WorkingSet:
         self._hessian: Array | None = None
         self._root: Array | None = None
         self._columns: Columns | None = None
+        self._table: Table | None = None
         self._room = np.empty((2, 0), np.int32)
         self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
@@ -64,7 +66,9 @@ class WorkingSet:
         needed = np.zeros(problem.scaling.size, bool)
         needed[coordinates // width] = True
         covered = np.count_nonzero(needed[self._positions]) == np.count_nonzero(needed)
-        if self._hessian is None:
+        if self._table is not None:
+            outdated = self._table.is_stale(problem, point) or self._suspects_close_columns(point)
+        elif self._hessian is None:
             outdated = self._suits_matrix(int(np.count_nonzero(needed)))
         else:
             outdated = self._budget.due(point)
@@ -76,6 +80,8 @@ class WorkingSet:
         ridge = problem.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
         start = point.x[coordinates], point.gradient[coordinates], self._kinks.take(coordinates)
+        if self._table is not None:
+            return CrosstabModel(problem, point, start[2], self._table, coordinates)
         if self._hessian is not None:
             inside, loss = slots * width + coordinates % width, self._sums.loss
             root = None if self._root is None else self._root[:, inside]
@@ -131,6 +137,10 @@ class WorkingSet:
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
         return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > CRAWL_STEPS
 
+    def _suspects_close_columns(self, point: Point) -> bool:
+        """They show as huge weights or as a crawl. Copies alone are not worth the test."""
+        return point.cache.exact is not None or self._budget.steps > CRAWL_STEPS
+
     def _cover(self, point: Point, needed: Any) -> None:
         whole, local = self._problem.scaling, self._sums.local
         suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)))
@@ -140,12 +150,14 @@ class WorkingSet:
             needed = padded
         self._positions = np.flatnonzero(needed)
         scaling = whole.take(self._positions[: -whole.intercept or None])
-        self._hessian = self._root = self._columns = None
-        if suits_matrix:
+        self._hessian = self._root = self._columns = self._table = None
+        suspects = self._suspects_close_columns(point)
+        if not (suspects and suits_matrix) and suits(self._problem, self._positions):
+            self._table = Table.at(self._problem, point, self._positions)
+        elif suits_matrix:
             terms = point, scaling, self._problem.coordinates(self._positions)
             self._hessian = self._budget.hessian(*terms)
-            # Close columns show as huge weights or as a crawl. Copies alone are not worth the test.
-            if point.cache.exact is not None or self._budget.steps > CRAWL_STEPS:
+            if suspects:
                 self._root = self._budget.root(*terms, Cholesky(self._hessian))
             if self._root is not None:
                 self._hessian = self._root.T @ self._root

@@ -11,9 +11,10 @@ from fastcvx.linear.data.blocks import Blocks, Field, Numbers
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.engine import crosstab
+from fastcvx.linear.engine.crosstab_model import Table
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.fit import Fitter, Settings
-from fastcvx.linear.penalty import ColumnPenalty
+from fastcvx.linear.penalty import ColumnPenalty, PenaltyShape
 from fastcvx.linear.sums import LocalSums, passes
 from fastcvx.linear.sums.moments import ColumnStatistics
 
@@ -96,3 +97,37 @@ def test_a_fit_without_room_for_its_states_is_the_same(monkeypatch, classes, lev
     tight = Fitter(sums, Settings(**settings)).solve(1.0)[1]
     assert tight.success
     assert max(tight.fun - tight.gap, roomy.fun - roomy.gap) <= min(tight.fun, roomy.fun)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, None])
+def test_a_table_is_the_hessian_of_its_positions(form, intercept):
+    blocks, _, y = nested(900, 30, form)
+    blocks.fields[1].codes[::3] = blocks.fields[1].codes[1::3] = 4  # This level gets a centre.
+    X, sums = Rows(blocks).to_array(), sums_of(blocks, y)
+    problem = Problem.of(sums, ColumnStatistics.measure(sums, intercept), ColumnPenalty(1.0))
+    scaling = problem.scaling
+    x = np.random.default_rng(2).normal(size=scaling.size) / 100
+    table = Table.at(problem, problem.evaluate(x), np.delete(np.arange(len(x)), [1, 5, 20, 21]))
+    standard = np.column_stack([(X - scaling.center) * scaling.unit, np.ones(len(X))])[:, : len(x)]
+    p = expit(standard @ x)
+    hessian = standard.T * (p * (1 - p)) @ standard
+    assert_allclose(table.square, hessian[np.ix_(table.head, table.head)], atol=1e-9)
+    assert_allclose(table.cross, hessian[np.ix_(table.levels, table.head)], atol=1e-9)
+    assert_allclose(np.diag(table.diagonal), hessian[np.ix_(table.levels, table.levels)], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("l1_ratio", "bound", "intercept"), [(1.0, np.inf, True), (0.5, 0.4, False), (0.0, 0.4, True)]
+)
+def test_kinks_on_nested_fields_meet_their_optimality_conditions(l1_ratio, bound, intercept):
+    blocks, X, y = nested(8000, 700)
+    settings = Settings(l1_ratio, intercept, tol=1e-9, shape=PenaltyShape(bounds=(-bound, bound)))
+    weights, result = Fitter(sums_of(blocks, y), settings).solve(5.0)
+    assert result.success and result.passes < 30
+    w = weights[:-1, 0]
+    gradient = 5 * X.T @ (expit(X @ w + weights[-1]) - y) + (1 - l1_ratio) * w
+    step = 1 / np.maximum((X * X).sum(axis=0), 1)
+    moved = w - step * gradient
+    moved -= moved.clip(-step * l1_ratio, step * l1_ratio)
+    assert_allclose(moved.clip(-bound, bound), w, atol=1e-4)
