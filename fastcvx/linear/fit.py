@@ -16,6 +16,7 @@ from fastcvx.linear.engine.proof import loose_columns, slope_mass
 from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
 from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
 from fastcvx.linear.engine.threshold import strongest
+from fastcvx.linear.engine.working_set import Legacy
 from fastcvx.linear.penalty import PenaltyShape
 from fastcvx.linear.statistics.collinearity import (
     find_relations,
@@ -92,6 +93,16 @@ class Settings:
         return l1, l2
 
 
+@dataclass
+class Memory:
+    """What the latest fit of a path leaves to the next. Its objective is ``C·loss + penalty``."""
+
+    weights: Array | None = None
+    loss: float = math.inf
+    penalty: float = 0.0
+    legacy: Legacy | None = None
+
+
 class Fitter:
     """One data set, ready to be fitted at any C. No `schema` means unnamed numbers."""
 
@@ -133,15 +144,21 @@ class Fitter:
         by_column = self._by_column.holding(self.references(C), sums.columns)
         return Problem.of(sums, self.statistics, replace(by_column, l1=l1, l2=l2))
 
-    def solve(self, C: float, start: Array | None = None) -> tuple[Array, Result]:
-        """The optimal weights, of shape (columns + 1, width), and the run that found them."""
+    def solve(
+        self, C: float, start: Array | None = None, memory: Memory | None = None
+    ) -> tuple[Array, Result]:
+        """The optimal weights, of shape (columns + 1, width), and the run that found them.
+
+        The fits of a path share one `memory`, which each brings up to date.
+        """
         problem, settings = self.problem(C), self.settings
-        objective = LinearObjective(problem, settings.tol, settings.seed)
+        legacy = None if memory is None else memory.legacy
+        objective = LinearObjective(problem, settings.tol, settings.seed, legacy)
         options: dict[str, Any] = {"max_iter": settings.max_iter, "verbose": settings.verbose}
         relations = separation = None
         # Trial steps may overflow. Such points have the value inf, and the methods back off.
         with np.errstate(all="ignore"):
-            x0, solver = self._start(objective, start), settings.solver
+            x0, solver = self._start(objective, start, memory), settings.solver
             if problem.penalised and not len(problem.free):
                 steps = iterates(solver, objective, x0)
                 options |= {"horizon": horizon(solver), "callback": objective.watch}
@@ -159,6 +176,10 @@ class Fitter:
             weights, ended = self._public(problem, ended)
         if problem.penalised and ended.bound < 0 and separation is None:
             ended = replace(ended, bound=0.0)
+        if memory is not None:
+            loss = ended.point.cache.loss
+            memory.loss, memory.penalty = loss / problem.sums.strength, ended.point.value - loss
+            memory.weights, memory.legacy = weights, objective.working_set.legacy()
         result = ended.result()
         result.x = weights[: problem.scaling.size].T.flatten()
         result.passes, self._reported = self.sums.passes - self._reported, self.sums.passes
@@ -166,13 +187,22 @@ class Fitter:
             result.separating_columns = separation.columns(problem.scaling, relations)
         return weights, result
 
-    def _start(self, objective: LinearObjective, start: Array | None) -> Vector:
+    def _start(
+        self, objective: LinearObjective, start: Array | None, memory: Memory | None
+    ) -> Vector:
         guess = None
         if start is not None:
             guess = objective.problem.scaling.from_weights(start)
         elif self.settings.solver == "auto" and self.settings.max_iter != 0:
             guess = first_guess(objective, self._sample)
-        return best_start(objective, guess)
+        x0, problem = best_start(objective, guess), objective.problem
+        if memory is None or memory.weights is None:
+            return x0
+        # Between nearly dependent columns, an extrapolation can be far worse than none.
+        known = problem.sums.strength * memory.loss + problem.penalised * memory.penalty
+        if objective.evaluate(x0).value <= (1 + self.settings.tol) * known:
+            return x0
+        return best_start(objective, problem.scaling.from_weights(memory.weights))
 
     def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
         """`ended`, less its bound if nearly dependent columns hid more than it may leave."""

@@ -126,7 +126,7 @@ def _follow(follower: Follower, Cs: Vector | None) -> tuple[Vector, Array, list[
 
     def fit(C: float) -> tuple[Array, Step]:
         weights, result = follower.fit(C)
-        return weights, Step([result], np.array([follower.loss(weights)]))
+        return weights, Step([result], np.array([follower.loss()]))
 
     Cs, weights, steps = walk([follower.fitter], fit)
     return Cs, weights, [step.results[0] for step in steps]

@@ -7,6 +7,7 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
+from fastcvx.linear.sums import LocalSums
 
 from .reference import scikit_learn
 
@@ -67,6 +68,31 @@ def test_a_path_takes_fewer_passes_than_separate_fits():
     np.testing.assert_allclose(path.Cs, np.logspace(-4, 4, 30))
     separate = sum(fc.LogisticRegression(C=C).fit(X, y).result_.passes for C in path.Cs)
     assert sum(result.passes for result in path.results) < 0.7 * separate
+
+
+def test_a_lasso_path_passes_its_hessians_on(monkeypatch):
+    hessian, built = LocalSums.hessian, []
+    monkeypatch.setattr(LocalSums, "hessian", lambda *given: built.append(1) or hessian(*given))
+    fc.logistic_path(*data(2000), np.logspace(-2, 0, 40), l1_ratio=1)
+    assert len(built) < 20
+
+
+def test_no_fit_starts_above_the_last_optimum():
+    X, y = data(300, 4, 3)
+    X = X[:, :1] + X * [0, 1e-2, 1e-3, 1e-4]
+    path = fc.logistic_path(X, y, np.logspace(0, 4, 21), l1_ratio=1)
+    for k, result in enumerate(path.results[1:]):
+        last = objective(X, y, path.Cs[k + 1], 1, path.coefs[k], path.intercepts[k])
+        assert result.history["fun"][0] <= last * (1 + 2e-6)
+
+
+def test_long_rows_are_balanced_on_a_few_and_keep_their_proof():
+    X, y = data(150, 8000)
+    path = fc.logistic_path(X, y, np.logspace(-1.3, -0.7, 6), l1_ratio=1, tol=1e-3)
+    for C, result in zip(path.Cs, path.results, strict=True):
+        near = X[:, path.coefs.any(axis=(0, 1))]  # Fewer columns can only raise the optimum.
+        peer = scikit_learn(C=C, l1_ratio=1, solver="saga", tol=1e-8, max_iter=10**4).fit(near, y)
+        assert result.fun - result.gap <= objective(near, y, C, 1, peer.coef_, peer.intercept_)
 
 
 def test_names_labels_and_no_penalty():

@@ -48,6 +48,9 @@ STALE = 0.04
 # and after two such rises it is summed in float64.
 SLOW_STEPS, GROWTH = 8, 3
 ROUGH_EFFORT = GROWTH**2
+# On a path, an estimate goes on to the next C until the steps made on it beyond this many in each
+# run have cost as much as it did. Each run adds at least the second, so that none stays for ever.
+FREE_STEPS, LEAST_OWED = 2, 0.1
 # At this effort every estimate is exact.
 MAX_EFFORT = 2**40
 # A run that has taken this many steps is crawling along a flat valley.
@@ -102,6 +105,7 @@ class CurvatureBudget:
         self._always_exact, self.close_columns = False, True
         self._lengths: Vector | None = None
         self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
+        self._owed = 0.0
 
     @property
     def _in_single(self) -> bool:
@@ -119,6 +123,21 @@ class CurvatureBudget:
         drop = (self._built_value - point.value) / max(point.cache.loss, 1e-300)
         rent = steps / max(self._built_cost, SMALL_COST)
         return rent >= 0.5 and drop * rent**3 > STALE / min(self._sums.loss.pairs, 2)
+
+    def resume(self, earlier: "CurvatureBudget", point: Point, usable: bool) -> bool:
+        """Go on from the run at an `earlier` C. True if its estimate serves as the one at `point`.
+
+        A new estimate that was slow at once raises the effort of the rest of the path.
+        """
+        extra, cost = earlier.steps - earlier._built_steps - FREE_STEPS, earlier._built_cost
+        slow = extra > cost and not earlier._owed and not earlier._exact
+        self._effort = min(earlier._effort * GROWTH**slow, MAX_EFFORT)
+        self._lengths, owed = earlier._lengths, earlier._owed + max(extra, LEAST_OWED)
+        if serves := usable and owed < cost:
+            rows, chosen = earlier.latest.sketch
+            self._built(point, Sketch(rows.with_strength(self._sums.strength), chosen), cost)
+            self._exact, self._owed = earlier._exact, owed
+        return serves
 
     def _row_work(self, size: int) -> float:
         pairs = self._sums.loss.pairs
@@ -191,6 +210,7 @@ class CurvatureBudget:
     def _built(self, point: Point, sketch: Sketch, cost: float) -> None:
         self.latest = Curvature(sketch)
         self._built_value, self._built_cost, self._built_steps = point.value, cost, self.steps
+        self._owed = 0.0
 
     def hessian(self, point: Point, scaling: Scaling, coordinates: Indices | slice) -> Array:
         """A new estimate of the Hessian on the positions of `scaling`, which has `coordinates`."""

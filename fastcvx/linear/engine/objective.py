@@ -14,7 +14,7 @@ from fastcvx.linear.engine.problem import BLUR, Problem
 from fastcvx.linear.engine.proof import margin_error
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.stochastic import StochasticEpochs
-from fastcvx.linear.engine.working_set import WorkingSet
+from fastcvx.linear.engine.working_set import Legacy, WorkingSet
 from fastcvx.solvers.line_search import STALLED
 from fastcvx.solvers.loop import RelativeGap
 from fastcvx.solvers.methods.prox_newton import MAX_IDLE_STEPS, UNSEEN, CoordinateModel
@@ -50,7 +50,9 @@ class LinearObjective(Objective):
         | Offer.COORDINATE_MODEL
     )
 
-    def __init__(self, problem: Problem, tol: float = 0.0, seed: int = 0) -> None:
+    def __init__(
+        self, problem: Problem, tol: float = 0.0, seed: int = 0, legacy: Legacy | None = None
+    ) -> None:
         if (local := problem.sums.local) is not None and (sparing := local.sparing()) is not local:
             # The methods for kinks and the search for separation read whole states at each step.
             problem = (
@@ -58,8 +60,8 @@ class LinearObjective(Objective):
             )
         self.problem, self.seed, self.prox = problem, seed, problem.kinks
         self.budget = CurvatureBudget(problem, seed)
-        self._working_set = WorkingSet(problem, self.budget)
-        curvature = self.budget.at if self.prox is None else self._working_set.curvature
+        self.working_set = WorkingSet(problem, self.budget, legacy)
+        curvature = self.budget.at if self.prox is None else self.working_set.curvature
         self._prover = Prover(problem, self.budget, curvature)
         self.goal = Goal(tol, self._prover.error_share)
         self._latest: Point | None = None
@@ -110,7 +112,7 @@ class LinearObjective(Objective):
         return image + problem.ridge * vector
 
     def coordinate_model(self, point: Point, coordinates: Indices) -> CoordinateModel:
-        return self._working_set.model(point, coordinates)
+        return self.working_set.model(point, coordinates)
 
     @cached_property
     def dual(self) -> DualEpochs | None:

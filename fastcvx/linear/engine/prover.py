@@ -26,6 +26,9 @@ L1_SETTLED = 1e-14
 # After a proof in vain, the error has to fall to this share before the next. Rounding may keep it
 # from falling, so that limit grows by the factor that follows at each iterate.
 RETRY, RELENTING = 0.01, 2
+# A point that L1's plain gap accepts is so nearly balanced that this share of the rows can mend it.
+# Drawing them pays once a pass, and each row of it, costs this much work.
+FEW_ROWS, LONG_PASS, LONG_ROW = 0.1, 1_000_000, 50
 
 
 class Prover:
@@ -51,7 +54,10 @@ class Prover:
         gap = plain_gap(problem, point) if problem.penalised or balances else math.inf
         proofs: list[Proof | None] = []
         if gap <= wanted or (last and (problem.penalised or balances)):
-            proofs.append(prove(problem, point, Curvature(sketch), wanted))
+            if not (balances or last) and (few := self._few_rows(point, sketch)) is not None:
+                proofs.append(prove(problem, point, Curvature(few), wanted))
+            if not any(proof and proof.gap <= wanted for proof in proofs):
+                proofs.append(prove(problem, point, Curvature(sketch), wanted))
         self._retry_below *= RELENTING
         stuck, self._last_gap = not gap < self._last_gap / 2, gap
         short = not any(proof and proof.gap <= wanted for proof in proofs)
@@ -64,6 +70,17 @@ class Prover:
             return -math.inf
         self._proven = point, best.gap
         return best.bound - best.error
+
+    def _few_rows(self, point: Point, sketch: Sketch) -> Sketch | None:
+        """Rows to balance the classes on, if those of `sketch` would take a long pass."""
+        problem, sums = self._problem, self._problem.sums
+        if not problem.by_column.l1 or not problem.scaling.intercept or sums.local is None:
+            return None
+        count = int(min(FEW_ROWS * sums.rows, sums.spare_rows))
+        long = sketch.sums.work > max(LONG_PASS, LONG_ROW * sums.rows, sums.work / 2)
+        if not long or count <= sums.loss.classes or point.cache.exact is not None:
+            return None
+        return sums.sketch(point.cache.state, count, self._budget.steps, None)
 
     def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
         """The error below which a Newton proof is worth its products."""

@@ -1,6 +1,6 @@
 """Quadratic models of a problem on a few coordinates, for proximal Newton."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ MATRIX_SWEEPS = 80
 FULLNESS = 4
 # A step whose curvature is off by more than this factor says that the matrix is beyond mending.
 MAX_SURPRISE = 10
+# Once C has grown by more than this factor, the last fit's Hessian says little of the next one's.
+MAX_LEAP = 2
 
 
 class ShiftingModel(MatrixModel):
@@ -46,10 +48,19 @@ class ShiftingModel(MatrixModel):
         self.x[self._groups] = weights
 
 
+class Legacy(NamedTuple):
+    """What an L1 run at the C of `strength` leaves to the next one of a path."""
+
+    budget: CurvatureBudget
+    strength: float
+    positions: Indices
+    hessian: Array | None
+
+
 class WorkingSet:
     """Builds the models, and keeps a Hessian or a copy of columns while it covers the set."""
 
-    def __init__(self, problem: Problem, budget: CurvatureBudget) -> None:
+    def __init__(self, problem: Problem, budget: CurvatureBudget, legacy: Legacy | None) -> None:
         self._problem, self._sums, self._budget = problem, problem.sums, budget
         self._kinks = problem.kinks or Kinks(np.broadcast_to(0.0, problem.dimension))
         self._positions: Indices = np.zeros(0, np.intp)
@@ -60,9 +71,25 @@ class WorkingSet:
         self._room = np.empty((2, 0), np.int32)
         self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
+        self._legacy = legacy if problem.by_column.l1 else None
+
+    def legacy(self) -> Legacy | None:
+        """Only under pure L1 is the whole Hessian in proportion to C, and so of use again."""
+        if self._hessian is None or not self._problem.by_column.l1:
+            return self._legacy
+        hessian = self._hessian if self._root is None and not self._problem.by_column.l2 else None
+        return Legacy(self._budget, self._sums.strength, self._positions, hessian)
+
+    def _inherit(self, legacy: Legacy, point: Point) -> None:
+        leap, self._legacy = self._sums.strength / legacy.strength, None
+        usable = legacy.hessian is not None and 1 < leap < MAX_LEAP and point.cache.exact is None
+        if self._budget.resume(legacy.budget, point, usable) and legacy.hessian is not None:
+            self._positions, self._hessian = legacy.positions, leap * legacy.hessian
 
     def model(self, point: Point, coordinates: Indices) -> CoordinateModel:
         problem, width, local = self._problem, self._sums.width, self._sums.local
+        if self._legacy is not None:
+            self._inherit(self._legacy, point)
         needed = np.zeros(problem.scaling.size, bool)
         needed[coordinates // width] = True
         covered = np.count_nonzero(needed[self._positions]) == np.count_nonzero(needed)
@@ -74,8 +101,8 @@ class WorkingSet:
             outdated = self._budget.due(point)
         if outdated or not covered:
             self._cover(point, needed)
-        elif self._hessian is not None and self._root is None:
-            self._update(self._hessian, point)
+        elif self._hessian is not None and self._root is None and self._previous is not None:
+            self._update(self._hessian, self._previous, point)
         self._previous = point
         ridge = problem.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
@@ -164,12 +191,11 @@ class WorkingSet:
         elif local is not None:
             self._columns = local.design.standard_columns(scaling)
 
-    def _update(self, hessian: Array, point: Point) -> None:
+    def _update(self, hessian: Array, previous: Point, point: Point) -> None:
         """The BFGS correction by the last step, which mends what sampling and age got wrong."""
-        assert self._previous is not None
         inside = self._problem.coordinates(self._positions)
-        step = point.x[inside] - self._previous.x[inside]
-        change = point.gradient[inside] - self._previous.gradient[inside]
+        step = point.x[inside] - previous.x[inside]
+        change = point.gradient[inside] - previous.gradient[inside]
         image = hessian @ step
         measured, modelled = step @ change, step @ image
         if 0 < modelled / MAX_SURPRISE < measured < MAX_SURPRISE * modelled:

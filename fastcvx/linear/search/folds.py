@@ -133,7 +133,7 @@ class Folds:
 
             def run(task: Task) -> Result:
                 weights[task], result = followers[task].fit(C)
-                losses[task], result.x = followers[task].loss(weights[task]), None
+                losses[task], result.x = followers[task].loss(), None
                 return result
 
             results = list(self._map(run).values())

@@ -1,5 +1,6 @@
 """Warm starts: each fit begins where the fits at smaller C point."""
 
+import functools
 import math
 import threading
 import time
@@ -9,7 +10,7 @@ import numpy as np
 
 from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.schema import Schema
-from fastcvx.linear.fit import Fitter
+from fastcvx.linear.fit import Fitter, Memory
 from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.progress import Progress
@@ -57,6 +58,7 @@ class Follower:
 
     def __init__(self, fitter: Fitter, progress: PathProgress) -> None:
         self.fitter, self._progress = fitter, progress
+        self._memory = Memory()
         self._recent: list[tuple[float, Array]] = []
 
     def fit(self, C: float) -> tuple[Array, Result]:
@@ -67,7 +69,7 @@ class Follower:
             start = _extrapolate(Cs, known, C, np.append(self.fitter.statistics.spread, 0)[:, None])
             if self.fitter.settings.l1_ratio:
                 start[:-1] *= np.sign(start[:-1]) == np.sign(known[-1, :-1])
-        weights, result = self.fitter.solve(C, start)
+        weights, result = self.fitter.solve(C, start, self._memory)
         self._recent = [*recent, (C, weights)][-REMEMBERED:]
         self._progress.add(result)
         return weights, result
@@ -85,31 +87,40 @@ class Follower:
             last = index
         return [results[index] for index in range(len(Cs))]
 
-    def loss(self, weights: Array) -> float:
-        """The mean loss of the rows."""
-        sums = self.fitter.sums
-        return float(sums.evaluate(weights)[0][-1]) / sums.mass
+    def loss(self) -> float:
+        """The mean loss of the rows at the latest fit."""
+        return self._memory.loss / self.fitter.sums.mass
 
 
 def _extrapolate(Cs: Vector, weights: Array, C: float, spread: Array) -> Array:
     """A guess at the optimum for `C`, by the rule that would have guessed the last fit best."""
-    known, rule = Cs.tolist(), RULES[0]
     with np.errstate(all="ignore"):
-        misses = ((weights[:-1] - weights[-1]) * spread).reshape(-1, weights[0].size)
-        gram, least = misses @ misses.T, math.inf
-        for fits, power in RULES:
-            if fits < len(known) and math.inf > C:
-                shares = _shares(known[-1 - fits : -1], known[-1], power)
-                if (miss := shares @ gram[-fits:, -fits:] @ shares) < least:
-                    rule, least = (fits, power), miss
-        shares = _shares(known[-rule[0] :], C, rule[1])
-        if not np.abs(shares).sum() < MAX_MAGNIFICATION:
-            return np.array(weights[-1])
-        return np.tensordot(shares, weights[-len(shares) :], 1)
+        to_last, to_next = _rules(tuple((np.append(Cs, C) / Cs[-1]).astype(np.float32).tolist()))
+        misses = ((weights - weights[-1]) * spread).reshape(len(Cs), -1)
+        errors = ((to_last @ (misses @ misses.T)) * to_last).sum(axis=1)
+        shares = to_next[np.argmin(np.where(errors < math.inf, errors, math.inf))]
+        return np.asarray(shares @ weights.reshape(len(Cs), -1)).reshape(weights.shape[1:])
 
 
-def _shares(Cs: Sequence[float], C: float, power: float) -> Vector:
-    """Lagrange's weights at `C`, for a polynomial in ``C**power`` through `Cs`."""
-    *nodes, at = (np.array([*Cs, C]) / Cs[-1]) ** power
+@functools.lru_cache(maxsize=16)
+def _rules(Cs: tuple[float, ...]) -> Array:
+    """Each rule's shares of the known fits, in a guess at the last of them and in one at the next.
+
+    `Cs` ends with those two, rounded so that an even grid gives the same ones at every step.
+    """
+    known = len(Cs) - 1
+    rules = np.zeros((2, len(RULES), known))
+    rules[:, :, -1], rules[0] = 1, np.nan
+    for rule, (fits, power) in enumerate(RULES):
+        if fits < known and Cs[-1] < math.inf:
+            rules[0, rule] = np.pad(_shares(Cs[-2 - fits : -1], power), (known - fits - 1, 1))
+            if np.abs(shares := _shares(Cs[-1 - fits :], power)).sum() < MAX_MAGNIFICATION:
+                rules[1, rule, -fits:] = shares
+    return rules
+
+
+def _shares(Cs: Sequence[float], power: float) -> Vector:
+    """Lagrange's weights at the last of `Cs`, for a polynomial in ``C**power`` through the rest."""
+    *nodes, at = np.array(Cs) ** power
     factors = [[(at - b) / (a - b) for b in nodes if b is not a] for a in nodes]
     return np.array([math.prod(row) for row in factors], dtype=np.float64)
