@@ -62,6 +62,25 @@ class Mixed(Matrix):
         rows: _Sizes | None,
     ) -> None: ...
 
+def survey_dummies(
+    values: NDArray[Any],
+    columns: NDArray[Any],
+    starts: NDArray[Any],
+    start: int,
+    stop: int,
+    before: NDArray[Any],
+) -> bool: ...
+def code_dummies(
+    values: NDArray[Any],
+    columns: NDArray[Any],
+    starts: NDArray[Any],
+    start: int,
+    stop: int,
+    owners: NDArray[np.int32],
+    firsts: _Sizes,
+    codes: NDArray[np.int32],
+    numbers: NDArray[Any],
+) -> None: ...
 def add_crosstab(
     matrix: Mixed,
     slots: NDArray[np.int32],

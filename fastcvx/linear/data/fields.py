@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastcvx import _core
+from fastcvx._core.threads import MIN_BLOCK_WORK
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
 from fastcvx.linear.data.rows import BLAS_SPEED, Rows
@@ -89,7 +90,7 @@ class Crosstab:
 
 def moments(rows: Rows, scaling: Scaling, weights: Vector | None) -> Array:
     """`Rows.moments`. Those of a level that is not centred follow from the sum of its weights."""
-    if not rows.fields:
+    if not rows.fields or rows.work < MIN_BLOCK_WORK:
         return rows.moments(scaling, weights)
     columns = np.arange(rows.columns) if scaling.columns is None else scaling.columns
     counted = _are_levels(rows)[columns] & (scaling.center == 0)

@@ -235,7 +235,9 @@ class Rows:
         """The cost of one row of a Gram matrix, and whether it is taken entry by entry."""
         read = self.work / max(self.rows, 1) + (10 if self.columns < 12 else 40)
         by_blas = 2 * size + size * size / (BLAS_SPEED * (1 + single))
-        entries = self.entries * min(1, 2 * size / self.columns) + 2
+        entries = (
+            max(self.entries * min(1, 2 * size / self.columns), min(self.storage.full, size)) + 2
+        )
         by_entry = 1.5 * entries * entries
         if self.dense or by_blas < by_entry:
             return read + by_blas, False

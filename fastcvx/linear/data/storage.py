@@ -37,6 +37,8 @@ class Storage(ABC):
     ----------
     entries, row_work, row_bytes : float
         The stored values in a row, the cost of multiplying them, and their size.
+    full : int
+        The columns that every row stores.
     spare_bytes : float
         The room that a fit may take for one purpose, if it has a choice.
     row_major, by_column : bool
@@ -49,7 +51,7 @@ class Storage(ABC):
     entries: float
     row_work: float
     row_bytes: float
-    spare_bytes = math.inf
+    full, spare_bytes = 0, math.inf
     row_major, by_column = True, False
     fields: Sequence[slice] = ()
 
@@ -89,7 +91,7 @@ class Storage(ABC):
 class Dense(Storage):
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
-        self.entries = self.row_work = float(matrix.shape[1])
+        self.entries = self.row_work = self.full = matrix.shape[1]
         self.row_bytes = self.entries * matrix.itemsize
         self.by_column = abs(matrix.strides[1]) > abs(matrix.strides[0])
         self.row_major = not self.by_column
@@ -194,6 +196,7 @@ class Mixed(Storage):
         self.row_work = sum(part.row_work for part in parts) + CODE_WORK * sum(
             1 + (field.levels > CACHED_COLUMNS) for field in matrix.fields
         )
+        self.full = sum(part.full for part in parts)
         self.row_bytes = sum(part.row_bytes for part in parts)
         self.row_bytes += sum(field.codes.itemsize for field in matrix.fields)
         self.spare_bytes = max(SPARE_SHARE * self.row_bytes * matrix.shape[0], SPARE_BYTES)

@@ -289,7 +289,10 @@ def chunked_sums(
         entries = X.entries or (X.schema.inputs if X.schema.levels else None)
         loss, of_x = loss_of(len(classes)), (X.columns, entries, X.require_finite)
         chunks = chunks.then(partial(_bound, loss))
-        yield ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None), classes
+        sums = ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None)
+        fields = [slice(*map(int, X.schema.starts[at : at + 2])) for at in X.schema.levels]
+        sums.fields = sorted(fields, key=lambda field: field.stop - field.start)
+        yield sums, classes
     finally:
         X.chunks.release()
 

@@ -12,6 +12,7 @@ from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import map_blocks, split
 from fastcvx.linear.data import fields
 from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.dummies import with_fields
 from fastcvx.linear.data.inputs import Targets, reordered
 from fastcvx.linear.data.rows import Pairs, Rows
 from fastcvx.linear.data.scaling import Scaling
@@ -73,7 +74,8 @@ class LocalSums:
     ) -> "LocalSums":
         """The sums on the rows of positive weight. The default loss is the logistic one."""
         terms = Terms(targets.labels, strength, targets.weights, targets.offset)
-        sums = cls(design.without_repeats(), loss or logistic_loss(len(targets.classes)), terms)
+        design = with_fields(design.without_repeats())
+        sums = cls(design, loss or logistic_loss(len(targets.classes)), terms)
         if (weighted := sums.weighted()) is not sums:
             design.require_finite()  # No pass will read the other rows.
         return weighted

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
+from fastcvx.linear.data.dummies import with_fields
 from fastcvx.linear.data.fields import moments
 from fastcvx.linear.data.inputs import check_targets
 from fastcvx.linear.data.rows import Rows
@@ -75,7 +76,8 @@ def test_products(each_build, pair, width):
 
 
 @pytest.mark.parametrize("step", [None, 1, 2, 40])
-def test_sums_in_standard_coordinates(each_build, pair, step):
+def test_sums_in_standard_coordinates(each_build, monkeypatch, pair, step):
+    monkeypatch.setattr("fastcvx.linear.data.fields.MIN_BLOCK_WORK", 0)
     rng, rows, X = np.random.default_rng(2), pair[0].counted(), pair[1]
     center = rng.normal(size=rows.columns) * (rng.random(rows.columns) < 0.05)
     scaling = Scaling(center, rng.random(rows.columns), True)
@@ -114,6 +116,24 @@ def test_the_first_bad_cell_is_named():
     blocks.numbers[1].values[4, 2] = np.nan
     with pytest.raises(ValueError, match=rf"X\[4, {blocks.numbers[1].columns[2]}\]"):
         Rows(blocks).require_finite()
+
+
+@pytest.mark.parametrize(("dtype", "index"), [("f8", "i4"), ("f4", "i8")])
+def test_fields_are_found_in_a_sparse_matrix_of_dummies(each_build, dtype, index):
+    X = mixed((("i2", 3), ("i2", 600), ("i2", 1), ("i2", 40)))[1].astype(dtype)
+    X[-1, 30] = 2  # Only the last row says that this column is no dummy.
+    matrix = sp.csr_array(X)
+    matrix.indices, matrix.indptr = matrix.indices.astype(index), matrix.indptr.astype(index)
+    matrix = sp.hstack([matrix[:, 2:5], matrix[:, 6:607], matrix[:, 612:]], "csr")
+    found = with_fields(Rows(matrix))
+    assert len(found.fields) == 4
+    assert_array_equal(found.to_array(), matrix.toarray())
+
+
+def test_words_and_unsorted_rows_are_not_taken_for_fields():
+    words = sp.csr_array(np.random.default_rng(0).random((400, 600)) < 0.01, dtype=float)
+    unsorted = sp.csr_array((np.ones(4), [599, 0, 1, 598], [0, 2, 4]), shape=(2, 600))
+    assert not with_fields(Rows(words)).fields and not with_fields(Rows(unsorted)).fields
 
 
 def fit(matrix, y, C, **settings):

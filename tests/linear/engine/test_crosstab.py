@@ -93,7 +93,8 @@ def test_a_fit_without_room_for_its_states_is_the_same(monkeypatch, classes, lev
     roomy = Fitter(sums_of(blocks, y, weights), Settings(**settings)).solve(1.0)[1]
     monkeypatch.setattr(storage, "SPARE_BYTES", 0)
     monkeypatch.setattr(passes, "RUN_VALUES", 700)
-    assert (sums := sums_of(blocks, y, weights)).sparing().defers
+    sums = sums_of(blocks, y, weights)
+    assert sums.sparing().defers
     tight = Fitter(sums, Settings(**settings)).solve(1.0)[1]
     assert tight.success
     assert max(tight.fun - tight.gap, roomy.fun - roomy.gap) <= min(tight.fun, roomy.fun)
