@@ -45,6 +45,8 @@ SETTLED = 0.1
 SWEEPS, MAX_STRIDE = 60, 25
 # A stride must shrink by more at a turn than it regains in the next two sweeps.
 GROW, SHRINK = 1.5, 0.4
+# A valley is searched both ways, in steps that range from the error of x to far beyond its travel.
+SHARES = np.outer([1, -1], np.logspace(-4, 2, 7)).ravel()
 
 
 @dataclass(frozen=True)
@@ -206,17 +208,17 @@ def _descend(face: _Face, point: Point, allowed: float, steps: int) -> Point:
     A flat direction shows only once the slopes along the steep ones have fallen below its own.
     """
     size, smooth, inverse = len(point.x), face.smooth, face.inverse
-    patience = IDLE + min(2 * size, MAX_IDLE)
+    valleys = face.exact if smooth else size < MAX_IDLE
+    patience = IDLE + min(2 * size, MAX_IDLE) + valleys * size * IDLE
     floor, least_gain = math.ulp(allowed * EPS**0.5), allowed / LEVEL
     if not face.exact:  # Finite differences are noise below this, and each step costs 2n calls.
         floor = max(floor, size * math.ulp(point.value) / NARROW)
     elif smooth:  # Slopes are rounding if the last bits of x change them as much.
         jolt = JOLT * face.eps * np.random.default_rng(0).normal(size=size)
         noise = face.evaluate(point.x * (1 + jolt)).gradient - point.gradient
-        floor, patience = max(floor, float(noise.dot(inverse * noise))), patience + size * IDLE
+        floor = max(floor, float(noise.dot(inverse * noise)))
     if not smooth:  # A flat valley shows only once the kinks beside it are met to many digits.
         least_gain = min(least_gain, LEVEL * math.ulp(point.value))
-        patience += size * IDLE if size < MAX_IDLE else 0
     best, idle, least = point, 0, math.inf
     iterates = lbfgs(face, point.x, memory_for(size), bold=smooth, kinks=not smooth)
     for count, point in enumerate(iterates):
@@ -254,6 +256,19 @@ def _along_bounds(face: _Face, point: Point, widths: Vector, box: Box, least: fl
         else:
             point, best = following, following if following.value < best.value else best
     return best
+
+
+def _along_valley(problem: Problem, x: Vector, value: float, way: Vector) -> Vector:
+    """Search by values along the `way` that the scout has come, as that follows any flat valley.
+
+    Finite differences lose its slope long before its end.
+    """
+    for _ in range(SWEEPS):
+        lowest, share = min((problem.value_near(x + share * way), share) for share in SHARES)
+        if not lowest < value:
+            break
+        x, value = x + share * way, lowest
+    return x
 
 
 def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) -> Finding:
@@ -295,6 +310,8 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
             end = _descend(face, afar if afar.value < math.inf else point, allowed, steps)
             agreed = end.cache.value <= point.value + allowed and not face.blocked
             point = face.evaluate(end.cache.x) if end.cache.value < point.value else point
+        if smooth and not face.exact:
+            point = face.evaluate(_along_valley(problem, point.x, point.value, point.x - x))
         gain = math.inf if wide else earlier.value - point.value
     allowed = max(tolerance.at_minimum(problem, tol, point, max(gain, noise), smooth), noise)
     if smooth:

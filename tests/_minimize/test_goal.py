@@ -113,6 +113,7 @@ def test_a_column_that_nearly_copies_another(size, blend, spread):
         (120, 119, 6, None),
         (60, 3, 8, "hess"),
         (60, 4, 6, "bound"),
+        (8, 4, 6, "values"),
     ],
 )
 def test_a_column_that_blends_several_others(size, parts, digits, extra):
@@ -131,7 +132,8 @@ def test_a_column_that_blends_several_others(size, parts, digits, extra):
         "hess": {"hess": lambda w, X: X.T * special.expit(X @ w) * special.expit(-X @ w) @ X},
         "bound": {"prox": fc.prox.Box(np.r_[np.full(size - 1, -np.inf), 0])},
     }.get(extra, {})
-    result = fc.minimize(loss, np.zeros(size), args=(raw,), jac=True, **options)
+    fun = (lambda w, X: loss(w, X)[0]) if extra == "values" else loss
+    result = fc.minimize(fun, np.zeros(size), args=(raw,), jac=fun is loss, **options)
     assert result.success
     assert result.fun == pytest.approx(peer.fun, rel=1e-7)
 
