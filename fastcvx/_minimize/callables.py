@@ -15,6 +15,7 @@ from fastcvx.solvers.objective import Offer, Point, Prox, Vector
 
 FLOAT = np.dtype(np.float64)
 SINGLE_EPS = float(np.finfo(np.float32).eps)
+SINGLE_NOISE = 100 * SINGLE_EPS  # The rounding of a long sum in float32.
 
 
 def checked_array(name: str, given: Any, shape: tuple[int, ...]) -> Vector:
@@ -121,7 +122,7 @@ class Callables(Function):
 
     def _note_precision(self, output: Any) -> None:
         if getattr(output, "dtype", None) == np.float32:
-            self.eps, self.value_noise = SINGLE_EPS, 100 * SINGLE_EPS
+            self.eps, self.value_noise = SINGLE_EPS, SINGLE_NOISE
 
     def value_at(self, x: Vector) -> float:
         return self._call(x)[0]

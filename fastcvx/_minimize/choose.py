@@ -172,11 +172,8 @@ def _sgd(problem: Problem, options: Options, rng: np.random.Generator) -> Iterat
 
     compiled = Offer.STOCHASTIC_EPOCH in problem.offers and options.batch_size is None and not plain
     if not compiled and (n or options.sample_jac is not None):
-        size = (
-            max(1, min(BATCH, (n or 0) // BATCH))
-            if options.batch_size is None
-            else options.batch_size
-        )
+        usual = max(1, min(BATCH, (n or 0) // BATCH))
+        size = usual if options.batch_size is None else options.batch_size
         problem.sampler = Sampler(gradient, n, check_count("batch_size", size), plain)
         problem.offers |= Offer.STOCHASTIC_EPOCH
     if Offer.STOCHASTIC_EPOCH not in problem.offers:

@@ -14,6 +14,7 @@ import numpy as np
 
 from fastcvx._minimize.problem import Problem
 from fastcvx.solvers.linear_cg import conjugate_gradients
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Point, Vector, norm
 
 # Each entry of the residual must fall to this share of r. That is also about the chance that r·v is
@@ -37,7 +38,9 @@ def _interior(problem: Problem, point: Point, push: Vector) -> tuple[Point, Vect
     if problem.prox is None or point.landing is None:
         return point, np.ones(len(push))
     target, step = point.landing
-    ahead, behind = (problem.prox.prox(target + step * way, step) for way in (push, -push))
+    # A push that is lost in rounding would make a free coordinate in large units look held.
+    push = step * push + np.copysign(ROUNDING * target, push)
+    ahead, behind = (problem.prox.prox(target + way, step) for way in (push, -push))
     return problem.probe((ahead + behind) / 2), 1.0 * (ahead != behind)
 
 

@@ -10,6 +10,7 @@ from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.ready import Function
 from fastcvx._minimize.scout import has_run_off
 from fastcvx._minimize.tolerance import NOISE_MARGIN, value_noise
+from fastcvx.solvers.line_search import chord
 from fastcvx.solvers.objective import Point, Vector, nearest, norm
 from fastcvx.solvers.status import Ending, Status, stalled
 
@@ -123,7 +124,7 @@ def at_kink(problem: Problem, point: Point) -> bool:
         ahead, behind = problem.probe(point.x + move), problem.probe(point.x - move)
         return norm(ahead.gradient - behind.gradient)
 
-    least = source.eps ** (1 / 3) * norm(start.gradient)
+    least = source.eps ** (1 / 3) * norm(start.gradient)  # Above the noise of any difference.
     for way in np.random.default_rng(0).normal(size=(KINK_DIRECTIONS, len(point.x))):
         move = width / norm(way) * way
         if least < (near := jump(move)) < math.inf and jump(WIDER * move) < JUMP * near:
@@ -203,24 +204,17 @@ class Watch:
         problem, step = self._problem, point.x - before.x
         square = float(step.dot(step))
         if not square < HUGE**2:
-            return (
-                UNBOUNDED
-                if point.value <= before.value
-                else Ending(Status.DIVERGED, "the steps are too long")
-            )
+            too_long = Ending(Status.DIVERGED, "the steps are too long")
+            return UNBOUNDED if point.value <= before.value else too_long
         if not point.gradient.size or square == 0 or point.slack or before.slack:
             return None
-        first, last = float(before.gradient.dot(step)), float(point.gradient.dot(step))
-        change, bend, noise = point.value - before.value, last - first, self._noise(point)
-        if problem.prox is not None:
-            change -= problem.prox.value(point.x) - problem.prox.value(before.x)
-
+        change, first, last = chord(problem, before, point)
+        bend, noise = last - first, self._noise(point)
         if bend > noise / NOISE_MARGIN:
             # An error in the gradient that misses the trapezoid rule by this share of the bend
             # moves the minimum by share²·bend.
-            share = (
-                max(abs(change - (first + last) / 2) - noise / (CERTAIN * NOISE_MARGIN), 0) / bend
-            )
+            miss = abs(change - (first + last) / 2) - noise / (CERTAIN * NOISE_MARGIN)
+            share = max(miss, 0) / bend
             harmless = share * share * bend <= self._tol * (problem.start.value - point.value)
             self._doubtful = None if harmless and share <= TRAPEZOID else before.x
         # A convex function changes by no less than its first slope and no more than its last.
@@ -284,10 +278,9 @@ class Watch:
         source = self._source
         if source.nan:
             return stall.adding(f", and {source.nan}")
-        blocked = 2 * source.outside_at > source.nfev
         if smooth and self.convex and at_kink(self._problem, self.last):
             return KINK
-        if blocked:
+        if 2 * source.outside_at > source.nfev:
             return stall.adding("; give a constraint that binds as prox, not as inf")
         if smooth and not source.exact:
             return stall.adding("; finite differences may be too coarse, so pass jac")

@@ -12,8 +12,9 @@ from fastcvx.solvers.objective import Prox, Vector, nearest, norm
 # A width suits a coordinate if the second difference over it is within these multiples of the
 # value's rounding error. Below, rounding spoils the slope; above, the third derivative may.
 NARROW, WIDE = 1e3, 1e7
-# A width is changed tenfold at most this often for one slope, which spans any units in use.
-MAX_CHANGES = 24
+# A width is changed tenfold, at most so often for one slope, which spans any units in use. Its
+# square must not overflow. It is checked again once the curvature has changed by `STALE`.
+FACTOR, MAX_CHANGES, WIDEST, STALE = 10, 24, 1e150, 4
 # Over a tenth of the width, a bend falls a hundredfold on a parabola and not at all in noise. At a
 # kink it falls tenfold, and vanishes once the kink is out of reach.
 KINK_FALL, NO_BEND = (0.02, 0.2), 1e-4
@@ -51,12 +52,12 @@ def _widened(line: Line, value: float, found: _Stencil, eps: float) -> _Stencil:
     for _ in range(MAX_CHANGES):
         if found.bend > NARROW * noise or abs(found.slope) * found.width > noise / eps**0.5:
             break
-        wider = _stencil(line, value, 10 * found.width)
-        if wider is None or not wider.width < 1e150:
+        wider = _stencil(line, value, FACTOR * found.width)
+        if wider is None or not wider.width < WIDEST:
             break
         # A flat stretch that ends in a wall has no slope.
         falls = wider.bend < 2 * abs(wider.slope) * wider.width
-        if not falls and abs(wider.slope - found.slope) * found.width > 10 * noise:
+        if not falls and abs(wider.slope - found.slope) * found.width > FACTOR * noise:
             break
         found = wider
     return found
@@ -64,12 +65,12 @@ def _widened(line: Line, value: float, found: _Stencil, eps: float) -> _Stencil:
 
 def _narrowed(line: Line, value: float, found: _Stencil, eps: float, least: float) -> _Stencil:
     """Narrow until widths agree less and less, which shows noise of whatever origin."""
-    wider = _stencil(line, value, 10 * found.width)
+    wider = _stencil(line, value, FACTOR * found.width)
     discord = math.inf if wider is None else wider.discord(found)
     for _ in range(MAX_CHANGES):
-        if found.bend <= WIDE * eps * abs(value) or found.width < 10 * least:
+        if found.bend <= WIDE * eps * abs(value) or found.width < FACTOR * least:
             break
-        narrower = _stencil(line, value, found.width / 10)
+        narrower = _stencil(line, value, found.width / FACTOR)
         if narrower is None:
             break
         fall = narrower.bend / found.bend
@@ -119,17 +120,18 @@ class Differences:
             blocked |= reached == math.inf
             return reached
 
-        # x itself is rounded, so a width must span many of its last digits.
+        # At eps^⅓ truncation equals rounding. x is rounded too, so a width spans many of its ulps.
         first, least = eps ** (1 / 3) * (size or 1.0), eps ** (2 / 3) * size
         width = max(self._widths.get(j, first), least)
         found = _stencil(line, value, width)
         if blocked and (width > first or found is None):  # The edge may be a pole.
-            found = _stencil(line, value, min(width / 100, first))
+            found = _stencil(line, value, min(width / FACTOR**2, first))
         if found is None:
             return math.nan
         found = _widened(line, value, found, eps)
         checked = self._curvatures.get(j, 0.0) * found.width * found.width
-        if found.bend > WIDE * eps * abs(value) and not checked / 4 < found.bend < 4 * checked:
+        fresh = checked / STALE < found.bend < STALE * checked
+        if found.bend > WIDE * eps * abs(value) and not fresh:
             found = _narrowed(line, value, found, eps, least)
             self._curvatures[j] = found.bend / found.width / found.width
         # A width that found nothing at all says nothing about the next point.

@@ -7,8 +7,6 @@ from fastcvx.solvers.objective import Point, norm
 # The estimate must beat the tolerance by this factor, so that its check seldom fails. Coordinate
 # descent zigzags, so its recent steps understate what is left.
 MARGIN, ZIGZAG_MARGIN = 5, 1000
-# An estimate within this factor of the error allowed may pass after one more step.
-NEARLY = 100
 # A gradient at this share of the first is rounding.
 VANISHED = 1e-13
 # Decreases are compared over three of this many stretches of the run. Uneven ones are taken to go
@@ -66,11 +64,7 @@ class GradientTest:
     def passes(self, point: Point, allowed: float) -> bool:
         lowest = self._lowest
         lowest.append(lowest[-1] if lowest and lowest[-1] < point.value else point.value)
-        allowed /= self._margin
-        # A run that is under way does not end in one leap, so its last decrease rules most out.
-        if len(lowest) > STRETCHES and lowest[-2] - point.value > NEARLY * allowed:
-            return False
         if self._has_prox and point.landing is None:
             return False
-        closing = self._extrapolated(point) <= allowed
+        closing = self._extrapolated(point) <= allowed / self._margin
         return closing or norm(point.whole_gradient()) <= self._vanished

@@ -52,7 +52,7 @@ class Goal:
     smooth : bool
         Whether the method counts on a smooth function, and so descends steadily.
     found : Finding or None
-        The scout's latest.
+        The scout's latest. `sure` repeats its own, and is false without one.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class Goal:
     ) -> None:  # fmt: skip
         self._problem, self._method, self._tol, self._bounded = problem, method, tol, bounded
         self._longest, self._adoptions = max(LONGEST, max_iter or 0), MAX_ADOPTIONS
-        self._eager, self.rescued = eager, False
+        self._eager, self.rescued, self.sure = eager, False, False
         self.smooth = not problem.slow and method not in ("sgd", "smoothing")
         self._test: GradientTest | PlaneTest | PlateauTest
         if method in ("subgradient", "smoothing"):
@@ -90,7 +90,7 @@ class Goal:
 
     def met(self, point: Point, gap: float, *, at_stall: bool = False) -> str | None:
         if at_stall:
-            return self._at_stall(point, gap)
+            return self._verdict(point, gap, at_stall)
         self._gap, found, wanted = gap, self.found, self._wanted
         if found is not None:
             wanted = max(wanted, self._tol * (self._first - point.value))
@@ -142,7 +142,8 @@ class Goal:
         lowest = point if found is None or point.value < found.point.value else found.point
         with self._problem.base.probed():
             self.found = scout(self._problem, lowest.x, self._tol, steps, smooth=self.smooth)
-        self._allowed, self._scouted_at = self.found.allowed, self._count
+        self._allowed, self.sure = self.found.allowed, self.found.sure
+        self._scouted_at = self._count
 
     def _confirmed(self, point: Point) -> bool:
         """Whether the scout has found the minimum, as far as anything shows."""
@@ -153,40 +154,25 @@ class Goal:
         backed = self._proven or (not self.smooth and self._problem.base.exact)
         return found.settled and (found.sure or backed or self._method == "sgd")
 
-    def _verdict(self, point: Point, gap: float) -> str | None:
+    def _verdict(self, point: Point, gap: float, at_stall: bool = False) -> str | None:
+        """The test that `point` passes beside what the scout has found."""
         found = self.found
         if found is None or found.run_off:
             return None
+        excess = point.value - found.point.value
+        if at_stall and self._proven and gap <= found.noise:
+            return "the proven gap is at rounding level"
+        level = found.settled and found.sure and excess <= tolerance.NOISE_MARGIN * found.noise
+        if at_stall and self.smooth and level:
+            return "the gradient is at rounding level"
         if self._adopts(point, found):
             return None  # The next iterate is the scout's.
-        if self._bounded and gap > found.allowed:
+        if excess > found.allowed or (self._bounded and gap > found.allowed):
             return None
-        close = point.value - found.point.value <= found.allowed
-        if not (close and self._confirmed(point)):
+        if not (self._confirmed(point) and (self._claimed or found.sure)):
             return None
-        if self._claimed:
-            return self._name
-        return (
-            f"a search in the function's own units gains under {self._tol:g} of the decrease"
-            if found.sure
-            else None
-        )
-
-    def _at_stall(self, point: Point, gap: float) -> str | None:
-        found = self.found
-        if found is None or found.run_off:
-            return None
-        if gap <= found.noise and self._proven:
-            return "the proven gap is at rounding level"
-        excess = point.value - found.point.value
-        if (
-            self.smooth
-            and found.settled
-            and found.sure
-            and excess <= tolerance.NOISE_MARGIN * found.noise
-        ):
-            return "the gradient is at rounding level"
-        return self._verdict(point, gap)
+        searched = f"a search in the function's own units gains under {self._tol:g} of the decrease"
+        return self._name if self._claimed else searched
 
     def better(self, point: Point, *, at_stall: bool = False) -> Point | None:
         """The scout's point, if the run is to go on from there."""

@@ -18,10 +18,12 @@ from fastcvx._minimize.problem import Problem
 from fastcvx._minimize.ready import Function, Ready, is_ready
 from fastcvx._minimize.solve import Solver
 from fastcvx.prox import Simplex
-from fastcvx.solvers.objective import TINY_STEP, Offer, Point, Prox, Schedule, Vector
+from fastcvx.solvers.objective import TINY, Offer, Point, Prox, Schedule, Vector
 from fastcvx.solvers.result import Result
 
 Routine = Callable[..., Any]
+# A start may miss the simplex as one in float32 does, and α may pass β by the rounding of a solver.
+OFF_SIMPLEX, ABOVE_SMOOTHNESS = 1e-6, 1 + 1e-9
 
 
 def minimize(
@@ -229,7 +231,7 @@ def _check_mirror(mirror: Any, prox: Any, x: Vector, on_simplex: bool) -> None:
     total = 1.0 if prox is None else prox.total
     if x.min() <= 0:
         raise ValueError(f"x0[{x.argmin()}] is {x.min()}, but 'mirror' starts inside the simplex")
-    if abs(x.sum() / total - 1) > 1e-6:
+    if abs(x.sum() / total - 1) > OFF_SIMPLEX:
         raise ValueError(f"x0 sums to {x.sum()}, but 'mirror' starts on the simplex of sum {total}")
     x *= total / x.sum()
 
@@ -240,7 +242,7 @@ def _feasible(prox: Any, x: Vector) -> Vector:
         return x
     if not all(callable(getattr(prox, name, None)) for name in ("value", "prox")):
         raise ValueError(f"prox must have the methods value(x) and prox(x, step), not {prox!r:.80}")
-    projected = prox.prox(x.copy(), TINY_STEP)
+    projected = prox.prox(x.copy(), TINY)
     if not isinstance(projected, np.ndarray) or projected.shape != x.shape:
         raise ValueError(f"prox.prox must return an array of shape {x.shape}")
     return x if prox.value(x) < math.inf else projected
@@ -265,7 +267,11 @@ def _strong_convexity(problem: Problem, given: float | None, smoothness: float |
     from_prox = float(getattr(problem.prox, "strong_convexity", 0.0))
     if given is not None:
         given = check_number("strong_convexity", given, ends="[)")
-        if smoothness is not None and problem.prox is None and given > smoothness * (1 + 1e-9):
+        if (
+            smoothness is not None
+            and problem.prox is None
+            and given > smoothness * ABOVE_SMOOTHNESS
+        ):
             raise ValueError(f"strong_convexity={given} cannot exceed smoothness={smoothness}")
         return given
     return from_prox + sum(part.strong_convexity() for part in (problem.base, *problem.terms))

@@ -11,7 +11,6 @@ from fastcvx._minimize.callables import probe
 from fastcvx._minimize.hessian_buyer import HessianBuyer
 from fastcvx._minimize.ready import Function, Ready
 from fastcvx._minimize.sampling import Sampler
-from fastcvx.prox import Simplex
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import (
     Iterates,
@@ -62,7 +61,7 @@ class Problem(Objective):
         self.proves = self.alone and base.proves
         self.offers = base.offers
         if not self.alone:
-            self.offers &= ~(Offer.STOCHASTIC_EPOCH | Offer.DUAL_EPOCH | Offer.COORDINATE_MODEL)
+            self.offers &= ~Offer.STOCHASTIC_EPOCH
         if terms:
             self.offers = Offer.SMOOTHING
         self.alpha, self.floor = 0.0, -math.inf
@@ -84,10 +83,7 @@ class Problem(Objective):
         point = self.base.evaluate(x)
         if self.alone:
             return point
-        if self.prox is not None and not self.terms and not self.base.compiled:
-            point.value += self.prox.value(x)
-            return point
-        return self._total(x, [point, *(term.evaluate(x) for term in self.terms)])
+        return self._total(x, point, [term.evaluate(x) for term in self.terms])
 
     def probe(self, x: Vector, *, project: bool = True) -> Point:
         """Evaluate at `x`, or the nearest feasible point, where the function may be undefined."""
@@ -104,20 +100,15 @@ class Problem(Objective):
         value = sum(probe(part.value_at, x) for part in (self.base, *self.terms))
         return value if self.prox is None else value + self.prox.value(x)
 
-    def inside_simplex(self) -> bool:
-        """Whether the constraint is a simplex, and the start has no zero."""
-        return isinstance(self.prox, Simplex) and bool(self.start.x.min() > 0)
-
-    def _total(self, x: Vector, points: list[Point]) -> Point:
-        total = Point(x, points[0].value, points[0].gradient, slack=points[0].slack)
-        for point in points[1:]:
+    def _total(self, x: Vector, first: Point, others: list[Point]) -> Point:
+        total = Point(x, first.value, first.gradient, cache=first.cache, slack=first.slack)
+        for point in others:
             total.value += point.value
             total.slack += point.slack
             if total.gradient.size:
                 total.gradient = total.gradient + point.gradient
         if self.prox is not None:
             total.value += self.prox.value(x)
-        total.cache = points[0].cache
         return total
 
     def smoothed(self, x: Vector, blur: float) -> Point:
@@ -129,7 +120,7 @@ class Problem(Objective):
                 lost += points[-1].value - points[-1].cache
             else:
                 points.append(part.evaluate(x))
-        total = self._total(x, points)
+        total = self._total(x, points[0], points[1:])
         total.cache = total.value - lost
         return total
 
@@ -156,10 +147,9 @@ class Problem(Objective):
     def _raise_floor(self, point: Point, bound: float) -> None:
         """Take a `bound` that was computed from the value at `point`, less its rounding error."""
         if bound > self.floor:
-            error = (
-                self.base.eps * ROUNDING / math.ulp(2.0) * (abs(point.value) + point.value - bound)
-            )
-            self.floor = max(self.floor, bound - error - self.base.value_error(point))
+            sizes = abs(point.value) + point.value - bound
+            error = self.base.eps * ROUNDING / math.ulp(2.0) * sizes + self.base.value_error(point)
+            self.floor = max(self.floor, bound - error)
 
     def _short_step(self, point: Point) -> float:
         """One over the curvature between the start and `point`, or at most 1/α."""
@@ -196,6 +186,3 @@ class Problem(Objective):
         if self.sampler is None:
             return self.base.stochastic_epoch(x, schedule, epoch, anchor, rng)
         return self.sampler.epoch(x, self.prox, schedule, epoch, rng)
-
-    def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
-        return self.base.dual_epoch(point, rng)

@@ -24,8 +24,13 @@ from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Vector
 MAX_ROUNDS = 6
 # Each probe halves the logarithm of a unit's error, or mends a factor of `MAX_FACTOR`.
 MAX_PROBES, MAX_FACTOR = 16, 1e3
-# Random probes scatter equal units: the middle four fifths by this factor, and a few by its square.
-SCATTER = 3
+# Random probes scatter equal units: the `MIDDLE` quantiles by `SCATTER`, and a few by its square.
+MIDDLE, SCATTER = (0.1, 0.5, 0.9), 3
+# Over a tenth of a move, a smooth function has 1% of its bend and a kink 10%. The limit is between.
+NARROWER, SMOOTH_BEND = 10, 0.05
+# A unit starts at eps to this power of x, where a second difference is best. A level below
+# `LEAST_LEVEL` would underflow in its products.
+FIRST_UNIT, LEAST_LEVEL = 0.25, 1e-250
 # Units are the widths over which the function changes by this many times the error allowed. At a
 # kink a step of one unit then promises that much, and at a smooth minimum next to nothing.
 LEVEL = 100
@@ -177,29 +182,24 @@ def _units(face: _Face, point: Point, widths: Vector, level: float) -> Vector | 
 
 def _evened(widths: Vector) -> Vector:
     """`widths` without the scatter of their probes, if most are equal. It would slow a descent."""
-    low, usual, high = np.quantile(widths, [0.1, 0.5, 0.9])
+    low, usual, high = np.quantile(widths, MIDDLE)
     alike = np.maximum(widths / usual, usual / widths) < SCATTER**2
     return np.where(alike & (high < SCATTER * low), usual, widths)
 
 
 def _is_level(face: _Face, point: Point, widths: Vector | None, level: float) -> bool:
-    """Whether a step of one unit promises next to nothing, and the slopes do not jump.
-
-    A tenth of a unit has 1% of the bend of a smooth function, and 10% of a kink's.
-    """
+    """Whether a step of one unit promises next to nothing, and the slopes do not jump."""
     if widths is None or not norm(point.gradient * widths / level) <= LEVEL**-0.5:
         return False
     if not face.exact:  # Finite differences round a kink off over their own least width.
         widths = np.maximum(widths, MAX_FACTOR * face.eps ** (2 / 3) * np.abs(point.x))
     move, bends = widths * np.random.default_rng(0).choice([-1, 1], len(widths)), []
-    for way in move, move / 10:
+    for way in move, move / NARROWER:
         ahead, behind = face.evaluate(point.x + way).cache, face.evaluate(point.x - way).cache
         if ahead is None or behind is None:
             return True
-        bends.append(
-            float(np.abs(ahead.gradient - behind.gradient).dot(np.abs(ahead.x - behind.x)))
-        )
-    return bends[1] <= max(bends[0] / 20, level / LEVEL)
+        bends.append(float(np.abs(ahead.gradient - behind.gradient) @ np.abs(ahead.x - behind.x)))
+    return bends[1] <= max(bends[0] * SMOOTH_BEND, level / LEVEL)
 
 
 def _descend(face: _Face, point: Point, allowed: float, steps: int) -> Point:
@@ -226,7 +226,7 @@ def _descend(face: _Face, point: Point, allowed: float, steps: int) -> Point:
         idle = 0 if point.value < best.value - least_gain else idle + 1
         best = point if point.value <= best.value else best
         promise = float(point.gradient.dot(inverse * point.gradient))
-        if promise < least / 4:
+        if promise < least / 2**2:  # The slope has halved.
             idle, least = 0, promise
         if promise <= floor or idle > patience or count == steps:
             break
@@ -274,7 +274,7 @@ def _along_valley(problem: Problem, x: Vector, value: float, way: Vector) -> Vec
 def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) -> Finding:
     """Search from `x`, in rounds of at most so many `steps`."""
     eps, point = problem.base.eps, _Face(problem, x, smooth).evaluate(x)
-    widths = eps**0.25 * np.where(x != 0, np.abs(x), norm(x) or 1.0)
+    widths = eps**FIRST_UNIT * np.where(x != 0, np.abs(x), norm(x) or 1.0)
     gain, units, agreed, rng = math.inf, None, False, np.random.default_rng(0)
     for rounds in range(MAX_ROUNDS + 1):
         noise = tolerance.NOISE_MARGIN * tolerance.value_noise(problem, point)
@@ -282,7 +282,7 @@ def scout(problem: Problem, x: Vector, tol: float, steps: int, *, smooth: bool) 
         allowed = max(tolerance.strict(tol, point, decrease), noise)
         if gain <= max(allowed * SETTLED, noise) or rounds == MAX_ROUNDS:
             break
-        level = LEVEL * max(allowed, LEVEL * eps * decrease, 1e-250)
+        level = LEVEL * max(allowed, LEVEL * eps * decrease, LEAST_LEVEL)
         level = level if smooth else max(level, min(decrease, LEVEL * gain), noise / eps**0.5)
         # Along a flat valley between kinks, only steps as long as x gain more than rounding.
         if wide := not smooth and rounds == 0 and len(x) < MAX_IDLE:

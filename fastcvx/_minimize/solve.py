@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import numpy as np
 from fastcvx._minimize import choose, diagnose
 from fastcvx._minimize.goal import LONGEST, Goal
 from fastcvx._minimize.problem import Problem
+from fastcvx.prox import Simplex
 from fastcvx.solvers.loop import Run, run
 from fastcvx.solvers.objective import Iterates, Offer, Point, Vector
 from fastcvx.solvers.result import Result
-from fastcvx.solvers.status import Status, stalled
+from fastcvx.solvers.status import Ending, Status, stalled
 
 # After a kink, "auto" takes at most this many subgradient steps: a few seconds.
 STEPS_AT_A_KINK = 2**17
@@ -40,6 +41,7 @@ class Solver:
         flexible = self.automatic and method in ("lbfgs", "fista")
         ended = first = self._run(method, max_iter, flexible=flexible)
         status, left = first.ending.status, max_iter and max_iter - len(first.values) + 1
+        inside = isinstance(problem.prox, Simplex) and problem.start.x.min() > 0
         if flexible and status is Status.KINK:
             # The new run sets out from x0, as its stopping test needs planes from all around.
             best = min(first.point, self._scouted or first.point, key=lambda point: point.value)
@@ -47,7 +49,7 @@ class Solver:
             problem.offers &= ~Offer.GRADIENT
             method = "subgradient"
             ended = self._run(method, STEPS_AT_A_KINK if left is None else left)
-        elif flexible and status is Status.STALLED and problem.inside_simplex():
+        elif flexible and status is Status.STALLED and inside:
             # Projections land on faces, where an entropy or a logarithm has no finite slope.
             method = "mirror"
             ended = self._run(method, left)
@@ -55,9 +57,7 @@ class Solver:
             ending = ended.ending
             if ending.status is Status.MAX_ITER:
                 limit = f"{STEPS_AT_A_KINK} subgradient steps at a kink did not reach tol"
-                ending = (
-                    stalled(limit) if max_iter is None else replace(ending, detail=str(max_iter))
-                )
+                ending = Ending(Status.MAX_ITER, str(max_iter)) if max_iter else stalled(limit)
             times = first.times + [first.times[-1] + time for time in ended.times[1:]]
             ended = Run(ended.point, ended.bound, ending, first.values + ended.values[1:], times)
         result = ended.result()
@@ -87,13 +87,10 @@ class Solver:
         if ending.status is Status.SUCCESS:
             ending = watch.doubt(by_values=not bounded and method in ("sgd", "mirror")) or ending
         elif ending.status is Status.STALLED:
-            ending = watch.explained(
-                ending, smooth=goal.smooth and not (goal.found and goal.found.sure)
-            )
+            ending = watch.explained(ending, smooth=goal.smooth and not goal.sure)
         if goal.rescued:
-            ending = ending.adding(
-                f"; {method!r} stalled, and L-BFGS on rescaled variables went on"
-            )
+            remark = f"; {method!r} stalled, and L-BFGS on rescaled variables went on"
+            ending = ending.adding(remark)
         if not watch.convex:
             ending = ending.adding("; the function is not convex")
         refuted = ending.status in (Status.WRONG_CONSTANT, Status.WRONG_GRADIENT)
@@ -119,7 +116,7 @@ class Solver:
                 ending = watch.cause(point) or ending
             if ending and ending.status in (Status.STALLED, Status.KINK):
                 better = goal.better(point, at_stall=True)
-            if ending is diagnose.KINK and goal.found and goal.found.sure:
+            if ending is diagnose.KINK and goal.sure:
                 ending = None  # Raw units make a smooth bend look like a kink.
             if goal.found and (goal.found.run_off or self.problem.base.bottomless):
                 return diagnose.UNBOUNDED

@@ -13,6 +13,10 @@ DENSE_SIZE = 2000
 # Up to this size Lanczos needs as many products as the whole matrix does. Its error only shortens
 # a step by the same share.
 LANCZOS_SIZE, LANCZOS_TOL = 50, 1e-4
+# A row's sum is rounded by at most this share, and an eigenvalue by so many ulps times √n.
+SUM_ERROR, EIGENVALUE_ULPS = 1e-12, 4
+# A matrix rounded to float32 keeps its zero eigenvalues only to this precision.
+SINGLE = 1e-6
 
 
 def eigenvalue_range(matrix: Any) -> tuple[float, float]:
@@ -20,13 +24,12 @@ def eigenvalue_range(matrix: Any) -> tuple[float, float]:
     n, diagonal = matrix.shape[0], matrix.diagonal()
     if n > DENSE_SIZE or (sparse.issparse(matrix) and matrix.nnz == np.count_nonzero(diagonal)):
         reach = abs(matrix).sum(axis=1) - diagonal
-        lowest = diagonal - reach * (1 + 1e-12)
+        lowest = diagonal - reach * (1 + SUM_ERROR)
         return max(float(lowest.min()), 0.0), float((diagonal + reach).max())
     values = np.linalg.eigvalsh(matrix.toarray() if sparse.issparse(matrix) else matrix)
-    # A matrix rounded to float32 keeps its zero eigenvalues only to this precision.
-    if values[0] < -1e-6 * values[-1]:
+    if values[0] < -SINGLE * values[-1]:
         raise ValueError(f"A has the eigenvalue {values[0]:.6g}, so the function is not convex")
-    error = 4 * math.sqrt(n) * math.ulp(values[-1])
+    error = EIGENVALUE_ULPS * math.sqrt(n) * math.ulp(values[-1])
     return max(float(values[0]) - error, 0.0), float(values[-1]) + error
 
 
@@ -40,9 +43,8 @@ def largest_eigenvalue(product: LinearMap, size: int) -> float:
     if not product(start).any():
         return 0.0
     operator = LinearOperator((size, size), matvec=product, dtype=np.float64)
-    return float(eigsh(operator, 1, v0=start, tol=LANCZOS_TOL, return_eigenvectors=False)[0]) * (
-        1 + 2 * LANCZOS_TOL
-    )
+    (value,) = eigsh(operator, 1, v0=start, tol=LANCZOS_TOL, return_eigenvectors=False)
+    return float(value) * (1 + 2 * LANCZOS_TOL)
 
 
 def squared_norm(matrix: Any) -> float:

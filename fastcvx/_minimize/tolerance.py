@@ -21,12 +21,14 @@ STEEP = 20
 STEEP_SLOPE = 8
 # Measured rounding errors are samples, so a difference must be this many times larger to count.
 NOISE_MARGIN = 10
+# They are drawn at so many points, this many ulps away: enough to change every rounding.
+NOISE_SAMPLES, NOISE_ULPS = 6, 4
 
 
 def value_noise(problem: Problem, point: Point) -> float:
     """The rounding error of the value at `point`, which cancellation can lift above eps·|f|."""
     eps, rng = problem.base.eps, np.random.default_rng(0)
-    nearby = point.x * (1 + 4 * eps * rng.normal(size=(6, len(point.x))))
+    nearby = point.x * (1 + NOISE_ULPS * eps * rng.normal(size=(NOISE_SAMPLES, len(point.x))))
     changes = [abs(problem.value_near(x) - point.value) for x in nearby]
     return max(eps * abs(point.value), *(change if change < math.inf else 0 for change in changes))
 

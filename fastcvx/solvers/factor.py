@@ -16,6 +16,10 @@ Indices = NDArray[np.intp]
 
 # The share of its diagonal that makes a singular matrix definite: a little above its rounding.
 DAMPING = 1e-14
+# It grows by this factor, so that few tries fail. A finite matrix needs far less than the most.
+MORE_DAMPING, MOST_DAMPING = 100, 1e30
+# A factorisation's measured cost: side³ over the first, plus side² times the second.
+CUBE_SPEED, SQUARE_COST = 40, 20
 # Below this a diagonal entry has underflowed, and its coordinate takes a plain gradient step.
 NO_CURVATURE = 1e-290
 # A column that the others explain but for this share of its square may depend on them.
@@ -29,7 +33,7 @@ MAX_REFINED = 300
 
 def factor_work(side: int) -> float:
     """The cost of a factorisation, in the units of `threads.split`."""
-    return side * side * (side / 40 + 20)
+    return side * side * (side / CUBE_SPEED + SQUARE_COST)
 
 
 class Cholesky:
@@ -52,8 +56,8 @@ class Cholesky:
         self._factor, self.damping = np.empty_like(matrix), np.empty(len(matrix))
         terms = NO_CURVATURE, self._factor, self.damping
         while math.isnan(pivot := _core.linear.damped_cholesky(matrix, damping, *terms)):
-            damping *= 100
-            if damping > 1e30:
+            damping *= MORE_DAMPING
+            if damping > MOST_DAMPING:
                 raise ValueError("the Hessian holds NaN or infinity")
         self.pivot: float = pivot
 

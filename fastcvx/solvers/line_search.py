@@ -8,8 +8,9 @@ from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Objective, Point, Vector, land, norm
 from fastcvx.solvers.status import stalled
 
-# The share of the promised decrease that a step must deliver; the usual one.
-ARMIJO = 1e-4
+# A step must deliver this share of the promised decrease, and keep no more than that of its slope.
+# These are the usual ones, which let a quasi-Newton step pass at once.
+ARMIJO, FLATNESS = 1e-4, 0.9
 EPS = math.ulp(1.0)
 VALUE_NOISE = Objective.value_noise
 # Enough halvings to lose any step in rounding.
@@ -39,12 +40,17 @@ def decreases(
     return change <= ARMIJO * predicted
 
 
-def is_parabola(objective: Objective, start: Point, end: Point, share: float) -> bool:
-    """Whether the trapezoid rule misses the change in f by at most `share` of the step's bend."""
+def chord(objective: Objective, start: Point, end: Point) -> tuple[float, float, float]:
+    """The change in f, without the prox term, and the changes that the two slopes predict."""
     step, change = end.x - start.x, end.value - start.value
     if objective.prox is not None:
         change -= objective.prox.value(end.x) - objective.prox.value(start.x)
-    first, last = float(start.gradient.dot(step)), float(end.gradient.dot(step))
+    return change, float(start.gradient.dot(step)), float(end.gradient.dot(step))
+
+
+def is_parabola(objective: Objective, start: Point, end: Point, share: float) -> bool:
+    """Whether the trapezoid rule misses the change in f by at most `share` of the step's bend."""
+    change, first, last = chord(objective, start, end)
     return abs(change - (first + last) / 2) <= share * (last - first) + ROUNDING * abs(end.value)
 
 
@@ -53,7 +59,7 @@ def wolfe(
     start: Point,
     direction: Vector,
     step: float = 1.0,
-    flatness: float = 0.9,
+    flatness: float = FLATNESS,
     *,
     weak: bool = False,
 ) -> Point | None:

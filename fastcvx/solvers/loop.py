@@ -1,6 +1,7 @@
 """The one loop that runs every method: stopping, history, callbacks, progress and `Result`."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -101,7 +102,7 @@ class Bracket:
             self._marked, self.progressed_at = (self.lowest, self.bound), nit
 
     def _growth(self, iterations: int) -> float:
-        return float(2.0 ** min(iterations / self._horizon, 1000))
+        return float(2.0 ** min(iterations / self._horizon, sys.float_info.max_exp - 1))
 
 
 @dataclass(frozen=True)

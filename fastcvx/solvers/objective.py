@@ -17,8 +17,10 @@ Vector = NDArray[np.float64]
 LinearMap = Callable[[Vector], Vector]
 Options = ParamSpec("Options")
 
-# A proximal step so short that it only projects.
-TINY_STEP = 1e-300
+# Next to zero, with room left above underflow. A proximal step this short only projects.
+TINY = 1e-300
+# A sum of squares below this may have lost terms to underflow.
+LEAST_SQUARE = 1e-280
 
 
 @dataclass(slots=True, eq=False)
@@ -213,13 +215,14 @@ def nearest(prox: Prox | None, x: Vector) -> Vector:
     """`x`, or its projection if `prox` is a constraint that it breaks."""
     if prox is None or prox.value(x) < math.inf or not np.isfinite(x).all():
         return x
-    return prox.prox(x, TINY_STEP)
+    return prox.prox(x, TINY)
 
 
 def norm(vector: Vector) -> float:
     """The Euclidean length, also where its square would overflow or underflow."""
     square = float(vector.dot(vector))
-    return math.sqrt(square) if 1e-280 < square < math.inf or not len(vector) else dnrm2(vector)
+    exact = LEAST_SQUARE < square < math.inf or not len(vector)
+    return math.sqrt(square) if exact else dnrm2(vector)
 
 
 Method = Callable[Concatenate[Objective, Vector, Options], Iterates]

@@ -138,6 +138,18 @@ def test_a_column_that_blends_several_others(size, parts, digits, extra):
     assert result.fun == pytest.approx(peer.fun, rel=1e-7)
 
 
+def test_a_free_variable_whose_steps_are_lost_in_rounding():
+    units, centre = np.array([1e-5, 1e-5, 1e6]), np.array([1e-5, -1e-5, 2e6])
+    result = fc.minimize(
+        lambda x: (1 + np.square((x - centre) / units).sum(), 2 * (x - centre) / units**2),
+        [0, 0, 1e6],
+        jac=True,
+        prox=fc.prox.Box(-1),
+    )
+    assert result.success
+    assert result.fun == pytest.approx(1, abs=1e-7)
+
+
 def test_variables_that_only_play_the_same_part_need_no_search():
     centre = np.random.default_rng(0).uniform(1, 2, 5000)
     result = fc.minimize(

@@ -36,7 +36,7 @@ def _update(
         curvature = (place.partial(j) - slope) / (new - old)
         if step * curvature <= SLACK:
             return new, target, step, 1 / max(curvature, 1 / (GROWTH * step))
-        step = min(max(1 / curvature, step / STRIDE), CUT * step) if curvature > 0 else step / 4
+        step = min(max(1 / curvature, step / STRIDE), CUT * step) if curvature > 0 else step / 2
     place.move(j, here, old)
     return old, math.nan, step, step
 

@@ -50,8 +50,6 @@ def fista(
     convex function the rate (1 − 1/√κ)^T with no knowledge of κ.
     """
     inverse = objective.metric() if fixed else None
-    if fixed and inverse is None:
-        raise ValueError("a fixed step needs the smoothness of the objective")
     before = objective.evaluate(x0)
     step, t, count, flat = unit_step(before), 1.0, 0, False
 

@@ -16,6 +16,8 @@ TOO_SHORT = stalled("the step is below rounding level")
 
 def fixed_step(objective: Objective, origin: Point, inverse: Any) -> Point | None:
     """prox(x − M⁻¹∇f) for M⁻¹ = `inverse`, halved while that is outside the domain."""
+    if inverse is None:
+        raise ValueError("a fixed step needs the smoothness of the objective")
     move = inverse(origin.gradient) if callable(inverse) else inverse * origin.gradient
     for _ in range(MAX_TRIALS):
         point = land(objective, origin.x - move, inverse)
@@ -54,8 +56,6 @@ def gd(
     rules search for a scalar step, and keep these rates up to a constant.
     """
     inverse = objective.metric() if rule == "fixed" else None
-    if rule == "fixed" and inverse is None:
-        raise ValueError("a fixed step needs the smoothness of the objective")
     if rule == "wolfe" and objective.prox is not None:
         raise ValueError("a Wolfe search cannot take a prox term")
     first = objective.evaluate(x0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastcvx.solvers.line_search import STALLED, is_parabola, wolfe
 from fastcvx.solvers.objective import (
+    TINY,
     Iterates,
     LinearMap,
     Objective,
@@ -20,8 +21,6 @@ from fastcvx.solvers.objective import (
 PARABOLA = 3e-3
 # γ is raised only after this many steps, within which an easy problem ends.
 EARLY = 10
-# The next step starts from a parabola's minimum if that is this near, in lengths of the last step.
-NEAREST, FURTHEST = -0.9, 9
 # With this many variables for each pair, old pairs only cost time on a quadratic.
 WIDE = 10
 # The default memory. Many pairs pay where they span a good part of the space, as 100 do up to 200
@@ -58,7 +57,7 @@ class InverseHessian:
     def update(self, step: Vector, change: Vector) -> float:
         """Add a pair, and give its curvature sᵀy. A pair without any is dropped, and gives 0."""
         curvature = float(step.dot(change))
-        if not curvature > 1e-300:
+        if not curvature > TINY:
             return 0.0
         memory, used = len(self._curvatures), len(self.pairs)
         if not self._steps.size:
@@ -106,7 +105,12 @@ class InverseHessian:
 
 @method("lbfgs", Offer.GRADIENT)
 def lbfgs(
-    objective: Objective, x0: Vector, memory: int = 10, *, bold: bool = False, kinks: bool = False
+    objective: Objective,
+    x0: Vector,
+    memory: int = FEWEST_PAIRS,
+    *,
+    bold: bool = False,
+    kinks: bool = False,
 ) -> Iterates:
     """x ← x − t·H⁻¹∇f, with H⁻¹ built from the last `memory` steps and t from a Wolfe search.
 
@@ -158,8 +162,7 @@ def lbfgs(
         quadratic &= parabola
         if parabola and curvature > 0:
             beyond = -float(gradient.dot(step)) / curvature
-            if NEAREST < beyond < FURTHEST:
-                shift, gradient = beyond * step, gradient + beyond * change
+            shift, gradient = beyond * step, gradient + beyond * change
         if kinks:
             inverse.scale = 1.0
         if bold and not quadratic and count > EARLY and curvature > 0 and preconditioner is None:

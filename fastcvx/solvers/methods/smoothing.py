@@ -1,10 +1,9 @@
 """Nesterov's smoothing of max-type terms."""
 
-import math
-
+from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.methods.fista import fista
-from fastcvx.solvers.methods.lbfgs import lbfgs
-from fastcvx.solvers.objective import Iterates, Objective, Offer, Point, Vector, method, norm
+from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
+from fastcvx.solvers.objective import TINY, Iterates, Objective, Offer, Point, Vector, method, norm
 from fastcvx.solvers.status import stalled
 
 # The blur falls by this factor, which leaves each stage a start near its minimum.
@@ -26,7 +25,7 @@ class _Smoothed(Objective):
 
 @method("smoothing", Offer.SMOOTHING, takes_prox=True)
 def smoothing(
-    objective: Objective, x0: Vector, strong_convexity: float = 0.0, memory: int = 10
+    objective: Objective, x0: Vector, strong_convexity: float = 0.0, memory: int = FEWEST_PAIRS
 ) -> Iterates:
     """Minimise f_μ(x) = max_u uᵀ(Ax − b) − μ·d(u) in place of the plain max, for ever smaller μ.
 
@@ -37,7 +36,7 @@ def smoothing(
     start = objective.evaluate(x0)
     yield start
     x, blur = x0, abs(start.value) or 1.0
-    while blur > 1e-300:
+    while blur > TINY:
         stand_in = _Smoothed(objective, blur)
         stage = lbfgs(stand_in, x, memory) if objective.prox is None else fista(stand_in, x)
         next(stage)
@@ -57,7 +56,7 @@ def smoothing(
         if not moved or x is last:
             # A start at the stand-in's minimum has nothing to do but sharpen it.
             point = objective.smoothed(x, blur)
-            if not point.slack > 4 * math.ulp(point.value):
+            if not point.slack > ROUNDING / 2 * abs(point.value):
                 break
         blur *= SHRINK
     return stalled("the smoothing is at rounding level")
