@@ -25,6 +25,7 @@ from fastcvx.linear.statistics.collinearity import (
 )
 from fastcvx.linear.statistics.null_space import NullSpace, affords_matrix
 from fastcvx.linear.statistics.resolution import doubtful_directions, hidden_gain
+from fastcvx.linear.statistics.ties import DummySets
 from fastcvx.linear.statistics.unpenalised import run_with_free_columns
 from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
@@ -112,6 +113,7 @@ class Fitter:
         if settings.solver == "newton":
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0
+        self._dummies: DummySets | None = None
         self._doubtful: dict[bytes, Array | None] = {}
         self._sample = draw_sample(self.sums, settings.seed)
         if self._sample is not None:
@@ -231,8 +233,11 @@ class Fitter:
         """The shortest weights with the run's margins, in the user's units; and their run."""
         point, loss, tol = ended.point, problem.sums.loss, self.settings.tol
         weights = problem.scaling.to_weights(point.x)
-        penalty = problem.by_column
-        shifted = loss.shorten(weights[:-1], penalty.reach, penalty.bounds)
+        penalty, shifted = problem.by_column, False
+        if penalty.l1 and not penalty.l2 and self.settings.intercept:
+            self._dummies = self._dummies or DummySets(problem)
+            shifted = self._dummies.shorten(weights)
+        shifted |= loss.shorten(weights[:-1], penalty.reach, penalty.bounds)
         penalty.snap(weights[:-1])
         if shifted:
             loss.centre(weights[-1:])
