@@ -12,8 +12,8 @@ from bench.data import cached
 from bench.harness import Job, measure
 
 GROUP, ACCURACY, TARGET = "Lasso paths", 1e-4, 3
-# glmnet gets the first of these that is accurate.
-THRESHOLDS = 10 ** -np.arange(4, 14, 0.5)
+# glmnet gets the first of these that is accurate, or else the first that takes so many seconds.
+THRESHOLDS, PATIENCE = 10 ** -np.arange(4, 14, 0.5), 10
 
 
 PATHS = {
@@ -81,7 +81,7 @@ def loosest_threshold(name):
     X, y, Cs = load(name)
     for threshold in THRESHOLDS:
         path = glmnet.fit(X, y, Cs, threshold=threshold)
-        if excess(X, y, Cs, path.coefs, path.intercepts) <= ACCURACY:
+        if path.seconds > PATIENCE or excess(X, y, Cs, path.coefs, path.intercepts) <= ACCURACY:
             return float(threshold)
     raise AssertionError(f"glmnet is not accurate on {name}")
 

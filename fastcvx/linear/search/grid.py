@@ -40,7 +40,7 @@ FLAT = 1e-3
 SATURATED = 1e-3
 # A change below this share of the first deviance is lost in the error of the fits.
 UNSEEN = 1e-8
-# A score is clearly past its best once it is this many standard errors of the difference below it.
+# A score is clearly past its best once it is this many standard errors below it.
 CLEARLY = 2
 # Up to this many columns, their Gram matrix costs no more than a few fits.
 NARROW = 300
@@ -172,11 +172,12 @@ def _ascend(trail: _Trail, freeing: Vector) -> None:
 def _descend(trail: _Trail) -> None:
     """Go towards stronger penalties, while the best score is at that edge and the fits differ."""
     while len(scores := trail.scores()) and trail.has_room():
-        first, second = trail.steps[0].losses, trail.steps[1].losses
-        best = best_place(scores[0])
-        if best is None or best[1] or first[best[0]] - second[best[0]] <= FLAT**2 * first[best[0]]:
+        if (best := best_place(scores[0])) is None or best[1]:
             return
-        trail.add(trail.places[0] - (STRIDE if trail.places[0] else 1))
+        change = 1 - trail.steps[1].losses[best[0]] / trail.steps[0].losses[best[0]]
+        if not change > FLAT**2:
+            return
+        trail.add(trail.places[0] - (1 if change > FLAT else STRIDE))
 
 
 def _judge(trail: _Trail) -> tuple[Any, Any]:
@@ -203,9 +204,11 @@ def _trend(curves: Array, back: int) -> tuple[bool, bool]:
     if not len(curves) or not len(finite := means[np.isfinite(means)]):
         return False, False
     best = int(np.nanargmax(means))
-    fall, error = mean_and_error(curves[:, best] - curves[:, -1], np.ones(len(curves)))
+    # One wild fold makes the error of the fall as large as the fall, but spares that of the best.
+    both = np.c_[curves[:, best] - curves[:, -1], curves[:, best]]
+    (fall, _), errors = mean_and_error(both, np.ones(len(curves)))
     rises = means[-1] - means[back] > FLAT * np.ptp(finite)
-    return bool(rises), bool(best <= back and fall > CLEARLY * error)
+    return bool(rises), bool(best <= back and fall > CLEARLY * errors.min())
 
 
 def _freeing(fitter: Fitter) -> float:

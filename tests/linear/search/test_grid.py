@@ -9,6 +9,7 @@ from sklearn import linear_model, metrics
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
+from fastcvx.linear.search import grid
 
 each_penalty = pytest.mark.parametrize("l1_ratio", [0, 1])
 
@@ -80,6 +81,26 @@ def test_noise_in_large_units_does_not_hide_a_signal_in_small_ones(l1_ratio):
     X, y = draw([3] + [0] * 12)
     model = search(X * np.r_[1e-4, [1e3] * 12], y, l1_ratio)
     assert best_score(model) > -0.45
+
+
+def test_a_best_beyond_the_strong_edge_is_found_in_even_steps():
+    X, y = draw([2, 0])
+    X[0, 0] = 12 - 24 * y[0]
+    X, y = np.r_[X, X[:1].repeat(9, axis=0)], np.r_[y, y[:1].repeat(9)]
+    rest = np.arange(1, 240)
+    folds = [(rest[rest % 3 != k], rest[rest % 3 == k]) for k in range(3)]
+    folds[0] = folds[0][0], np.r_[folds[0][1], 240:249]
+    model = fc.LogisticRegressionCV(l1_ratios=[1], cv=folds).fit(X, y)
+    assert model.Cs_[0] < fc.logistic_path(X, y, l1_ratio=1).Cs[0] / 2
+    assert not model.coefs_paths_[:, :, 0, :, :-1].any()
+    np.testing.assert_allclose(model.Cs_[2:6] / model.Cs_[1:5], 10**0.1)
+
+
+def test_one_wild_fold_can_end_the_search():
+    curves = np.array(
+        [[-0.5, -0.4, -0.6, -2], [-0.5, -0.41, -0.4, -0.4], [-0.5, -0.39, -0.4, -0.4]]
+    )
+    assert grid._trend(curves, 2) == (False, True)
 
 
 @pytest.mark.parametrize("scoring", ["accuracy", "balanced_accuracy"])
