@@ -250,8 +250,6 @@ class LogisticClassifier(LinearClassifier):
     it is a Dask array or frame, the predictions are lazy Dask arrays."""
 
     standardize: bool
-    penalty_factor: Any
-    bounds: Any
     drop_first: bool | None
 
     @property

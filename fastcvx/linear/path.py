@@ -105,7 +105,7 @@ def logistic_path(
     settings.penalty(1.0 if grid is None else grid.min())
     reader = Reader()
     reader.categorical_features, reader.missing = categorical_features, missing
-    reader.n_jobs = n_jobs
+    reader.penalty_factor, reader.bounds, reader.n_jobs = penalty_factor, bounds, n_jobs
     with reader._fitting(), PathProgress(verbose, None if grid is None else len(grid)) as progress:
         design, targets = reader._read(X, y, sample_weight, class_weight, offset)
         fitter = Fitter(LocalSums.of(design, targets), settings, schema := reader._schema)

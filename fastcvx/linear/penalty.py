@@ -1,7 +1,6 @@
 """What the user asks of the penalty, and what that means for each column of ``coef_``."""
 
 import math
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -120,6 +119,7 @@ class PenaltyShape:
     ) -> "PenaltyShape":
         check_choice("standardize", standardize, (True, False))
         check_choice("drop_first", drop_first, (None, True, False))
+        drop_first = None if drop_first is None else bool(drop_first)
         return cls(bool(standardize), penalty_factor, bounds, drop_first)
 
     def resolve(self, schema: Schema, sums: Sums, statistics: ColumnStatistics) -> ColumnPenalty:
@@ -146,10 +146,11 @@ class PenaltyShape:
     def references(self, schema: Schema, C: float, intercept: bool) -> Indices:
         """The columns of the levels that are held at zero for the others to be compared with."""
         levels = schema.first_levels
-        if len(levels) and self.drop_first is None and math.inf > C:
-            levels = levels[self.factors(schema)[levels] == 0]
-        elif self.drop_first is not None and not self.drop_first:
-            levels = levels[:0]
+        if not len(levels) or self.drop_first is False:
+            return levels[:0]
+        factors = self.factors(schema)[levels]
+        # A column that is dropped has nothing to compare, and cannot stand for an intercept.
+        levels = levels[factors < math.inf if self.drop_first or math.isinf(C) else factors == 0]
         return levels[not intercept :]  # Without an intercept, one column's levels stand for it.
 
     def factors(self, schema: Schema) -> Vector:
@@ -194,15 +195,8 @@ def _entries(argument: str, given: Any, schema: Schema) -> list[tuple[str, Any, 
         if hasattr(given, "keys"):
             _require_order(argument, given, schema)
         return [] if given is None else [(argument, slice(None), given)]
-    places = {} if schema.names is None else {name: j for j, name in enumerate(schema.names)}
-    entries: list[tuple[str, Any, Any]] = []
-    for key, value in given.items():
-        place = places.get(key, key)
-        if not isinstance(place, numbers.Integral) or not 0 <= int(place) < schema.inputs:
-            known = f"{list(places)!r:.200}" if places else f"numbered 0 to {schema.inputs - 1}"
-            raise ValueError(f"{argument} names {key!r}, but the columns of X are {known}")
-        entries.append((f"{argument}[{key!r}]", int(place), value))
-    return entries
+    places = zip(given, schema.places(argument, given), strict=True)
+    return [(f"{argument}[{key!r}]", place, given[key]) for key, place in places]
 
 
 def _require_order(name: str, series: Any, schema: Schema) -> None:

@@ -1,6 +1,6 @@
 """How a linear estimator reads X, and what it remembers of its columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ from fastcvx.linear.data.inputs import Targets, check_class_count, check_targets
 from fastcvx.linear.data.learning import Options, learn
 from fastcvx.linear.data.records import FEW_ROWS, as_records, by_name, read_cells
 from fastcvx.linear.data.rows import Rows
-from fastcvx.linear.data.schema import ColumnError, Schema, named
+from fastcvx.linear.data.schema import ColumnError, Schema, is_position, named
 from fastcvx.linear.data.tables import as_table, encode, read_table
 
 
@@ -31,6 +31,8 @@ class Reader(BaseEstimator):
 
     categorical_features: Any = "from_dtype"
     missing: str = "error"
+    penalty_factor: Any = None
+    bounds: Any = None
     n_jobs: int | None = None
     n_features_in_: int
     # The schema, unless X was numbers that are taken as they are; and whether there was an offset.
@@ -160,10 +162,25 @@ class Reader(BaseEstimator):
             if names is not None and len(set(names)) < columns:
                 X = np.empty((0, columns))  # Names that repeat are no names.
             validate_data(self, X, skip_check_array=True, reset=reset)
+            if reset and names is not None:
+                self._check_positions(names)
         elif reset:
             self.n_features_in_ = columns
             if names is not None:
                 self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _check_positions(self, names: list[Any]) -> None:
+        """An integer in a setting is a position, so it must not be the name of another column."""
+        moved = {name for place, name in enumerate(names) if name != place}
+        for setting in ("categorical_features", "penalty_factor", "bounds"):
+            given = getattr(self, setting)
+            has_keys = isinstance(given, Mapping) or setting == "categorical_features"
+            for key in given if has_keys and np.iterable(given) else ():
+                if is_position(key) and key in moved:
+                    raise ValueError(
+                        f"{setting} names {key}, which is one column's position and another's "
+                        f"name: pass X.rename(columns=str), and '{key}' for the name"
+                    )
 
     def _chunked(self, X: Any, schema: Schema | None) -> ChunkedMatrix:
         """X in chunks that are read by `schema`. Without one, its width and names are recorded."""

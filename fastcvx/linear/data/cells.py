@@ -1,17 +1,16 @@
 """What one cell of a table holds, and which columns of text are not categories."""
 
 import decimal
-import itertools
 import math
 import numbers
 import re
 import sys
-import unicodedata
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from fastcvx._checks import RowError
+from fastcvx._checks import RowError, bad_entry
 
 PLAIN_TYPES = frozenset([float, int, bool, np.float64, np.int64])
 # What people and programs write in place of a number that they lack, in lower case.
@@ -23,18 +22,16 @@ MARKS = frozenset(
 )
 # A scale such as 0.5, 1, 1.5 has at most this many steps. More distinct fractions are measurements.
 MOST_STEPS = 20
-# Measurements stay so beside a stray word, such as "<0.5", for each so many distinct fractions.
-FRACTIONS_PER_STRAY = 20
 # A column of words that repeats none in more rows than this names the rows.
 MOST_NAMES = 1000
 
 # A number as a spreadsheet shows it: with a currency, groups of digits, either decimal sign or %.
 _NUMERAL = re.compile(
-    r"[-+−(]?[$€£¥]? ?[-+−]?(?:inf|(?=[.,]?\d)(?:\d{1,3}(?:[,.'’\s]\d{3})+|\d*)"
-    r"(?:[.,]\d*)?(?:e[-+]?\d+)?)\s?[%$€£¥]?[-)]?"
+    r"[-+−]?[$€£¥]? ?[-+−]?(?:inf|(?=[.,]?\d)(?:\d{1,3}(?:[,.'’\s]\d{3})+|\d*)"
+    r"(?:[.,]\d*)?(?:e[-+]?\d+)?)\s?[%$€£¥]?"
 )
-# A fraction, or another sign that a numeral is an amount and no code.
-_FRACTION = re.compile(r"[.,]\d|e-|[−(%$€£¥]|-$")
+# A fraction, or a unit that makes a numeral an amount and no code.
+_FRACTION = re.compile(r"[.,]\d|e-|[%$€£¥]")
 
 
 def is_missing(value: Any) -> bool:
@@ -49,10 +46,9 @@ def is_number(value: Any) -> bool:
 
 def parsed(text: str) -> int | float | None:
     """The number that `text` spells, if any."""
+    is_whole = text.isdigit() and len(text) < sys.float_info.max_10_exp
     try:
-        return (
-            int(text) if text.isdigit() and len(text) < sys.float_info.max_10_exp else float(text)
-        )
+        return int(text) if is_whole else float(text)
     except ValueError:
         return None
 
@@ -65,9 +61,20 @@ def as_number(value: Any) -> float | None:
     return math.nan if is_missing(value) else None
 
 
+def not_finite(value: float, place: Any) -> RowError:
+    advice = ", unless the model is fitted with missing='indicator'" * math.isnan(value)
+    return bad_entry("X", place, value, f"a finite number{advice}")
+
+
 def not_a_number(value: Any, place: Any) -> RowError:
+    if not isinstance(value, Hashable):
+        return not_one_value(value, place)
     advice = "convert the column, or list it in categorical_features for the fit"
     return RowError("X", place, f"is {value!r:.80}, but must be a number: {advice}")
+
+
+def not_one_value(value: Any, place: Any) -> RowError:
+    return RowError("X", place, f"is {value!r:.80}, but must be one value")
 
 
 def spelling(value: Any) -> str:
@@ -94,20 +101,16 @@ def check_words(words: Any, rows: int, column: str) -> None:
 
 def _misread(words: Any) -> str | None:
     """An example, if `words` are numbers beside marks for a missing one, or many with fractions."""
-    mark, fractions, strays = None, [], []
-    for word in itertools.filterfalse(str.isdigit, words):
-        if (bare := unicodedata.normalize("NFKC", word).strip().lower()) in MARKS:
+    mark = number = fraction = None
+    for word in words:
+        if word.isdigit():
+            number = number or word
+        elif (bare := word.strip().lower()) in MARKS:
             mark = word
         elif not _NUMERAL.fullmatch(bare):
-            strays.append(word)
-            if len(strays) * FRACTIONS_PER_STRAY > len(words):
-                return None
-        elif _FRACTION.search(bare):
-            fractions.append(word)
-    if strays:
-        is_few = len(strays) * FRACTIONS_PER_STRAY < len(fractions)
-        return f"{fractions[0]!r} and {strays[0]!r:.80}" if is_few else None
-    if mark is None:
-        return repr(fractions[0]) if fractions and len(words) > MOST_STEPS else None
-    number = next((word for word in words if word.strip().lower() not in MARKS), None)
-    return number and f"{number!r} and {mark!r}"
+            return None
+        else:
+            number, fraction = number or word, fraction or (_FRACTION.search(bare) and word)
+    if number and mark is not None:
+        return f"{number!r} and {mark!r}"
+    return repr(fraction) if fraction and len(words) > MOST_STEPS else None

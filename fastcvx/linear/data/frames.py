@@ -210,15 +210,20 @@ _ARROW = Library(
     lambda X: X.column_names,
     lambda X: None,
     lambda X: zip(*(column.to_pylist() for column in X.columns), strict=True),
-    lambda X: X.columns,
+    lambda X: known.get_pyarrow().table(X).columns,
     _arrow_column,
 )
 _TESTS = (
     (known.is_pandas_dataframe, _PANDAS),
     (known.is_polars_dataframe, _POLARS),
     (known.is_pyarrow_table, _ARROW),
+    (lambda X: _is_arrow(X, "RecordBatch"), _ARROW),
 )
 _BY_TYPE: dict[type, Library | None] = {}
+
+
+def _is_arrow(value: Any, kind: str) -> bool:
+    return isinstance(value, getattr(known.get_pyarrow(), kind, ()))
 
 
 def library_of(X: Any) -> Library | None:
@@ -230,13 +235,17 @@ def library_of(X: Any) -> Library | None:
 
 def category_order(y: Any) -> list[Any]:
     """The levels of a series, if it is a category with an order of its own."""
-    if known.is_pyarrow_chunked_array(y):
-        column = _arrow_column(y, True)
+    if known.is_pyarrow_chunked_array(y) or _is_arrow(y, "Array"):
+        column = _arrow_column(known.get_pyarrow().chunked_array(y), True)
     elif known.is_polars_series(y):
         column = _polars_column(y, True)
     else:  # pandas' series and arrays, and Dask's series.
         return list(getattr(getattr(y, "dtype", None), "categories", ()))
     return column.values.tolist() if getattr(column, "ranks", None) is not None else []
+
+
+def is_lazy(X: Any) -> bool:
+    return known.is_polars_lazyframe(X)
 
 
 def is_series(y: Any) -> bool:

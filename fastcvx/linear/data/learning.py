@@ -1,6 +1,5 @@
 """What a fit learns of its columns: which are categorical, their levels, and the means."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -48,24 +47,7 @@ def _places(given: Any, inputs: int, names: Any) -> frozenset[int]:
                 f"categorical_features is a mask of {len(items)} columns, but X has {inputs}"
             )
         return frozenset(np.flatnonzero(items).tolist())
-    by_name = {} if names is None else {name: place for place, name in enumerate(names)}
-    places = set()
-    for item in items:
-        if isinstance(item, str) and item in by_name:
-            places.add(by_name[item])
-        elif (
-            isinstance(item, numbers.Integral)
-            and type(item) is not bool
-            and -inputs <= int(item) < inputs
-        ):
-            places.add(int(item) % inputs)
-        else:
-            has = f"the columns {list(by_name)!r:.200}" if by_name else "no column names"
-            raise ValueError(
-                f"categorical_features holds {item!r:.80}, but X has {has}, and positions run "
-                f"from 0 to {inputs - 1}"
-            )
-    return frozenset(places)
+    return frozenset(Schema(inputs, names).places("categorical_features", items))
 
 
 class Seen(NamedTuple):
@@ -86,6 +68,8 @@ class Survey(NamedTuple):
     masses: Array
     """The weight of the rows that hold a number."""
     holes: NDArray[np.bool_]
+    ranges: Array
+    """The least and the greatest number, or NaN."""
 
 
 def survey(table: Table, weights: Any, fills: bool) -> tuple[Survey, dict[int, NDArray[Any]]]:
@@ -102,7 +86,8 @@ def survey(table: Table, weights: Any, fills: bool) -> tuple[Survey, dict[int, N
         seen[place] = Seen(levels, column.declared, ranks, count)
     means, masses = np.zeros((2, table.shape[1]))
     holes = np.zeros(table.shape[1], bool)
-    if fills and table.numbers is not None:
+    ranges = np.full((2, table.shape[1]), np.nan)
+    if fills and table.numbers is not None and (present is None or present.any()):
         weights = np.ones(table.shape[0]) if weights is None else weights
         (rows, columns, _), places = table.holes(), table.places
         weighed, total = weights[rows] > 0, weights.sum()
@@ -111,9 +96,10 @@ def survey(table: Table, weights: Any, fills: bool) -> tuple[Survey, dict[int, N
         counts = np.bincount(columns[weighed], minlength=len(places))
         masses[places[counts == np.count_nonzero(weights)]] = 0
         # Shares of the weight, unlike the weights, cannot make the sum overflow.
-        means[places] = table.filled(np.zeros(len(places))).T @ (weights / (total or 1))
+        means[places] = table.filled(np.zeros(len(places))).T @ (weights / total)
         means *= total / np.where(masses > 0, masses, np.inf)
-    return Survey(seen, means, masses, holes), codes
+        ranges[:, places] = table.ranges(present)
+    return Survey(seen, means, masses, holes, ranges), codes
 
 
 def _merged(parts: Sequence[Seen]) -> Seen:
@@ -125,14 +111,11 @@ def _merged(parts: Sequence[Seen]) -> Seen:
         values = [each.astype(object) for each in values]
     whole = Coded.of(np.concatenate(values))
     if all(part.ranks is not None for part in parts):
-        given, ranks = (
-            np.concatenate([part.ranks for part in parts]),
-            np.zeros(len(whole.values), np.intp),
-        )
+        given = np.concatenate([part.ranks for part in parts])
+        ranks = np.zeros(len(whole.values), np.intp)
         ranks[whole.codes] = given
-        if (ranks[whole.codes] == given).all() and len(np.unique(given)) == len(
-            np.unique(whole.codes)
-        ):
+        is_one_to_one = len(np.unique(given)) == len(np.unique(whole.codes))
+        if is_one_to_one and (ranks[whole.codes] == given).all():
             whole = whole._replace(ranks=ranks)
     levels = Levels(whole.learnt(None)[0].values, any(part.levels.holes for part in parts))
     return Seen(levels, any(part.declared for part in parts), None, sum(p.rows for p in parts))
@@ -151,9 +134,11 @@ def learnt_schema(surveys: Sequence[Survey], options: Options) -> Schema:
         levels[place] = seen.levels
     if not options.fills:
         return Schema(options.inputs, options.names, levels)
-    _, means, masses, holes = map(np.array, zip(*surveys, strict=True))
+    _, means, masses, holes, ranges = map(np.array, zip(*surveys, strict=True))
     total = masses.sum(axis=0)
     means = (means * (masses / np.where(total > 0, total, np.inf))).sum(axis=0)
+    # A mean that is one rounding off a constant column would make it a copy of its companion.
+    means = np.fmin(np.fmax(means, np.fmin.reduce(ranges[:, 0])), np.fmax.reduce(ranges[:, 1]))
     marked = tuple(np.flatnonzero(holes.any(axis=0)).tolist())
     return Schema(options.inputs, options.names, levels, means, marked)
 

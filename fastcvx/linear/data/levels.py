@@ -1,6 +1,7 @@
 """Categorical columns: as they come, as a fit's levels, and matched to those by value."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from fastcvx.linear.data.cells import (
     is_missing,
     is_number,
     not_a_number,
+    not_one_value,
     parsed,
     spelling,
 )
@@ -27,6 +29,8 @@ UNSEEN, FOREIGN = -1, -2
 RUN = 2**16
 # Floats up to here hold every integer.
 EXACT_INTEGERS = 2**53
+# Bools, as a file or a form gives them.
+TRUTHS = {"false": 0, "true": 1}
 
 
 def runs(count: int) -> Iterator[slice]:
@@ -60,12 +64,13 @@ class Coded(NamedTuple):
     def of(cls, column: NDArray[Any]) -> "Coded":
         """Any array of one dimension."""
         if column.dtype.kind not in "biuf":
-            cells, places = column.tolist(), {}  # type: tuple[list[Any], dict[Any, int]]
+            cells = iter(column.tolist())
+            places: dict[Any, int] = {}
             try:
                 codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.intp)
             except TypeError:
-                row = next(row for row, cell in enumerate(cells) if not _is_hashable(cell))
-                raise RowError("X", row, f"is {cells[row]!r:.80}, but must be one value") from None
+                row = len(column) - operator.length_hint(cells) - 1
+                raise not_one_value(column[row], row) from None
             known = np.array([not is_missing(value) for value in places], bool)
             table = np.where(known, known.cumsum() - 1, -1)
             return cls(_mapped(table.take, codes, len(table)), objects(places)[known])
@@ -118,14 +123,6 @@ class Coded(NamedTuple):
         table[used] = order.argsort(kind="stable")[places]
         table[-1] = len(values) if levels.holes else UNSEEN
         return levels, self.recoded(table, len(levels)), used[order]
-
-
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True
 
 
 def _one_kind(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -215,7 +212,7 @@ class Levels:
             code = self._numerals.get(value, UNSEEN) if self._numerals else FOREIGN
             return self._codes.get(spelling(value), code)
         if kind in (str, float) and float in self._kinds:
-            forms = _precisions(parsed(value) if kind is str else value)
+            forms = _precisions(TRUTHS.get(value.lower(), parsed(value)) if kind is str else value)
             return next((self._codes[form] for form in forms if form in self._codes), UNSEEN)
         return UNSEEN if kind in self._kinds or not self._kinds else FOREIGN
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastcvx._checks import RowError, bad_entry
+from fastcvx._checks import RowError
 from fastcvx.linear.data.arrays import Array, Indices
-from fastcvx.linear.data.cells import PLAIN_TYPES, as_number, not_a_number
+from fastcvx.linear.data.cells import PLAIN_TYPES, as_number, not_a_number, not_finite
 from fastcvx.linear.data.schema import Schema
 
 # Up to this many rows, a frame is read sooner by cells than by columns.
@@ -80,5 +80,5 @@ def _number(cell: Any, row: int, place: int, schema: Schema) -> float:
     if math.isfinite(number):
         return number
     if schema.means is None or math.isinf(number):
-        raise bad_entry("X", (row, place), number)
+        raise not_finite(number, (row, place))
     return float(schema.means[place])

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcvx import _core
-from fastcvx._checks import bad_entry
 from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import MIN_BLOCK_WORK, checkpoint, map_blocks, split, sum_blocks
 from fastcvx.linear.data.arrays import Array, Indices, aligned
+from fastcvx.linear.data.cells import not_finite
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.storage import ColumnReader, Storage, stored
 from fastcvx.solvers.objective import Vector
@@ -142,7 +142,7 @@ class Rows:
     def require_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in the whole matrix."""
         if (cell := self.storage.first_bad()) is not None:
-            raise bad_entry("X", cell[:2], cell[2])
+            raise not_finite(cell[2], cell[:2])
 
     def sum_rows(
         self, add: Callable[[int, int, Array], None], shape: Any, work: float, passes: float = 1

@@ -1,6 +1,7 @@
 """What a fit learnt of X's columns, and which columns of `coef_` each of them becomes."""
 
-from collections.abc import Sequence
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -113,6 +114,19 @@ class Schema:
         """The name of an input column."""
         return f"x{place}" if self.names is None else str(self.names[place])
 
+    def places(self, argument: str, keys: Iterable[Any]) -> Iterator[int]:
+        """The input columns that the `keys` of an `argument` give by name or by position."""
+        by_name = {} if self.names is None else {name: j for j, name in enumerate(self.names)}
+        for key in keys:
+            place: Any = by_name.get(key) if isinstance(key, str) else key
+            if not is_position(place) or not -self.inputs <= place < self.inputs:
+                names = f"{list(by_name)!r:.200}, or " if by_name else ""
+                raise ValueError(
+                    f"{argument} names {key!r:.80}, but the columns of X are {names}numbered 0 to "
+                    f"{self.inputs - 1}"
+                )
+            yield int(place) % self.inputs
+
     def _coef_name(self, place: int, rank: int) -> str:
         if place in self.levels:
             return f"{self.name(place)}[{self.levels[place].name(rank)}]"
@@ -133,6 +147,10 @@ class Schema:
     def labels(self) -> "Schema | None":
         """The names that messages index by column of `coef_`, or None if places in X serve."""
         return self if self.names is not None or self.levels or self.marked else None
+
+
+def is_position(key: Any) -> bool:
+    return isinstance(key, numbers.Integral) and not isinstance(key, bool)
 
 
 class ColumnError(ValueError):

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from fastcvx._checks import RowError, bad_entry, check_unmasked
+from fastcvx._checks import RowError, check_unmasked
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
-from fastcvx.linear.data.cells import PLAIN_TYPES, is_number
-from fastcvx.linear.data.frames import Stored, library_of
+from fastcvx.linear.data.cells import PLAIN_TYPES, is_number, not_finite
+from fastcvx.linear.data.frames import Stored, is_lazy, is_series, library_of
 from fastcvx.linear.data.inputs import check_matrix
 from fastcvx.linear.data.levels import UNSEEN, Coded
 from fastcvx.linear.data.schema import Schema
@@ -42,6 +42,14 @@ class Table(NamedTuple):
         bad = np.flatnonzero(~np.isfinite(values[: starts[-1]]))
         return starts.searchsorted(bad, "right") - 1, self.numbers.indices[bad], values[bad]
 
+    def ranges(self, present: NDArray[np.bool_] | None) -> Any:
+        """The least and the greatest of each column of `numbers` in the `present` rows, of which
+        there must be some. NaN does not count."""
+        numbers = self.numbers if present is None else self.numbers[present]
+        if not sp.issparse(numbers):
+            return np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        return numbers.nanmin(0).toarray().ravel(), numbers.nanmax(0).toarray().ravel()
+
     def filled(self, fills: Any) -> Any:
         """`numbers` with each column's entry of `fills` in place of what is not finite."""
         if not sp.issparse(self.numbers):
@@ -58,6 +66,14 @@ def as_table(X: Any) -> Any:
         return check_matrix(X)
     if library_of(X) is not None:
         return X if all(X.shape) else check_matrix(np.empty(X.shape))
+    if sp.issparse(X):
+        return check_matrix(X)
+    if is_lazy(X):
+        raise ValueError("X is a polars LazyFrame: pass X.collect()")
+    if is_series(X):
+        raise ValueError("X is a series: pass one column as a frame, or one row as a dict")
+    if isinstance(X, Mapping):
+        raise ValueError("X is a dict, which only predictions take, as one row: make it a frame")
     if isinstance(X, list | tuple) and X:
         X = _from_list(X)
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuOUT" and X.ndim == 2 and X.size:
@@ -210,7 +226,7 @@ def _numbers(table: Table, schema: Schema) -> tuple[Numbers, ...]:
     rows, columns, found = table.holes()
     if (bad := np.isinf(found) | (schema.means is None)).any():
         first = bad.argmax()
-        raise bad_entry("X", (rows[first], places[columns[first]]), found[first])
+        raise not_finite(found[first], (rows[first], places[columns[first]]))
     if len(rows) and schema.means is not None:
         values = table.filled(schema.means[places])
     numbers = Numbers(values, schema.starts[places])

@@ -66,6 +66,7 @@ LIBRARIES = {
     "arrow-backed": lambda frame: pa.table(frame).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": as_polars,
     "pyarrow": as_arrow,
+    "record batch": lambda frame: pa.table(frame).combine_chunks().to_batches()[0],
     "dask": lambda frame: dd.from_pandas(frame, npartitions=2),
 }
 libraries = pytest.mark.parametrize("library", LIBRARIES.values(), ids=LIBRARIES)
@@ -232,6 +233,7 @@ def test_only_a_column_with_a_reference_refuses_an_unseen_level(settings, held):
     [
         ([1, 2], [1.0, decimal.Decimal(2)]),
         ([1, 2], ["1", "2"]),
+        ([False, True], ["false", "True"]),
         (["02139", "3+"], [2139, "3+"]),
         ([1, "3+"], ["1", "3+"]),
         (np.float32([0.1, 0.2]), [0.1, 0.2]),
@@ -267,9 +269,7 @@ FRACTIONS = [f"{k / 4}" for k in range(21)]
         (["12", "7", "n/a"] * 2, "'12' and 'n/a'.*convert it.*categorical_features"),
         (["1.5", " ", "2"] * 2, "read badly"),
         (FRACTIONS, "read badly"),
-        ([*FRACTIONS, "<0.1"], "'0.0' and '<0.1'"),
         (["3", "#DIV/0!", "4"], "read badly"),
-        ([f"({k})" if k < 3 else str(k) for k in range(21)], "read badly"),
         ([f"1.{k:03},5 €" for k in range(21)], "read badly"),
         ([f"id{k}" for k in range(1001)], "identifier"),
     ],
@@ -287,7 +287,9 @@ def test_text_that_is_no_category_is_refused(frame, words, message):
         ([f"{k:05}" for k in range(1000)], str, None),
         (FRACTIONS[:20], str, None),
         (["none", "unknown"], str, None),
-        ([*FRACTIONS, "V45", "E909"], str, None),
+        ([*FRACTIONS, "V45"], str, None),
+        ([f"({k})" for k in range(21)], str, None),
+        ([f"{k}-" for k in range(21)], str, None),
         (FRACTIONS, "category", None),
         ([f"id{k}" for k in range(1001)], str, ["a"]),
     ],
