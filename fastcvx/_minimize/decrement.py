@@ -65,9 +65,15 @@ def gains_little(problem: Problem, point: Point, allowed: float, steps: int) -> 
         room -= along * (along / (float(way.dot(image)) or math.nan))
         return image
 
-    solves = conjugate_gradients(product, target, inverse and (lambda v: inverse(slope * v)))
-    for solution, residual, left in itertools.islice(solves, steps):
-        if not (room >= 0 and left < DIVERGING):
+    def solve(vector: Vector) -> Vector:
+        return vector if inverse is None else inverse(slope * vector)
+
+    solves = itertools.islice(conjugate_gradients(product, target, inverse and solve), steps)
+    for count, (solution, residual, left) in enumerate(solves):
+        # The ways meet only a part of g where curvatures are equal. The first step's tells those.
+        if not count:
+            bulk = float(gradient.dot(solve(gradient))) * norm(solution) / norm(solve(target))
+        if not (room >= 0 and bulk <= allowed / slope and left < DIVERGING):
             break
         if np.abs(residual).max() <= UNSEEN:
             image = product(solution, -WIDER * problem.base.eps**WIDTH * size)

@@ -21,6 +21,8 @@ from fastcvx.solvers.objective import (
 PARABOLA = 3e-3
 # γ is raised only after this many steps, within which an easy problem ends.
 EARLY = 10
+# The next step starts from a parabola's minimum if that is this near, in lengths of the last step.
+NEAREST, FURTHEST = -0.9, 9
 # With this many variables for each pair, old pairs only cost time on a quadratic.
 WIDE = 10
 # The default memory. Many pairs pay where they span a good part of the space, as 100 do up to 200
@@ -162,7 +164,8 @@ def lbfgs(
         quadratic &= parabola
         if parabola and curvature > 0:
             beyond = -float(gradient.dot(step)) / curvature
-            shift, gradient = beyond * step, gradient + beyond * change
+            if NEAREST < beyond < FURTHEST:
+                shift, gradient = beyond * step, gradient + beyond * change
         if kinks:
             inverse.scale = 1.0
         if bold and not quadratic and count > EARLY and curvature > 0 and preconditioner is None:
