@@ -1,12 +1,11 @@
 """What the chain estimators share: everything but the objective and its solver."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -25,7 +24,7 @@ from fastcvx.chain.data.batch import as_list, stack
 from fastcvx.chain.data.constraints import allowed_table, check_allowed
 from fastcvx.chain.data.feature_map import apply_map, fit_map
 from fastcvx.chain.data.features import encode_dicts, holds_dicts
-from fastcvx.chain.data.problem import Problem
+from fastcvx.chain.data.problem import LARGE, Problem
 from fastcvx.chain.data.weights import Weights
 from fastcvx.chain.inference.lexicon import best_words
 from fastcvx.chain.inference.nbest import nbest
@@ -38,31 +37,27 @@ from fastcvx.solvers.status import Ending, Status
 # The slowest pace that counts as progress halves the gap in this many iterations. Proofs of pure L1
 # and of the hinge take thousands in all.
 HORIZON = 2**11
-# A stall names the columns with values past this, whose squares use up most of float64's digits.
-LARGE = 1e5
 
 Solved = tuple[Run, dict[str, Any]]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ChainModel(BaseEstimator):
     """A linear model of label sequences. A subclass gives `_check_settings` and `_solve`."""
 
-    C: float
-    fit_intercept: bool
-    position_weights: bool
-    feature_map: Any
-    allowed_transitions: Any
-    all_possible_states: bool
-    warm_start: bool
-    n_jobs: int | None
-    random_state: Any
-    tol: float | None
-    max_iter: int | None
-    verbose: bool | int | None
-
-    classes_: NDArray[Any]
-    vocabulary_: dict[str, int] | None
-    feature_names_in_: NDArray[Any]
+    C: float = 1.0
+    fit_intercept: bool = True
+    position_weights: bool = False
+    feature_map: Any = None
+    allowed_transitions: Any = None
+    all_possible_states: bool = True
+    solver: str = "auto"
+    tol: float | None = None
+    max_iter: int | None = None
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: bool | int | None = None
 
     _default_tol: ClassVar[float]
     _label_major = False  # See `Layout`.
@@ -210,6 +205,7 @@ class ChainModel(BaseEstimator):
 
     def _problem(self, X: list[Any], y: Any, sample_weight: ArrayLike | None) -> Problem:
         """Check the training set, and set the attributes that describe it."""
+        self.vocabulary_: dict[str, int] | None
         self.__dict__.pop("feature_names_in_", None)
         dicts = holds_dicts(X)
         as_crfsuite = dicts and not self.all_possible_states and self.feature_map is None
@@ -224,7 +220,7 @@ class ChainModel(BaseEstimator):
         used = (weights > 0) & (batch.lengths > 0)
         kept = np.flatnonzero(used)
         self.n_features_in_ = batch.n_features
-        self.classes_ = label_codes.find_classes(y, used)
+        self.classes_: NDArray[Any] = label_codes.find_classes(y, used)
         y = [y[s] for s in kept.tolist()]
         self.text_labels_ = all(isinstance(labels, str) for labels in y)
         batch, labels = batch.keep(used), label_codes.encode(y, self.classes_)
@@ -283,8 +279,8 @@ class ChainModel(BaseEstimator):
 
     def _diagnosis(self, problem: Problem) -> str:
         """What to change about a fit that has stalled."""
-        largest = abs(sparse.csr_array(problem.batch.matrix())).max(axis=0).toarray().ravel()
-        columns = np.unique(problem.features[largest > LARGE] % max(problem.n_features, 1)).tolist()
+        large = problem.squares[: problem.layout.n_columns] > LARGE * problem.row_costs.sum()
+        columns = np.unique(problem.features[large] % max(problem.n_features, 1)).tolist()
         names = list(self.vocabulary_ or getattr(self, "feature_names_in_", {}))
         if not columns:
             return "; rounding limits the proof, so raise tol or lower C"

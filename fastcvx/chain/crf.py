@@ -94,20 +94,7 @@ class ChainCRF(ChainModel):
     [['DET', 'NOUN']]
     """
 
-    C: float = 1.0
     l1_ratio: float = 0.0
-    fit_intercept: bool = True
-    position_weights: bool = False
-    feature_map: Any = None
-    allowed_transitions: Any = None
-    all_possible_states: bool = True
-    solver: str = "auto"
-    tol: float | None = None
-    max_iter: int | None = None
-    warm_start: bool = False
-    n_jobs: int | None = None
-    random_state: Any = 0
-    verbose: bool | int | None = None
 
     _default_tol = 1e-4
 

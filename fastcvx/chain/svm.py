@@ -1,7 +1,6 @@
 """The structured SVM on label chains."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from numpy.random import Generator
 
@@ -94,18 +93,6 @@ class ChainSVM(ChainModel):
 
     C: float = 0.1
     loss: str = "edit"
-    fit_intercept: bool = True
-    position_weights: bool = False
-    feature_map: Any = None
-    allowed_transitions: Any = None
-    all_possible_states: bool = True
-    solver: str = "auto"
-    tol: float | None = None
-    max_iter: int | None = None
-    warm_start: bool = False
-    n_jobs: int | None = None
-    random_state: Any = 0
-    verbose: bool | None = None
 
     _default_tol, _label_major = 1e-2, True
 

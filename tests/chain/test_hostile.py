@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from rapidfuzz.distance import Hamming, Levenshtein
 from scipy import optimize, sparse
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import fastcvx as fc
@@ -171,6 +172,25 @@ def test_the_direction_is_that_of_a_milder_problem(estimator, solver, unit, C):
     mild = estimator(C=max(C, 1e-5), tol=1e-7).fit(max(unit, 1e-2) * X, y).coef_.ravel()
     coef = estimator(C=C, solver=solver).fit(unit * X, y).coef_.ravel()
     assert coef @ mild > 0.95 * np.linalg.norm(coef) * np.linalg.norm(mild)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("all_possible_states", [True, False])
+@pytest.mark.parametrize("estimator", SOLVERS)
+def test_a_start_and_an_end_in_milliseconds(estimator, all_possible_states, store):
+    """Their difference tells the labels apart, so the fit must match one that is given it."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=(20, 3))
+    start = 1.7e12 + rng.uniform(0, 3e10, y.shape)
+    noise, end = rng.normal(size=y.shape), start + rng.uniform(0, 1e3, y.shape) + 300 * y
+    X = [store(x) for x in np.stack([start, noise, end], axis=2)]
+    turned = np.stack([(end + start) / 2**0.5, noise, (end - start) / 2**0.5], axis=2)
+    model = estimator(all_possible_states=all_possible_states, warm_start=True)
+    least = objective(clone(model).fit(turned, y), turned, y)[0]
+    for _ in ("cold", "warm"):
+        result, (value, rounding) = model.fit(X, y).result_, objective(model, X, y)
+        assert result.success and abs(result.fun - value) <= rounding
+        assert result.fun - result.gap <= min(least, value)
 
 
 @pytest.mark.parametrize("estimator", SOLVERS)

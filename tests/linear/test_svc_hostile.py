@@ -130,15 +130,13 @@ def test_equal_sentinel_rows_in_wide_data(seed):
 
 
 @both_losses
-@pytest.mark.parametrize("seed", range(3))
-def test_sentinel_rows_among_many_sparse_columns(loss, seed):
-    rng = np.random.default_rng(seed)
-    X = sparse.random_array((2000, 10_000), density=0.005, random_state=rng, format="csr")
-    y = np.r_[0, 0, 1, X[3:] @ rng.normal(size=10_000) + 2 * rng.normal(size=1997) > 0]
-    X = sparse.vstack([np.full((3, 10_000), 9999999.0), X[3:]], format="csr")
-    result = fc.LinearSVC(loss=loss).fit(X, y).result_
-    assert result.success
-    assert result.nit < 150
+@pytest.mark.parametrize("sentinel", [9999999.0, 999999999.0])
+def test_sentinel_rows_among_many_sparse_columns(loss, sentinel):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((1000, 5000), density=0.005, random_state=rng, format="csr")
+    y = np.r_[0, 0, 1, X[3:] @ rng.normal(size=5000) + rng.normal(size=997) > 0]
+    X = sparse.vstack([np.full((3, 5000), sentinel), X[3:]], format="csr")
+    assert fc.LinearSVC(loss=loss, max_iter=60).fit(X, y).result_.success
 
 
 def test_huge_units_alone_call_for_no_rotation():

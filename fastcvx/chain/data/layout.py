@@ -52,11 +52,7 @@ class Layout:
         )
         self.intercept_at = self.transition_at + self.n_tables * self.n_labels * width
         self.start_at, self.end_at, self.size = (self.intercept_at + k * width for k in (1, 2, 3))
-        if self.size > MAX_WEIGHTS:
-            raise ValueError(
-                f"the model needs {self.size:,} weights, and the limit is {MAX_WEIGHTS:,}: use "
-                "all_possible_states=False, position_weights=False, or fewer features or labels"
-            )
+        check_size("the model", self.size)
 
     @cached_property
     def closed(self) -> Offsets:
@@ -149,6 +145,14 @@ class Layout:
         columns = np.repeat(np.arange(self.n_columns), np.diff(self.offsets))
         if slots.size:
             theta[slots] = weights[columns[slots], self.slot_labels[slots]]
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_WEIGHTS:
+        raise ValueError(
+            f"{name} would hold {size:,} numbers, and the limit is {MAX_WEIGHTS:,}: use "
+            "all_possible_states=False, position_weights=False, or fewer features or labels"
+        )
 
 
 def list_slots(indptr: Any, labels: Any, n_labels: int) -> tuple[Offsets, Codes, Offsets]:

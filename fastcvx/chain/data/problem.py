@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from fastcvx._core.caching import cached_property
 from fastcvx.chain.data.batch import Batch, mostly_zero
 from fastcvx.chain.data.layout import (
-    MAX_WEIGHTS,
     Layout,
+    check_size,
     crfsuite_pairs,
     list_slots,
     seen_pairs,
@@ -66,12 +66,7 @@ class Problem:
         n_labels, n_features = len(allowed) - 1, batch.n_features
         n_positions = int(batch.lengths.max()) if position_weights else 1
         # coef_ is dense, or else has a pointer for each feature.
-        size = n_positions * n_features * (n_labels if all_possible_states else 1)
-        if size > MAX_WEIGHTS:
-            raise ValueError(
-                f"coef_ would hold {size:,} numbers, and the limit is {MAX_WEIGHTS:,}: use "
-                "all_possible_states=False, position_weights=False, or fewer features or labels"
-            )
+        check_size("coef_", n_positions * n_features * (n_labels if all_possible_states else 1))
         if batch.dense is not None and (not all_possible_states or mostly_zero([batch.dense])):
             batch = batch.compressed()
         batch, features = used_columns(batch, n_positions)

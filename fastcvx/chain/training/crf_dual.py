@@ -111,17 +111,11 @@ class DualLikelihood(Likelihood):
                 f"{MAX_SIZE:,}: use solver='lbfgs'"
             )
         batch, layout = self.problem.batch.compressed(), self.problem.layout
-        slope = np.zeros(layout.size)
-        return DualPoint(
-            batch,
-            np.zeros((batch.n_rows, layout.width)),
-            np.zeros((len(batch), layout.n_labels * layout.width)),
-            np.zeros(len(batch)),
-            np.zeros(len(batch)),
-            np.zeros(len(batch)),
-            slope,
-            np.zeros(layout.size) if self.l1 else slope,
-        )
+        slope, (entropies, gaps, stiffness) = np.zeros(layout.size), np.zeros((3, len(batch)))
+        unary = np.zeros((batch.n_rows, layout.width))
+        bigrams = np.zeros((len(batch), layout.n_labels * layout.width))
+        theta = np.zeros(layout.size) if self.l1 else slope
+        return DualPoint(batch, unary, bigrams, entropies, gaps, stiffness, slope, theta)
 
     def _visit(self, dual: DualPoint, order: np.ndarray, given: Vector | None = None) -> None:
         layout, labels = self.problem.layout, self.problem.labels

@@ -24,6 +24,8 @@ from fastcvx.solvers.objective import LinearMap, Vector
 # A large column may owe its size to a few outliers, whose curvature changes by orders of magnitude
 # as they are fitted. M is then built anew after every so many steps at first.
 STIFF_STEPS = 10
+# A new M clears the memory of L-BFGS, so a diagonal one stays until an entry is off by this factor.
+STALE = 4
 # M is built at step 0, at this one, and then ever later by this factor, as the marginals settle.
 SECOND_BUILD, BUILD_GROWTH = 5, 3
 # Wider data gets its Hessians on this many leading principal directions: fewer hardly help, and
@@ -31,6 +33,8 @@ SECOND_BUILD, BUILD_GROWTH = 5, 3
 MIN_RANK, MAX_RANK = 16, 160
 # Projecting on those directions may take this share of the work of a pass.
 PROJECTION_SHARE = 1 / 8
+# Steps of subspace iteration. A preconditioner needs those directions only roughly.
+POWER_STEPS = 2
 # A hundred rows for each direction. A label's Hessian takes a few for each of its columns, by their
 # variances, and never too few to be steady.
 SAMPLE_ROWS, ROWS_PER_COLUMN, MIN_ROWS = 16_000, 8, 256
@@ -145,7 +149,12 @@ class Curvature:
 
         diagonal = 1 + self._survey(theta, visit)
         scales = np.sqrt(self._slot_scales) / np.sqrt(diagonal)
-        return partial(np.multiply, np.maximum(scales, 1 / diagonal) if self._stiff else scales)
+        if self._stiff:
+            scales = np.maximum(scales, 1 / diagonal)
+            kept = None if self.diagonal else self._inverse  # Orthant-wise steps keep their memory.
+            if kept and np.abs(np.log(kept(1 / scales))).max() < np.log(STALE):
+                return kept
+        return partial(np.multiply, scales)
 
     @cached_property
     def _sample(self) -> tuple[Any, Vector, Vector | None, float]:
@@ -157,7 +166,7 @@ class Curvature:
         if self.rank < self.layout.n_columns:
             # Randomised subspace iteration.
             projected = self.rng.standard_normal((len(rows), self.rank))
-            for _ in range(2):
+            for _ in range(POWER_STEPS):
                 basis = np.linalg.qr(features.T @ projected)[0]
                 projected = features @ basis
             features = projected

@@ -29,7 +29,8 @@ from fastcvx.solvers.objective import Objective, Offer, Point, Schedule, Vector
 from fastcvx.solvers.penalty import Penalty
 
 # Where rounding matters, θ is lengthened by this share, which takes margins clear of their kinks.
-CLEARANCE = 1e-8
+# That may cost at most the second share of `tol`.
+CLEARANCE, CLEARANCE_COST = 1e-8, 1 / 8
 # Once the gap is proven, work on the direction of θ goes on while this many iterations halve it.
 DIRECTION_PATIENCE = 20
 
@@ -85,7 +86,7 @@ class ChainHinge(Objective):
         hinges[:, 0] = math.inf
         paths, losses = np.empty(batch.n_rows, np.int32), np.empty(len(batch), np.int32)
         if allowances is not None:
-            x = x * (1 + min(CLEARANCE + 4 * allowances.max(), self._tol / 8))
+            x = x * (1 + min(CLEARANCE + 4 * allowances.max(), CLEARANCE_COST * self._tol))
         return self._answered(x, Answers(paths, losses, hinges, allowances))
 
     def _answered(self, x: Vector, answers: Answers) -> Point:

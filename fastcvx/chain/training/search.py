@@ -15,6 +15,8 @@ MAX_NODES_A_SEQUENCE, MAX_NODES_A_PASS, MAX_NODES_A_ROW = 2**23, 2**27, 2**13
 CHEAP_NODES_A_PASS, CHEAP_NODES_A_ROW, PAID_OFF = 2**20, 16, 0.25
 # A distance takes length/64 steps a position, which past this length outweighs Viterbi itself.
 LONGEST = 2**12
+# The cost of a node, in the units of `threads.split`.
+NODE_WORK = 4
 # In place of a sequence's nodes: it has fallen back to alignments that shift by at most one place.
 BANDED = -1
 
@@ -46,7 +48,7 @@ class Search:
         paid_off, self._open_before = rows <= (1 - PAID_OFF) * self._open_before, rows
         limit = self._most if needed and paid_off else self._cheap
         if more <= MAX_NODES and more * rows <= limit:
-            self._level, self.row_work = more, 4 * more
+            self._level, self.row_work = more, NODE_WORK * more
             nodes = np.minimum(more * self._lengths, MAX_NODES_A_SEQUENCE)
             np.copyto(self.nodes, nodes, where=self.nodes != BANDED)
             return True

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.arrays import Array, Indices, exact_sum
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.solvers.objective import Vector
@@ -34,6 +34,7 @@ class Basis:
 
     rows: Rows
     constant: float
+    exact_cells = True
 
     @cached_property
     def precision(self) -> float:
@@ -59,6 +60,15 @@ class Basis:
             chosen = np.flatnonzero(used)
             rows, factors = rows.take(chosen), factors[chosen]
         return self.with_constant(rows.transposed_times(factors[:, None])[:, 0])
+
+    def summed(self, factors: Vector, x: Vector, allowed: float) -> tuple[Vector, Vector]:
+        """`transposed_times` and its rounding, made small if it costs `x` over `allowed`."""
+        errors = self.precision * self.magnitudes(np.abs(factors))
+        if errors @ np.abs(x) <= allowed or not self.exact_cells:
+            return self.transposed_times(factors), errors
+        parts = self.rows.exact_transposed(np.arange(self.rows.columns), factors[None])
+        sums = self.with_constant(exact_sum(parts)[:, 0])
+        return sums, self.precision * (np.abs(sums) + errors)
 
     def squares(self, weights: Vector) -> Vector:
         """Σ weightsᵢ·xᵢ² for each column."""
@@ -89,6 +99,8 @@ class Basis:
         most = min(max(ROTATED_CELLS / rows.rows, 2 * rows.entries), MAX_ROTATED)
         count = np.count_nonzero(squares > 1 / LEAST_CURVATURE)
         columns = np.sort(np.argsort(-squares)[: FEW + count * (count <= most)])
+        if count > most and 2 * squares[columns].sum() < squares.sum():
+            return columns[:0]  # Huge rows make all columns heavy, and turning a few gains nothing.
         return columns if count and _singular(self.gram(weights, columns)) else columns[:0]
 
     def to_original(self, x: Vector) -> Vector:
@@ -100,6 +112,8 @@ class Basis:
 
 class Rotation(Basis):
     """The light columns of `original`, and then a rotation of the `heavy` ones and the constant."""
+
+    exact_cells = False
 
     def __init__(self, original: Basis, heavy: Indices, weights: Vector) -> None:
         rows, roots = original.rows, np.sqrt(weights)[:, None]

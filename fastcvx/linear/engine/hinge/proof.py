@@ -20,6 +20,8 @@ from fastcvx.solvers.objective import Vector, norm
 # Up to so many of the heaviest columns are mended, and any other whose rounding alone takes up that
 # share of the budget: a solve seldom comes within three digits of it.
 MAX_MENDED, NOTABLE = 300, 1e-6
+# Sums are taken in twice the precision once their rounding would take this share of the budget.
+AFFORDABLE = 0.1
 
 
 class Problem(NamedTuple):
@@ -50,7 +52,7 @@ def mended_bound(
     (loss, signs, costs), precision = problem, basis.precision
     masses, room = costs * duals, costs * np.minimum(duals, loss.top - duals)
     ease = room / (budget / room + loss.bend * room / costs)
-    v, errors = basis.transposed_times(signs * masses), precision * basis.magnitudes(masses)
+    v, errors = basis.summed(signs * masses, x, AFFORDABLE * budget)
     squares, blur = basis.squares(ease), precision * basis.magnitudes(np.sqrt(ease))
     mended = _worth_mending(squares, int((errors**2 > NOTABLE * budget).sum()))
     matrix = basis.gram(ease, mended[mended < len(x) - 1])[: len(mended), : len(mended)]
@@ -61,18 +63,19 @@ def mended_bound(
         return -math.inf
     inverse = lapack.dtrtri(factor, lower=True)[0]
     shift = 2**0.5 * (norm(inverse @ (v - x)[mended]) + norm(np.abs(inverse) @ errors[mended]))
-    if not shift * shift <= budget:
-        if not retry:
-            return -math.inf
-        # A huge row's dual may have to fall by nearly all its room. Such a step is really taken.
+    spill = shift * math.sqrt(np.delete(squares, mended).sum())
+    if retry and max(shift, spill) > math.sqrt(budget):
+        # A huge row's dual may have to use up its room, or it moves every other column too. Such a
+        # step is really taken, which leaves a much smaller one.
         step = np.zeros(len(x))
         step[mended] = inverse.T @ (inverse @ (v - x)[mended])
         duals = (duals - ease / costs * signs * basis.times(step)).clip(0, loss.top)
         return mended_bound(problem, basis, duals, x, budget, retry=False)
+    if not shift * shift <= budget:
+        return -math.inf
     slopes = 1 - signs * basis.times(x) - loss.bend * duals
     moved = shift * (norm(np.sqrt(ease) * slopes) + blur @ np.abs(x) + shift / 2)
-    rest = norm(np.delete(np.abs(v - x) + errors, mended))
-    rest += shift * math.sqrt(np.delete(squares, mended).sum())
+    rest = norm(np.delete(np.abs(v - x) + errors, mended)) + spill
     gain = (1 - precision) * masses.sum() - loss.bend * (masses @ duals) / 2
     return float(gain - x @ (v - x / 2) - errors @ np.abs(x) - moved - rest * rest / 2)
 

@@ -24,8 +24,6 @@ FIRST_CG_STEPS = 10
 CG_ACCURACY, CG_SLACK = 1e-2, 2
 # A matrix serves several steps, each of which changes about one of its rows in this many.
 REUSE = 4
-# An update takes two sums where a new matrix takes one. The second call costs this many rows.
-CALL_ROWS = 500
 # Subtraction leaves rounding in proportion to what was once there, so a matrix whose diagonal
 # falls to this share of its peak is summed afresh.
 LEAST_LEFT = 1e-6
@@ -86,7 +84,7 @@ class NewtonSystem:
         if self._gram is None and work >= (math.inf if exact else self._cg_work):
             return functools.partial(self._by_products, bend * weights)
         change, gram = weights - self._weights, None
-        if self._gram is not None and np.count_nonzero(change != 0) <= max(count - CALL_ROWS, 0):
+        if self._gram is not None and np.count_nonzero(change != 0) < count:
             gram = self._gram + self._basis.gram(np.maximum(change, 0))
             self._peak = np.maximum(self._peak, gram.diagonal())
             gram -= self._basis.gram(np.maximum(-change, 0))
