@@ -167,8 +167,7 @@ class PenaltyShape:
             for side, given in enumerate(pair):
                 ends = np.asarray(given, dtype=object)
                 ends = np.where(np.equal(ends, np.array(None)), UNBOUNDED[side], ends).tolist()
-                if hasattr(given, "keys"):
-                    _require_order(f"{name}[{side}]", given, schema)
+                schema.require_order(f"{name}[{side}]", given)
                 bounds[side, places] = _values(f"{name}[{side}]", ends, bounds[side, places])
                 if isinstance(places, slice) and not np.ndim(ends):
                     for_marks[side] = ends
@@ -192,18 +191,10 @@ class PenaltyShape:
 def _entries(argument: str, given: Any, schema: Schema) -> list[tuple[str, Any, Any]]:
     """Each part of an argument: its name for messages, its input columns and its value."""
     if not isinstance(given, Mapping):
-        if hasattr(given, "keys"):
-            _require_order(argument, given, schema)
+        schema.require_order(argument, given)
         return [] if given is None else [(argument, slice(None), given)]
     places = zip(given, schema.places(argument, given), strict=True)
     return [(f"{argument}[{key!r}]", place, given[key]) for key, place in places]
-
-
-def _require_order(name: str, series: Any, schema: Schema) -> None:
-    """A series is read by position, which must not contradict the names in its index."""
-    keys, names = list(series.keys()), [] if schema.names is None else list(schema.names)
-    if keys != names and set(keys) & set(names):
-        raise ValueError(f"{name} is indexed unlike the columns of X: pass a dict by name")
 
 
 def _values(name: str, given: Any, like: Any, least: float = -math.inf) -> Any:

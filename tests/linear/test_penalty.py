@@ -212,7 +212,7 @@ def test_free_copies_share_their_weight(l1_ratio):
         ({"penalty_factor": {"a": -1}}, r"penalty_factor\['a'\] is -1"),
         ({"penalty_factor": [1, 1, np.nan, 1, 1]}, r"penalty_factor\[2\] is NaN"),
         ({"penalty_factor": {"e": 1}}, "names 'e', but the columns of X are"),
-        ({"penalty_factor": pd.Series(1, ["b", "a", "c", "d", "rare"])}, "pass a dict"),
+        ({"penalty_factor": pd.Series(1, ["b", "a", "c", "d", "rare"])}, "indexed unlike"),
         ({"penalty_factor": {"a": np.inf}, "bounds": (1, 2)}, "holds 'a' at 0"),
         ({"bounds": 0}, r"must be a pair \(lower, upper\)"),
         ({"bounds": {"b": (1, 0)}}, r"\(1, 0\) of 'b' leave no number"),

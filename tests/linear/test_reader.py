@@ -77,3 +77,21 @@ def test_the_first_level_of_an_arrow_array_is_the_base():
     y = pa.DictionaryArray.from_arrays(Y.astype(np.int8), ["well", "ill"])
     summary = fc.LogisticRegression(C=np.inf).fit(FRAME, y).summary(FRAME, y)
     assert summary.classes.tolist() == ["well", "ill"]
+
+
+def test_a_mask_in_another_order_is_refused():
+    mask = FRAME.dtypes.ne(float).sort_index()
+    with pytest.raises(ValueError, match="indexed unlike the columns"):
+        fc.LogisticRegression(categorical_features=mask).fit(FRAME, Y)
+
+
+def test_a_summary_knows_a_reference_level_of_another_kind():
+    X = FRAME.assign(town=pd.Categorical(FRAME.town).rename_categories([1, "2", "3+"]))
+    found, expected = (fc.LogisticRegression(C=np.inf).fit(Z, Y).summary(Z, Y) for Z in (X, FRAME))
+    assert_allclose(found.std_err, expected.std_err)
+
+
+def test_a_scorer_gets_the_rows_of_a_record_batch():
+    model = fc.LogisticRegressionCV(Cs=[1], cv=2, scoring="roc_auc")
+    expected = model.fit(FRAME, Y).scores_
+    assert_allclose(model.fit(pa.RecordBatch.from_pandas(FRAME), Y).scores_, expected)

@@ -210,7 +210,7 @@ _ARROW = Library(
     lambda X: X.column_names,
     lambda X: None,
     lambda X: zip(*(column.to_pylist() for column in X.columns), strict=True),
-    lambda X: known.get_pyarrow().table(X).columns,
+    lambda X: X.columns,
     _arrow_column,
 )
 _TESTS = (
@@ -231,6 +231,11 @@ def library_of(X: Any) -> Library | None:
     if type(X) not in _BY_TYPE:
         _BY_TYPE[type(X)] = next((library for test, library in _TESTS if test(X)), None)
     return _BY_TYPE[type(X)]
+
+
+def unbatched(X: Any) -> Any:
+    """A record batch as a table, from which scikit-learn can take rows; another frame as it is."""
+    return known.get_pyarrow().table(X) if _is_arrow(X, "RecordBatch") else X
 
 
 def category_order(y: Any) -> list[Any]:

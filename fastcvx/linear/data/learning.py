@@ -26,7 +26,9 @@ class Options(NamedTuple):
     @classmethod
     def checked(cls, inputs: int, names: Any, categorical: Any, missing: Any) -> "Options":
         check_choice("missing", missing, ("error", "indicator"))
-        listed = frozenset() if is_default(categorical) else _places(categorical, inputs, names)
+        listed = (
+            frozenset() if is_default(categorical) else _places(categorical, Schema(inputs, names))
+        )
         return cls(inputs, names, listed, missing == "indicator")
 
 
@@ -34,20 +36,21 @@ def is_default(categorical: Any) -> bool:
     return categorical is None or (isinstance(categorical, str) and categorical == "from_dtype")
 
 
-def _places(given: Any, inputs: int, names: Any) -> frozenset[int]:
+def _places(given: Any, schema: Schema) -> frozenset[int]:
     if isinstance(given, str | bytes) or not np.iterable(given) or iter(given) is given:
         raise ValueError(
             "categorical_features must be 'from_dtype' or a list of names, positions or bools, "
             f"not {given!r:.80}"
         )
-    items = list(given)
+    items, inputs = list(given), schema.inputs
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != inputs:
             raise ValueError(
                 f"categorical_features is a mask of {len(items)} columns, but X has {inputs}"
             )
+        schema.require_order("categorical_features", given)
         return frozenset(np.flatnonzero(items).tolist())
-    return frozenset(Schema(inputs, names).places("categorical_features", items))
+    return frozenset(schema.places("categorical_features", items))
 
 
 class Seen(NamedTuple):

@@ -164,7 +164,7 @@ class Levels:
         return Levels, (self.values, self.holes)  # What is cached is made again.
 
     def after_first(self) -> "Levels":
-        return Levels(self.values[1:], self.holes and len(self.values) > 0)
+        return _Rest(self.values[1:], self.holes and len(self.values) > 0, self)
 
     def listed(self) -> NDArray[Any]:
         """The levels as users see them, with None for the missing one."""
@@ -236,6 +236,20 @@ class Levels:
         if table.min() < least and (bad := codes < least).any():
             raise self.refusal(values[column.codes[bad.argmax()]], bad.argmax())
         return codes
+
+
+@dataclass(frozen=True, eq=False)
+class _Rest(Levels):
+    """The levels of `whole` after its first. Values still match as they do there."""
+
+    whole: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.whole.after_first, ()
+
+    def code(self, value: Any) -> int:
+        code: int = self.whole.code(value)
+        return UNSEEN if code == 0 else code - (code > 0)
 
 
 def _kind(value: Any) -> type:

@@ -127,6 +127,15 @@ class Schema:
                 )
             yield int(place) % self.inputs
 
+    def require_order(self, argument: str, values: Any) -> None:
+        """A series is read by position, which must not contradict the names in its index."""
+        if hasattr(values, "keys") and self.names is not None:
+            keys, names = list(values.keys()), list(self.names)
+            if keys != names and set(keys) & set(names):
+                raise ValueError(
+                    f"{argument} is indexed unlike the columns of X: pass {argument}[X.columns]"
+                )
+
     def _coef_name(self, place: int, rank: int) -> str:
         if place in self.levels:
             return f"{self.name(place)}[{self.levels[place].name(rank)}]"

@@ -14,7 +14,7 @@ from fastcvx._checks import RowError, check_unmasked
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
 from fastcvx.linear.data.cells import PLAIN_TYPES, is_number, not_finite
-from fastcvx.linear.data.frames import Stored, is_lazy, is_series, library_of
+from fastcvx.linear.data.frames import Stored, is_lazy, is_series, library_of, unbatched
 from fastcvx.linear.data.inputs import check_matrix
 from fastcvx.linear.data.levels import UNSEEN, Coded
 from fastcvx.linear.data.schema import Schema
@@ -65,8 +65,13 @@ def as_table(X: Any) -> Any:
     if type(X) is np.ndarray and X.dtype.kind == "f":
         return check_matrix(X)
     if library_of(X) is not None:
-        return X if all(X.shape) else check_matrix(np.empty(X.shape))
-    if sp.issparse(X):
+        return unbatched(X) if all(X.shape) else check_matrix(np.empty(X.shape))
+    if isinstance(X, list | tuple) and X:
+        X = _from_list(X)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuOUT" and X.ndim == 2 and X.size:
+        check_unmasked("X", X)
+        return np.asarray(X)
+    if isinstance(X, np.ndarray) or sp.issparse(X):
         return check_matrix(X)
     if is_lazy(X):
         raise ValueError("X is a polars LazyFrame: pass X.collect()")
@@ -74,11 +79,6 @@ def as_table(X: Any) -> Any:
         raise ValueError("X is a series: pass one column as a frame, or one row as a dict")
     if isinstance(X, Mapping):
         raise ValueError("X is a dict, which only predictions take, as one row: make it a frame")
-    if isinstance(X, list | tuple) and X:
-        X = _from_list(X)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuOUT" and X.ndim == 2 and X.size:
-        check_unmasked("X", X)
-        return np.asarray(X)
     return check_matrix(X)
 
 
