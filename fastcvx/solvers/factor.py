@@ -1,6 +1,7 @@
 """Solving with a positive semidefinite matrix that may be singular, sparse or badly scaled."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -144,3 +145,13 @@ def inverse_of(matrix: Any) -> LinearMap:
     damped = sparse.csc_array(matrix + sparse.diags_array(damping))
     options = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
     return splu(damped, diag_pivot_thresh=0, **options).solve
+
+
+def by_margin(maps: Sequence[LinearMap]) -> LinearMap:
+    """The map that applies each of `maps` to the coordinates of one margin."""
+
+    def solve(vector: Vector) -> Vector:
+        parts = zip(maps, vector.reshape(-1, len(maps)).T, strict=True)
+        return np.column_stack([each(part) for each, part in parts]).ravel()
+
+    return maps[0] if len(maps) == 1 else solve

@@ -1,6 +1,8 @@
 """A quadratic model for proximal Newton on working sets too large for a matrix."""
 
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,7 @@ from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
-from fastcvx.solvers.objective import Vector
+from fastcvx.solvers.objective import LinearMap, Vector
 from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.revisits import revisits
 
@@ -28,6 +30,9 @@ RARE_DAMPING = 0.15
 SOLVE_ACCURACY, MAX_PRODUCTS, SOLVE_DAMPING = 1e-2, 40, 1e-3
 # The interpreter's share of a product.
 CALL_WORK = 150_000
+# Among fields a solve sees the flat directions, where only kinks limit a step. This share of the
+# curvature lasso/|x| stands in for them, and the second, of the diagonal, outweighs rounding.
+KINK_DAMPING, LEAST_DAMPING = 0.01, 1e-8
 
 
 class ColumnModel(CoordinateModel):
@@ -124,12 +129,14 @@ class ColumnModel(CoordinateModel):
         self.work += self._visit_work
         return self._read(chosen, self._traced(chosen, vector)) + self._ridge[chosen] * vector
 
+    def _damped(self, chosen: Indices, diagonal: Vector) -> tuple[Vector, LinearMap]:
+        """The damping of a solve, and its preconditioner."""
+        return SOLVE_DAMPING * diagonal, lambda vector: vector / diagonal
+
     def solve(self, chosen: Indices, target: Vector) -> Vector:
-        diagonal = np.maximum(self._diagonal[chosen], 1e-300)
+        damping, inverse = self._damped(chosen, np.maximum(self._diagonal[chosen], 1e-300))
         steps = conjugate_gradients(
-            lambda vector: self.product(chosen, vector) + SOLVE_DAMPING * diagonal * vector,
-            target,
-            lambda vector: vector / diagonal,
+            lambda vector: self.product(chosen, vector) + damping * vector, target, inverse
         )
         solution = np.zeros_like(target)
         for solution, _, left in itertools.islice(steps, MAX_PRODUCTS):  # noqa: B007
@@ -139,3 +146,40 @@ class ColumnModel(CoordinateModel):
 
     def move(self, chosen: Indices, step: Vector) -> None:
         self._trace += self._traced(chosen, step)
+
+
+class FieldModel(ColumnModel):
+    """The same for categorical columns without bounds, along whose flat directions sweeps crawl.
+
+    ``invert(chosen, ridge)`` gives an inverse that knows those directions.
+    """
+
+    sweeps_per_solve = 3
+
+    def __init__(self, *model: Any, invert: Callable[[Indices, Vector], LinearMap]) -> None:
+        super().__init__(*model)
+        self._invert = invert
+
+    def _damped(self, chosen: Indices, diagonal: Vector) -> tuple[Vector, LinearMap]:
+        by_kinks = KINK_DAMPING * self.kinks.lasso[chosen] / (np.abs(self.x[chosen]) + 1e-300)
+        damping = np.minimum(by_kinks, SOLVE_DAMPING * diagonal) + LEAST_DAMPING * diagonal
+        return damping, self._invert(chosen, self._ridge[chosen] + damping)
+
+    def _step_within_signs(self) -> bool:
+        """A clipped step would leave a flat direction, so this one passes through the kinks."""
+        free = np.flatnonzero(self.kinks.is_smooth(self.x))
+        if not len(free):
+            return False
+        x, lasso = self.x[free], self.kinks.lasso[free]
+        slope = self.gradient(free) + lasso * np.sign(x)
+        direction = self.solve(free, -slope)
+        if (bend := direction @ self.product(free, direction)) > 0:
+            crossing = np.flatnonzero(x * direction < 0)
+            order = (lengths := -x[crossing] / direction[crossing]).argsort()
+            jumps = 2 * np.abs(lasso * direction)[crossing[order]].cumsum()
+            # The minimum of each piece's parabola, held to that piece's end.
+            minima = -(slope @ direction + np.append(0, jumps)) / bend
+            step = max(np.minimum(minima, np.append(lengths[order], np.inf)).max(), 0) * direction
+            self.move(free, step)
+            self.x[free] = x + step
+        return False

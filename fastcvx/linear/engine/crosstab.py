@@ -20,7 +20,7 @@ from fastcvx.linear.data.fields import Slots, crosstab_work
 from fastcvx.linear.data.rows import BLAS_SPEED
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.sums import LocalSums
-from fastcvx.solvers.factor import NO_CURVATURE, Cholesky, factor_work
+from fastcvx.solvers.factor import NO_CURVATURE, Cholesky, by_margin, factor_work
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
 # The factor may cost this many passes, and a solve this share of one.
@@ -67,13 +67,13 @@ def _most(weights: Vector, count: int) -> Indices:
     return np.union1d(above, np.flatnonzero(weights == least)[: count - len(above)])
 
 
-def _slots(problem: Problem, weights: Vector, sizes: Plan) -> Slots:
+def _slots(problem: Problem, weights: Vector, held: Indices, sizes: Plan) -> Slots:
     """The slots for levels of these `weights`, which are spoilt."""
     (*others, last), scaling = problem.sums.fields, problem.scaling
     places = np.zeros(scaling.size, np.int32)
     for shared, field in enumerate((*others, last), 1):
         places[field] = shared
-    numbers, held = np.flatnonzero(places == 0), np.flatnonzero(scaling.unit == 0)
+    numbers = np.flatnonzero(places == 0)
     weights[scaling.center != 0] = math.inf
     weights[numbers[: len(numbers) - scaling.intercept]] = weights[held] = 0
     largest = last.start + _most(weights[last], sizes.largest)
@@ -135,7 +135,33 @@ def inverses(problem: Problem, point: Point, sizes: Plan) -> list[LinearMap]:
     """For each margin, the inverse of its own block of the Hessian."""
     sums, scaling, state = problem.sums, problem.scaling, point.cache.state
     totals = aligned(sums.total_at(LocalSums.curved_totals, state))
-    slots = _slots(problem, totals[:-1].sum(axis=1), sizes)
+    slots = _slots(problem, totals[:-1].sum(axis=1), np.flatnonzero(scaling.unit == 0), sizes)
     tables = aligned(sums.total_at(LocalSums.crosstabs, state, scaling, slots))
     parts = (each.reshape(-1, sums.width).T for each in (totals, problem.ridge, point.gradient))
     return [_Inverse(problem, slots, *own) for own in zip(tables, *parts, strict=True)]
+
+
+def inverse_on(
+    problem: Problem, point: Point, sizes: Plan, among: Indices, chosen: Indices, ridge: Vector
+) -> LinearMap:
+    """The same on the coordinates ``among[chosen]``, with this `ridge` in place of their own."""
+    coordinates = among[chosen]
+    sums, scaling, state = problem.sums, problem.scaling, point.cache.state
+    totals, maps = sums.total_at(LocalSums.curved_totals, state), []
+    free, ridges = np.zeros(problem.dimension, bool), np.zeros(problem.dimension)
+    free[coordinates], ridges[coordinates] = True, ridge
+    for margin in range(sums.width):
+        own = slice(margin, None, sums.width)
+        held = np.flatnonzero(~free[own][: scaling.count] | (scaling.unit == 0))
+        slots = _slots(problem, totals[:-1, margin].copy(), held, sizes)
+        (table,) = sums.total_at(LocalSums.crosstabs, state, scaling, slots, [margin])
+        parts = totals[:, margin], ridges[own], np.zeros(scaling.size)
+        maps.append(_Inverse(problem, slots, table, *parts))
+    solve = by_margin(maps)
+
+    def restricted(vector: Vector) -> Vector:
+        whole = np.zeros(problem.dimension)
+        whole[coordinates] = vector
+        return solve(whole)[coordinates]
+
+    return restricted

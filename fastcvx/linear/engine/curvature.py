@@ -7,7 +7,6 @@ than a better one would.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,14 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
 from fastcvx.linear.sums.local import LEAST_CHANCE, Sketch, State
-from fastcvx.solvers.factor import DAMPING, MAX_REFINED, Cholesky, factor_work, refined_root
+from fastcvx.solvers.factor import (
+    DAMPING,
+    MAX_REFINED,
+    Cholesky,
+    by_margin,
+    factor_work,
+    refined_root,
+)
 from fastcvx.solvers.methods.prox_newton import MAX_PROMISE
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 
@@ -353,13 +359,3 @@ class CurvatureBudget:
             return solution
 
         return centred
-
-
-def by_margin(maps: Sequence[LinearMap]) -> LinearMap:
-    """The map that applies each of `maps` to the coordinates of one margin."""
-
-    def solve(vector: Vector) -> Vector:
-        parts = zip(maps, vector.reshape(-1, len(maps)).T, strict=True)
-        return np.column_stack([each(part) for each, part in parts]).ravel()
-
-    return maps[0] if len(maps) == 1 else solve

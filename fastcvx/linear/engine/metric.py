@@ -6,11 +6,10 @@ It is the Gram matrix of the columns times the loss's smoothness, plus the ridge
 import numpy as np
 
 from fastcvx.linear.data.arrays import Array
-from fastcvx.linear.engine.curvature import by_margin
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import Squares
 from fastcvx.linear.sums import Sums
-from fastcvx.solvers.factor import Cholesky
+from fastcvx.solvers.factor import Cholesky, by_margin
 from fastcvx.solvers.objective import LinearMap, Vector
 
 # Past this side, applying the matrix costs more than the steps that it saves.

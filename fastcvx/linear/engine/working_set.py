@@ -1,12 +1,14 @@
 """Quadratic models of a problem on a few coordinates, for proximal Newton."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
-from fastcvx.linear.engine.column_model import ColumnModel
+from fastcvx.linear.engine import crosstab
+from fastcvx.linear.engine.column_model import ColumnModel, FieldModel
 from fastcvx.linear.engine.crosstab_model import CrosstabModel, Table, suits
 from fastcvx.linear.engine.curvature import CRAWL_STEPS, Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
@@ -123,9 +125,12 @@ class WorkingSet:
         roots, columns = local.hessian_roots(point.cache.state), self._columns.take(slots)
         if (entries := columns.lengths.sum()) >= self._room.shape[1]:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
-        self._by_columns = ColumnModel(
-            *start, ridge, columns, coordinates % width, *roots, self._room
-        )
+        terms = *start, ridge, columns, coordinates % width, *roots, self._room
+        if self._kinks.bounds is None and (plan := self._budget.crosstab_plan()) is not None:
+            invert = functools.partial(crosstab.inverse_on, problem, point, plan, coordinates)
+            self._by_columns = FieldModel(*terms, invert=invert)
+        else:
+            self._by_columns = ColumnModel(*terms)
         return self._by_columns
 
     def curvature(self, point: Point) -> Curvature:

@@ -121,11 +121,17 @@ def test_a_table_is_the_hessian_of_its_positions(form, intercept):
 @pytest.mark.parametrize(
     ("l1_ratio", "bound", "intercept"), [(1.0, np.inf, True), (0.5, 0.4, False), (0.0, 0.4, True)]
 )
-def test_kinks_on_nested_fields_meet_their_optimality_conditions(l1_ratio, bound, intercept):
+@pytest.mark.parametrize("tabulated", [True, False])
+def test_kinks_on_nested_fields_meet_their_optimality_conditions(
+    monkeypatch, tabulated, l1_ratio, bound, intercept
+):
+    if not tabulated:
+        monkeypatch.setattr("fastcvx.linear.engine.crosstab_model.STEP_PASSES", 0)
+        monkeypatch.setattr("fastcvx.linear.engine.working_set.MAX_MATRIX_SIDE", 0)
     blocks, X, y = nested(8000, 700)
     settings = Settings(l1_ratio, intercept, tol=1e-9, shape=PenaltyShape(bounds=(-bound, bound)))
     weights, result = Fitter(sums_of(blocks, y), settings).solve(5.0)
-    assert result.success and result.passes < 30
+    assert result.success and (result.passes < 30 or not tabulated)
     w = weights[:-1, 0]
     gradient = 5 * X.T @ (expit(X @ w + weights[-1]) - y) + (1 - l1_ratio) * w
     step = 1 / np.maximum((X * X).sum(axis=0), 1)
