@@ -131,37 +131,34 @@ class _Inverse:
         return solution
 
 
-def inverses(problem: Problem, point: Point, sizes: Plan) -> list[LinearMap]:
-    """For each margin, the inverse of its own block of the Hessian."""
+def inverse(
+    problem: Problem, point: Point, sizes: Plan, held: Indices, ridge: Vector, gradient: Vector
+) -> LinearMap:
+    """The inverse of each margin's own block of the Hessian, without the positions `held`."""
     sums, scaling, state = problem.sums, problem.scaling, point.cache.state
     totals = aligned(sums.total_at(LocalSums.curved_totals, state))
-    slots = _slots(problem, totals[:-1].sum(axis=1), np.flatnonzero(scaling.unit == 0), sizes)
+    slots = _slots(problem, totals[:-1].sum(axis=1), held, sizes)
     tables = aligned(sums.total_at(LocalSums.crosstabs, state, scaling, slots))
-    parts = (each.reshape(-1, sums.width).T for each in (totals, problem.ridge, point.gradient))
-    return [_Inverse(problem, slots, *own) for own in zip(tables, *parts, strict=True)]
+    parts = (each.reshape(-1, sums.width).T for each in (totals, ridge, gradient))
+    return by_margin([_Inverse(problem, slots, *own) for own in zip(tables, *parts, strict=True)])
+
+
+def whole_inverse(problem: Problem, point: Point, sizes: Plan) -> LinearMap:
+    held = np.flatnonzero(problem.scaling.unit == 0)
+    return inverse(problem, point, sizes, held, problem.ridge, point.gradient)
 
 
 def inverse_on(
     problem: Problem, point: Point, sizes: Plan, among: Indices, chosen: Indices, ridge: Vector
 ) -> LinearMap:
-    """The same on the coordinates ``among[chosen]``, with this `ridge` in place of their own."""
+    """`inverse` on the coordinates ``among[chosen]`` of one margin, which have this `ridge`."""
     coordinates = among[chosen]
-    sums, scaling, state = problem.sums, problem.scaling, point.cache.state
-    totals, maps = sums.total_at(LocalSums.curved_totals, state), []
-    free, ridges = np.zeros(problem.dimension, bool), np.zeros(problem.dimension)
-    free[coordinates], ridges[coordinates] = True, ridge
-    for margin in range(sums.width):
-        own = slice(margin, None, sums.width)
-        held = np.flatnonzero(~free[own][: scaling.count] | (scaling.unit == 0))
-        slots = _slots(problem, totals[:-1, margin].copy(), held, sizes)
-        (table,) = sums.total_at(LocalSums.crosstabs, state, scaling, slots, [margin])
-        parts = totals[:, margin], ridges[own], np.zeros(scaling.size)
-        maps.append(_Inverse(problem, slots, table, *parts))
-    solve = by_margin(maps)
 
-    def restricted(vector: Vector) -> Vector:
-        whole = np.zeros(problem.dimension)
-        whole[coordinates] = vector
-        return solve(whole)[coordinates]
+    def whole(values: Vector | float) -> Vector:
+        vector = np.zeros(problem.dimension)
+        vector[coordinates] = values
+        return vector
 
-    return restricted
+    held = np.flatnonzero(whole(1.0)[: problem.weighted] * problem.scaling.unit == 0)
+    solve = inverse(problem, point, sizes, held, whole(ridge), whole(0.0))
+    return lambda vector: solve(whole(vector))[coordinates]

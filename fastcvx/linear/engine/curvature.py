@@ -268,7 +268,7 @@ class CurvatureBudget:
             if (plan := self.crosstab_plan()) is not None:
                 factored, self._exact = True, False
                 self._built(point, Sketch(self._sums), plan.work / self._pass_work)
-                solve = self._centred(by_margin(crosstab.inverses(self._problem, point, plan)))
+                solve = self._centred(crosstab.whole_inverse(self._problem, point, plan))
             elif factored := self.affords_factor(self._problem.dimension):
                 solve = factor = self._whole(point, self._sums.loss.undershoot)
                 damping = factor.damping

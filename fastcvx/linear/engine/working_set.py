@@ -126,7 +126,9 @@ class WorkingSet:
         if (entries := columns.lengths.sum()) >= self._room.shape[1]:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
         terms = *start, ridge, columns, coordinates % width, *roots, self._room
-        if self._kinks.bounds is None and (plan := self._budget.crosstab_plan()) is not None:
+        # A cross-tabulation misses the flat directions in which margins are coupled.
+        plain = roots[1] is None and self._kinks.bounds is None
+        if plain and (plan := self._budget.crosstab_plan()) is not None:
             invert = functools.partial(crosstab.inverse_on, problem, point, plan, coordinates)
             self._by_columns = FieldModel(*terms, invert=invert)
         else:

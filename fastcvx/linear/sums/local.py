@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -312,23 +312,16 @@ class LocalSums:
 
         return self._sum_runs(state, add, (self.columns + 1, self.width), self.work, 0.5)
 
-    def crosstabs(
-        self,
-        state: State,
-        scaling: Scaling,
-        slots: fields.Slots,
-        margins: Sequence[int] | None = None,
-    ) -> Array:
-        """A `fields.Crosstab` of the curvature in each of the `margins`, by default all."""
-        margins = range(self.width) if margins is None else margins
+    def crosstabs(self, state: State, scaling: Scaling, slots: fields.Slots) -> Array:
+        """A `fields.Crosstab` of each margin's curvature."""
         crosstab = fields.Crosstab(self.design, scaling, slots)
 
         def add(run: Run, out: Array) -> None:
-            for margin, table in zip(margins, out, strict=True):
-                crosstab.add(run.start, run.stop, run.curvature[margin], table)
+            for curvature, table in zip(run.curvature, out, strict=True):
+                crosstab.add(run.start, run.stop, curvature, table)
 
-        shape = len(margins), slots.size, slots.side
-        return self._sum_runs(state, add, shape, len(margins) * crosstab.work, 0)
+        shape = self.width, slots.size, slots.side
+        return self._sum_runs(state, add, shape, self.width * crosstab.work, 0)
 
     def _second(self, state: State) -> tuple[Array, Vector | float, Array]:
         state = state if state is None else np.asarray(state)

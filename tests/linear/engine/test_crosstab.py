@@ -49,7 +49,7 @@ def spectrum(sizes, form=np.asarray, intercept=True):
     scaling, used = problem.scaling, np.append(problem.scaling.unit > 0, [True][:intercept])
     used = used.astype(bool)
     x = np.random.default_rng(2).normal(size=scaling.size) / 100 * used
-    (solve,) = crosstab.inverses(problem, problem.evaluate(x), crosstab.Plan(*sizes, 0.0))
+    solve = crosstab.whole_inverse(problem, problem.evaluate(x), crosstab.Plan(*sizes, 0.0))
     standard = np.column_stack([(X - scaling.center) * scaling.unit, np.ones(len(X))])[:, : len(x)]
     p = expit(standard @ x)
     hessian = standard.T * (weights * p * (1 - p)) @ standard + np.diag(problem.ridge)
