@@ -4,7 +4,7 @@ Weights are (columns + 1, width) with the intercept last; width is 1 for two cla
 values are (width, rows), so that the link function runs along rows. Callers check every shape.
 """
 
-from libc.math cimport INFINITY, NAN, fabs, floor, fma, sqrt
+from libc.math cimport INFINITY, NAN, fabs, floor, fma, log, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset

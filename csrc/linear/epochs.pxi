@@ -64,6 +64,10 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
             fc_add_scaled(1, &x[0], size, &total[0])
 
 
+# A step of the log-odds within this is taken as exact.
+cdef double ROUGH_STEP = 0.25
+
+
 cdef inline double raise_entropy_dual(double* margins, double* dual, Size classes, double coupling,
                                       double* change) noexcept nogil:
     """Raise H(q) + marginsᵀq − coupling·‖q − dual‖²/2 over the simplex, from q = dual.
@@ -90,10 +94,36 @@ cdef inline double raise_entropy_dual(double* margins, double* dual, Size classe
         first = first or curvature
         step = curvature / (curvature + coupling * distance)
         fc_add_scaled(step, change, classes, dual)
-        if step > 0.8 or (classes == 2 and curvature < 1e-4):
+        if step > 0.8:
             break
         fc_add_scaled(-step * coupling, change, classes, margins)
     return first / 2
+
+
+cdef inline double raise_binary_dual(double margin, double* dual, double coupling) noexcept nogil:
+    """The same for two classes, whose first has the margin 0.
+
+    One such round is a Newton step if q is near p. Otherwise Newton's steps on the log-odds follow,
+    which need no bound on the curvature.
+    """
+    cdef Size rare = margin < 0
+    cdef double odds = fc_exp(-fabs(margin)), first = dual[rare], q = first, common, step
+    cdef double p = odds / (1 + odds), change = p - q
+    cdef double most = max(p, q) * (1 - min(p, q)) + 1e-300
+    q += change / (1 + coupling * most)
+    if coupling * fabs(change) > ROUGH_STEP:
+        for _ in range(3):
+            common = 1 - q
+            if not q * common > 0:
+                break
+            step = log(common / q) - fabs(margin) - coupling * (q - first)
+            step /= 1 + coupling * q * common
+            odds = q * (1 + step) if step > 0 else q / (1 - step + step * step / 2)
+            q = odds / (odds + common)
+            if fabs(step) < ROUGH_STEP:
+                break
+    dual[rare], dual[1 - rare] = q, 1 - q
+    return change * change / most / 2
 
 
 def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squares,
@@ -119,14 +149,16 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
             matrix.prefetch(order[min(visit + 2, last)])
             fc_prefetch(&dual[order[min(visit + 2, last)], 0])
             matrix.load(i, 1, &tile)
-            margins[0] = 0
-            loss.load_margins(&tile, &weights[0, 0], margins + skipped)
+            loss.load_margins(&tile, &weights[0, 0], margins)
             loss.load_costs(i, 1, &cost)
-            # With two classes ‖q − dual‖² counts the one free probability twice.
-            coupling = cost * (squares[i] + intercept_square) / (1 + skipped)
-            memcpy(before, &dual[i, 0], classes * sizeof(double))
-            gaps[i] = cost * raise_entropy_dual(margins, &dual[i, 0], classes, coupling,
-                                                before + classes)
+            coupling = cost * (squares[i] + intercept_square)
+            if width == 1:
+                before[0], before[1] = dual[i, 0], dual[i, 1]
+                gaps[i] = cost * raise_binary_dual(margins[0], &dual[i, 0], coupling)
+            else:
+                memcpy(before, &dual[i, 0], classes * sizeof(double))
+                gaps[i] = cost * raise_entropy_dual(margins, &dual[i, 0], classes, coupling,
+                                                    before + classes)
             for k in range(width):
                 margins[k] = cost * (before[k + skipped] - dual[i, k + skipped])
                 weights[matrix.columns, k] += intercept_square * margins[k]

@@ -16,6 +16,11 @@ Indices = NDArray[np.intp]
 Stages = Sequence[tuple[float, int]]
 # It takes two coordinates to undo each other's steps.
 FEWEST = 2
+# A coordinate joins the list if it gains the first multiple of the usual gain for its cost, and
+# stays down to the second, as its gain is low just after its partner has waited.
+JOINS, STAYS = 2.0, 0.2
+# The interpreter's share of one round, in the units of `threads.split`.
+CALL_WORK = 100_000
 
 
 def revisits(
@@ -36,3 +41,20 @@ def revisits(
             chosen = chosen[np.argsort(-gains[chosen] / costs[chosen])]
             chosen = chosen[: np.searchsorted(costs[chosen].cumsum(), share * costs.sum())]
         yield chosen, repeats
+
+
+def worklist(gains: Vector, costs: Vector | float) -> Iterator[tuple[Indices, int]]:
+    """The coordinates to sweep next, and how often, while they gain more than others would.
+
+    `gains` holds what each coordinate's last step gained, and the caller's sweeps update it in
+    place. `costs` are those of the steps. All the revisits cost no more than one whole sweep.
+    """
+    costs = np.broadcast_to(costs, gains.shape)
+    budget = float(costs.sum())
+    usual = float(gains.sum()) / budget
+    chosen = np.flatnonzero(gains > JOINS * usual * costs)
+    while budget > 0 and len(chosen):
+        cost = float(costs[chosen].sum())
+        yield chosen, (repeats := max(1, int(CALL_WORK / cost)))
+        budget -= repeats * cost + CALL_WORK
+        chosen = chosen[gains[chosen] > STAYS * usual * costs[chosen]]

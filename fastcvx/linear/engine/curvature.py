@@ -95,6 +95,8 @@ class CurvatureBudget:
     Attributes
     ----------
     latest : Curvature
+    pass_work : float
+        The cost of one step.
     steps : int
         The gradients and products that the method has taken, which its objective counts here.
     close_columns : bool
@@ -105,8 +107,8 @@ class CurvatureBudget:
         self._problem, self._sums, self._seed = problem, problem.sums, seed
         self.latest, self.steps = Curvature(Sketch(problem.sums)), 0
         step_work = L1_STEP_WORK if problem.kinks else STEP_WORK
-        self._pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
-        self._first_budget = FIRST_BUDGET * (2 if problem.kinks else 1) * self._pass_work
+        self.pass_work = self._sums.work + step_work + WEIGHT_WORK * problem.dimension
+        self._first_budget = FIRST_BUDGET * (2 if problem.kinks else 1) * self.pass_work
         self._effort, self._single, self._exact = 1, True, False
         self._always_exact, self.close_columns = False, True
         self._lengths: Vector | None = None
@@ -169,20 +171,27 @@ class CurvatureBudget:
             return True
         if side > size and self.affords_factor():
             budget //= WHOLE_SHARE
-        return self._least_work(side) <= budget * self._pass_work
+        return self._least_work(side) <= budget * self.pass_work
 
     def crosstab_plan(self) -> crosstab.Plan | None:
         """The plan for a cross-tabulation of the fields, if there is no better estimate."""
         problem = self._problem
         if not self._sums.fields:
             return None
-        plan = crosstab.plan(problem, self._pass_work, self._effort, MAX_FACTOR_SIDE)
+        plan = crosstab.plan(problem, self.pass_work, self._effort, MAX_FACTOR_SIDE)
         for side in problem.dimension, problem.scaling.size:
             if self.affords_factor(side):
                 # Only a whole factor tells close columns apart, which may be why a run is slow.
                 slow = side == problem.dimension and self._effort >= ROUGH_EFFORT
                 return None if slow or self._least_work(side) < plan.work else plan
-        return plan if plan.work <= self._affordable_passes * self._pass_work else None
+        return plan if plan.work <= self._affordable_passes * self.pass_work else None
+
+    def build_work(self) -> float | None:
+        """The cost of the next estimate, or None if that is only a diagonal."""
+        if (plan := self.crosstab_plan()) is not None:
+            return plan.work
+        sides = filter(self.affords_factor, (self._problem.dimension, self._problem.scaling.size))
+        return next(map(self._least_work, sides), None)
 
     def _draw(self, point: Point, size: int, side: int) -> State:
         """Choose the rows for factors of `side` on `size` positions, and give their state."""
@@ -209,7 +218,7 @@ class CurvatureBudget:
             count = int((2 + 1 / LEAST_CHANCE) * sums.rows if most else rows)
             sketch = sums.sketch(point.cache.state, count, self._seed, self._lengths)
         work = sketch.sums.rows * row_work + size * sums.width / side * factor_work(side)
-        cost = SMALL_COST if work < SMALL_WORK else (work + STEP_WORK) / self._pass_work
+        cost = SMALL_COST if work < SMALL_WORK else (work + STEP_WORK) / self.pass_work
         self._built(point, sketch, cost)
         return sketch.state(point.cache.state)
 
@@ -267,7 +276,7 @@ class CurvatureBudget:
             damping: Vector | float = DAMPING * point.cache.loss
             if (plan := self.crosstab_plan()) is not None:
                 factored, self._exact = True, False
-                self._built(point, Sketch(self._sums), plan.work / self._pass_work)
+                self._built(point, Sketch(self._sums), plan.work / self.pass_work)
                 solve = self._centred(crosstab.whole_inverse(self._problem, point, plan))
             elif factored := self.affords_factor(self._problem.dimension):
                 solve = factor = self._whole(point, self._sums.loss.undershoot)

@@ -11,21 +11,17 @@ from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
+from fastcvx.linear.engine.forecast import SERIAL, sweep_work
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.proof import rounding_error
 from fastcvx.linear.losses.logistic import LogisticLoss
 from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.objective import Point, Schedule, Vector
 from fastcvx.solvers.penalty import Penalty
-from fastcvx.solvers.revisits import revisits
+from fastcvx.solvers.revisits import worklist
 
-# Past this coupling a primal method is faster.
-MAX_COUPLING = 300
 # Full sweeps between two evaluations of the primal.
 SWEEPS = 4
-# After a full sweep, this share of the rows is swept again up to so often, until it holds under
-# the share of the gap that follows.
-REVISITS, REVISITED_ENOUGH = [(0.03, 12)], 0.01
 # The intercept acts as a column with this share of a row's square. More would slow every step.
 INTERCEPT_SHARE = 0.1
 # The sweeps' own estimate of the gap lags, so they pause within the first multiple of the wanted
@@ -38,24 +34,19 @@ class DualEpochs:
 
     A free intercept would tie all the rows together, so it is held by a proximal term around its
     last value instead, which is the method of multipliers.
-
-    Attributes
-    ----------
-    coupling : float
-        The mean of ``cᵢ·‖xᵢ‖²/l2``. The sweeps needed grow with it, times the typical curvature.
     """
 
     # These steps size themselves. Any decay tells `sgd` not to adjust them.
     schedule = Schedule(1.0, decay=1.0)
 
     def __init__(self, problem: Problem, sums: LocalSums, wanted: Callable[[Point], float]) -> None:
-        self._problem, self._wanted = problem, wanted
+        self._problem, self._wanted, self.wanted = problem, wanted, 0.0
         self._sums = sums.with_strength(sums.strength / problem.by_column.l2)
         self._costs = np.full(sums.rows, self._sums.terms.costs)
         self._squares = sums.row_squares(Scaling.identity(sums.columns))
         typical = float(np.average(self._squares, weights=sums.terms.weights))
-        self.coupling = typical * self._sums.mass / sums.rows
         self._intercept_square = INTERCEPT_SHARE * (typical or 1) * problem.scaling.intercept
+        self._row_work = sweep_work(problem) / SERIAL / sums.rows
         self._gaps = np.zeros(sums.rows)
         self._dual: Array | None = None
 
@@ -108,14 +99,12 @@ class DualEpochs:
     ) -> Point:
         """A few sweeps, fewer if the gap nears the wanted one, and then the primal point."""
         l2, wanted = self._problem.by_column.l2, self._wanted(point)
+        self.wanted = wanted
         for _ in range(SWEEPS):
             self._full_sweep(point, rng)
             estimate = l2 * self._gaps.sum()
-            for hardest, repeats in revisits(REVISITS, self._gaps):
-                for _ in range(repeats):
-                    self._sweep(rng.permutation(hardest))
-                    if l2 * self._gaps[hardest].sum() < REVISITED_ENOUGH * estimate:
-                        break
+            for hardest, repeats in worklist(self._gaps, self._row_work):
+                self._sweep(np.tile(rng.permutation(hardest), repeats))
             if estimate < PAUSE_WITHIN * wanted:
                 break
         following = evaluate(self._problem.scaling.from_weights(self._weights))

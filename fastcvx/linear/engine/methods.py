@@ -6,23 +6,24 @@ from typing import cast
 
 import numpy as np
 
+from fastcvx.linear.engine.forecast import sweep_work
 from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.linear.engine.second_order import second_order
+from fastcvx.linear.engine.start import best_start, fit_row_space
 from fastcvx.solvers.loop import FIRST_ORDER, SECOND_ORDER, run
-from fastcvx.solvers.methods.dual import dual_ascent, hand_over, shrinks
+from fastcvx.solvers.methods.dual import closes, dual_ascent, hand_over
 from fastcvx.solvers.methods.gd import gd
-from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
+from fastcvx.solvers.methods.lbfgs import lbfgs
 from fastcvx.solvers.methods.newton import newton
 from fastcvx.solvers.methods.newton_cg import newton_cg
 from fastcvx.solvers.methods.prox_newton import prox_newton
 from fastcvx.solvers.methods.sgd import sgd
-from fastcvx.solvers.objective import Iterates, Vector
+from fastcvx.solvers.objective import Iterates, Point, Vector
 from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import Ending
 
 SMOOTH = ("newton", "newton-cg", "lbfgs")
 ROUGH = ("gd", "sgd")
-# Dual ascent beats a primal method while each of its iterations divides the gap by this.
-DUAL_PACE = 5
 # The bound that a first-order method borrows leaves it all but this share of the tolerance.
 BORROWED_SHARE = 1 / 8
 
@@ -47,23 +48,19 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
     return _with_borrowed_bound(objective, steps)
 
 
-def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
-    """The method that reaches the optimum of any data, however it is scaled."""
-    kinks = objective.problem.kinks
-    if kinks is not None:
-        return prox_newton(objective, x0, kinks)
-    # On a cross-tabulation old pairs gain so little that they are not worth scarce room.
-    room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
-    scarce = room < FEWEST_PAIRS and objective.budget.crosstab_plan()
-    return lbfgs(objective, x0, max(int(room), 1) if scarce else FEWEST_PAIRS)
-
-
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:
-    """Dual ascent where it suits and for as long as it gains fast, and then `second_order`."""
+    """Dual ascent for as long as it looks the cheapest, and then `second_order`."""
     if objective.dual is None:
         return second_order(objective, x0)
-    ascent = dual_ascent(objective, x0, np.random.default_rng(objective.seed))
-    return hand_over(ascent, shrinks(DUAL_PACE), lambda best: second_order(objective, best.x))
+
+    def then(best: Point) -> Iterates:
+        guess = fit_row_space(objective)
+        return second_order(objective, best.x if guess is None else best_start(objective, guess))
+
+    problem, dual = objective.problem, objective.dual
+    sweeps = objective.rival_work / sweep_work(problem)
+    pace = closes(lambda: dual.wanted, lambda: problem.sums.passes, sweeps)
+    return hand_over(dual_ascent(objective, x0, np.random.default_rng(objective.seed)), pace, then)
 
 
 def _with_borrowed_bound(objective: LinearObjective, steps: Iterates) -> Iterates:

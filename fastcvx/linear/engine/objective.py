@@ -7,8 +7,9 @@ import numpy as np
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Indices
-from fastcvx.linear.engine.curvature import CurvatureBudget
-from fastcvx.linear.engine.dual import MAX_COUPLING, DualEpochs
+from fastcvx.linear.engine import forecast
+from fastcvx.linear.engine.curvature import SMALL_SIDE, CurvatureBudget
+from fastcvx.linear.engine.dual import DualEpochs
 from fastcvx.linear.engine.metric import bound_metric
 from fastcvx.linear.engine.problem import BLUR, Problem
 from fastcvx.linear.engine.proof import margin_error
@@ -26,6 +27,8 @@ SPARED = 0.01
 # Margins are as exact as that needs, down to this rounding, which ordinary data stays below.
 LEAST_BLUR = 1e-13
 DEFAULT_TOL = 1e-6
+# "sgd" cannot hand over, so it takes dual steps only up to this coupling, where they never crawl.
+FIRM = 300
 # A line search that needs this many trials for a fall too small to see is following noise.
 LONG_SEARCH = 10
 # Rounding errors mostly cancel over the rows, but not by the first factor and seldom by the second,
@@ -115,21 +118,22 @@ class LinearObjective(Objective):
         return self.working_set.model(point, coordinates)
 
     @cached_property
+    def rival_work(self) -> float:
+        """The forecast for an L2 fit without dual ascent."""
+        terms = self.problem, self.budget
+        return min(forecast.primal_work(*terms), forecast.row_space_work(*terms))
+
+    @cached_property
     def dual(self) -> DualEpochs | None:
-        """Dual ascent, if the Hessian is too large to be of use and the penalty is strong."""
+        """Dual ascent, if it applies and should be the fastest."""
         problem, local = self.problem, self.problem.sums.local
         if problem.kinks or not problem.by_column.l2 or not problem.by_column.plain:
             return None
-        if local is None or local.kernel is None:
+        if local is None or local.kernel is None or not local.design.row_major:
             return None
-        if (
-            not local.design.row_major
-            or self.budget.affords_factor()
-            or self.budget.crosstab_plan()
-        ):
-            return None
-        dual = DualEpochs(problem, local, self.goal.wanted)
-        return dual if dual.coupling < MAX_COUPLING else None
+        small = problem.dimension <= SMALL_SIDE
+        fastest = not small and forecast.dual_work(problem) < self.rival_work
+        return DualEpochs(problem, local, self.goal.wanted) if fastest else None
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         assert self.dual is not None
@@ -137,7 +141,8 @@ class LinearObjective(Objective):
 
     @cached_property
     def _stochastic(self) -> StochasticEpochs | DualEpochs:
-        return self.dual or StochasticEpochs(self.problem, self.seed)
+        firm = self.dual is not None and forecast.coupling(self.problem) < FIRM
+        return (firm and self.dual) or StochasticEpochs(self.problem, self.seed)
 
     def schedule(self) -> Schedule:
         return self._stochastic.schedule

@@ -1,6 +1,7 @@
 """Where a fit starts: the optimum of a much smaller problem, if there is one to be had."""
 
 import itertools
+import math
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -9,11 +10,12 @@ from scipy.linalg.lapack import dpotrf
 from fastcvx.linear.data.arrays import aligned
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.methods import second_order
+from fastcvx.linear.engine.forecast import primal_work, row_space_work
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.penalty import ColumnPenalty
-from fastcvx.linear.sums import LocalSums, Sums
+from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import SECOND_ORDER, run
 from fastcvx.solvers.objective import Vector
@@ -26,9 +28,6 @@ SAMPLE_SHARE, SAMPLE_ROWS_PER_WEIGHT, MIN_SAMPLED_WORK = 0.06, 12, 1_000_000
 SAMPLE_PRIOR, SAMPLE_ERROR = 0.05, 0.01
 # Only a sample that misleads needs more steps than this.
 MAX_SAMPLE_STEPS = 30
-# The span of the rows pays from this many columns, and this many for each row. The products of
-# all pairs of rows cost about rows/24 passes, which sets the most rows.
-MIN_WIDE, WIDE_RATIO, MAX_ROW_SPACE = 200, 1.5, 2_000
 # This share of the largest product makes the rows independent, and the fit on them leaves most of
 # the tolerance to that change.
 ROW_DAMPING, ROW_SPACE_SHARE = 1e-13, 0.1
@@ -43,13 +42,9 @@ def draw_sample(sums: Sums, seed: int) -> Sums | None:
 
 def first_guess(objective: LinearObjective, sample: Sums | None) -> Vector | None:
     """A start from fewer rows if the data is tall, or from fewer columns if it is wide."""
-    problem, local = objective.problem, objective.problem.sums.local
     if sample is not None:
-        return _fit_sample(problem, sample, objective.seed)
-    if local is None or not local.design.dense or problem.kinks or len(problem.free):
-        return None
-    wide = local.columns > max(MIN_WIDE, WIDE_RATIO * local.rows) and local.rows <= MAX_ROW_SPACE
-    return _fit_row_space(objective, local) if wide and objective.dual is None else None
+        return _fit_sample(objective.problem, sample, objective.seed)
+    return fit_row_space(objective) if objective.dual is None else None
 
 
 def _fit_sample(problem: Problem, sample: Sums, seed: int) -> Vector:
@@ -70,10 +65,16 @@ def _fit_roughly(
     return point.x
 
 
-def _fit_row_space(objective: LinearObjective, sums: LocalSums) -> Vector | None:
+def fit_row_space(objective: LinearObjective) -> Vector | None:
     """With L2 the optimum is a combination of the rows. If XXᵀ = LLᵀ, the fit u on the square
     matrix L has the same objective, and the weights are XᵀL⁻ᵀu. The columns of X are first
-    scaled so that they all have the same ridge."""
+    scaled so that they all have the same ridge. None says that this is no quicker."""
+    whole, sums = objective.problem, objective.problem.sums.local
+    if sums is None or whole.kinks or not whole.penalised or len(whole.free):
+        return None
+    work = row_space_work(whole, objective.budget)
+    if work == math.inf or work > primal_work(whole, objective.budget):
+        return None
     design, scaling = sums.design, objective.problem.scaling
     penalty = objective.problem.by_column
     unit = np.where(scaling.unit, 1 / (penalty.factors**0.5 * penalty.scales), 0.0)

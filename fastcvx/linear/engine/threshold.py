@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastcvx.linear.engine.methods import second_order
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.engine.start import best_start
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import norm

@@ -10,10 +10,11 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from fastcvx.linear.engine.methods import ROUGH, horizon, iterates, second_order
+from fastcvx.linear.engine.methods import ROUGH, horizon, iterates
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.publish import SAME_VALUE, moved
+from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.statistics.collinearity import shortest, without_relations
 from fastcvx.linear.statistics.null_space import (
     CURVED,

@@ -29,6 +29,21 @@ def shrinks(factor: float, within: int = 1) -> Pace:
     return lambda gaps: len(gaps) <= within or 0 < gaps[-1] <= gaps[-1 - within] / factor
 
 
+def closes(wanted: Callable[[], float], spent: Callable[[], float], budget: float) -> Pace:
+    """The pace at which the gap, at its rate in the later half of the run, falls to the `wanted`
+    one for less than `budget`. `spent` gives the cost so far."""
+    costs: list[float] = []
+
+    def pace(gaps: list[float]) -> bool:
+        costs.append(spent())
+        half = (len(gaps) - 1) // 2
+        then, now, end = np.log(np.maximum([gaps[half], gaps[-1], wanted()], 1e-300))
+        needed = max(now - end, 1) * (costs[-1] - costs[half])
+        return not half or bool((then - now) * budget > needed)
+
+    return pace
+
+
 def hand_over(first: Iterates, pace: Pace, then: Callable[[Point], Iterates]) -> Iterates:
     """The iterates of `first` until it ends or misses `pace`, and then those from its best point.
 
