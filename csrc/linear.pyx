@@ -8,8 +8,8 @@ from libc.math cimport INFINITY, NAN, fabs, floor, fma, log, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
-from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk
-from scipy.linalg.cython_lapack cimport dpotrf
+from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk, strsv
+from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 ctypedef Py_ssize_t Size
 

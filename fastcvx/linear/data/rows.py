@@ -258,6 +258,16 @@ class Rows:
 
         Given the `typical` weight, which keeps the sums in range, they may be taken in float32.
         """
+        halves = self.gram_halves(scaling, terms, emphasis, typical)
+        grams = np.add(halves, halves.transpose(0, 2, 1), dtype=np.float64)
+        if typical:
+            grams *= typical
+        return np.asarray(grams)
+
+    def gram_halves(
+        self, scaling: Scaling, terms: Pairs, emphasis: Vector | None, typical: float | None
+    ) -> Any:
+        """For each of `grams`, an A for which that is ``typical·(A + Aᵀ)``."""
         size, frame, count = scaling.size, scaling.frame, len(terms.pairs)
         row_work, by_entry = self.gram_work(size, typical is not None)
         single = typical is not None and not by_entry and size > SHORT_SIDE
@@ -282,10 +292,7 @@ class Rows:
             groups = [slice(*group) for group in split(count, work)]
             for block in split(self.rows, work / len(groups), np.inf):
                 map_blocks(functools.partial(add, block, halves), groups)
-        grams = np.add(halves, halves.transpose(0, 2, 1), dtype=np.float64)
-        if typical:
-            grams *= typical
-        return np.asarray(grams)
+        return halves
 
     def moments(self, scaling: Scaling, weights: Vector | None) -> Array:
         """Σ w·x, Σ w·x² and Σ w·|x| of each standard column x, as three rows."""

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcvx._core.threads import map_blocks, split
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine import crosstab
@@ -19,6 +18,7 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
 from fastcvx.linear.sums.local import LEAST_CHANCE, Sketch, State
+from fastcvx.solvers.block_factor import BlockCholesky
 from fastcvx.solvers.factor import (
     DAMPING,
     MAX_REFINED,
@@ -321,11 +321,9 @@ class CurvatureBudget:
         scaling, width = self._problem.scaling, self._sums.width
         state = self._draw(point, scaling.size, scaling.size)
         self._exact = False
-        blocks = self.latest.sketch.sums.class_hessians(state, scaling, self._effort < ROUGH_EFFORT)
-        blocks.reshape(width, -1)[:, :: scaling.size + 1] += self._problem.ridge[::width]
-        groups = split(width, width * factor_work(scaling.size))
-        parts = map_blocks(lambda group: list(map(Cholesky, blocks[slice(*group)])), groups)
-        return self._centred(by_margin([factor for part in parts for factor in part]))
+        typical = self._sums.mass / self._sums.rows if self._effort < ROUGH_EFFORT else None
+        halves = self.latest.sketch.sums.class_hessians(state, scaling, typical)
+        return self._centred(BlockCholesky(halves, typical, self._problem.ridge[::width]))
 
     def _diagonal(self, point: Point) -> LinearMap:
         problem, sums, self._exact = self._problem, self._sums, False

@@ -338,11 +338,11 @@ class LocalSums:
         grams = functools.partial(self._grams, scaling, single)
         return self.loss.hessian(grams, *self._second(state), thinned)
 
-    def class_hessians(self, state: State, scaling: Scaling, single: bool) -> Array:
-        """Thinned estimates of the Hessian's diagonal blocks, one for each margin."""
+    def class_hessians(self, state: State, scaling: Scaling, typical: float | None) -> Any:
+        """`Rows.gram_halves` of thinned estimates of the Hessian's block for each margin."""
         curvature, pairs = self.curvature(state), np.arange(self.width).repeat(2)
         terms = Pairs(curvature, None, pairs.reshape(-1, 2), thinning_quanta(curvature))
-        return self._grams(scaling, single, terms)
+        return self.design.gram_halves(scaling, terms, self.emphasis, typical)
 
     def intercept_hessian(self, state: State) -> Array:
         if not self.defers:
