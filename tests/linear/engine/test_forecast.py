@@ -22,7 +22,8 @@ def test_long_sparse_rows_that_hardly_interact_need_few_passes(each_build):
 def test_dual_ascent_hands_over_where_wide_rows_are_all_but_dependent():
     Z, y = random_problem(0, 300, 20, 2)
     mixing = sparse.random_array((20, 20_000), density=0.01, random_state=np.random.default_rng(0))
-    model = fc.LogisticRegression(C=10).fit(sparse.csr_array(Z) @ mixing, y)
+    X = sparse.csr_array(Z) @ mixing
+    model, primal = (fc.LogisticRegression(C=10, solver=s).fit(X, y) for s in ("auto", "lbfgs"))
     span = Z @ np.linalg.cholesky((mixing @ mixing.T).toarray())
-    assert model.result_.success and model.result_.passes < 150
+    assert model.result_.success and model.result_.passes < 1.5 * primal.result_.passes
     assert model.result_.fun == pytest.approx(optimum(span, y, 10), rel=1e-6)
