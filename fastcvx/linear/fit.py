@@ -17,7 +17,7 @@ from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
 from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
 from fastcvx.linear.engine.threshold import strongest
 from fastcvx.linear.engine.working_set import Legacy
-from fastcvx.linear.penalty import PenaltyShape
+from fastcvx.linear.penalty import ColumnPenalty, PenaltyShape
 from fastcvx.linear.statistics.collinearity import (
     find_relations,
     free_relations,
@@ -143,8 +143,9 @@ class Fitter:
                 "1e150; C=inf fits without a penalty"
             )
         l1, l2 = self.settings.penalty(C)
-        by_column = self._by_column.holding(self.references(C), sums.columns)
-        return Problem.of(sums, self.statistics, replace(by_column, l1=l1, l2=l2))
+        shape = self._by_column.holding(self.references(C), sums.columns)
+        by_column = ColumnPenalty(l1, l2, shape.factors, shape.scales, shape.bounds, shape.held)
+        return Problem.of(sums, self.statistics, by_column)
 
     def solve(
         self, C: float, start: Array | None = None, memory: Memory | None = None

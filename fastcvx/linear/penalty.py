@@ -70,7 +70,8 @@ class ColumnPenalty:
         """The ridge and the kinks in the coordinates of `scaling`. They hold unit 0 at zero."""
 
         def spread(per_column: Any, unused: float, intercept: float = 0.0) -> Vector:
-            values = np.full(scaling.size, intercept)
+            values = np.empty(scaling.size)
+            values[-1] = intercept
             values[: scaling.count] = np.where(scaling.unit, per_column, unused)
             return values.repeat(width)
 
@@ -87,7 +88,7 @@ class ColumnPenalty:
 
     def value(self, weights: Array) -> float:
         """The penalty of weights of shape (columns, width)."""
-        factors, scaled = np.reshape(self.factors, (-1, 1)), (weights.T * self.scales).T
+        factors, scaled = self.factors, weights.T * self.scales
         return Penalty(self.l2 * factors, self.l1 * factors if self.l1 else None).value(scaled)
 
     @property

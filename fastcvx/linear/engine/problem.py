@@ -104,6 +104,9 @@ class Problem:
 
     @cached_property
     def least_grips(self) -> list[float]:
+        penalty, largest = self.by_column, self.statistics.largest
+        if penalty.plain and largest:
+            return [penalty.l2**0.5 / largest, penalty.l1 / largest]
         return list(self.grips.min(axis=1).tolist())
 
     @cached_property
@@ -115,7 +118,7 @@ class Problem:
     def penalty(self) -> Penalty:
         return Penalty(self.ridge, *self.kinks or ())
 
-    @property
+    @cached_property
     def penalised(self) -> bool:
         return self.by_column.l1 > 0 or self.by_column.l2 > 0
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
 from fastcvx.linear.engine import crosstab
@@ -64,7 +65,6 @@ class WorkingSet:
 
     def __init__(self, problem: Problem, budget: CurvatureBudget, legacy: Legacy | None) -> None:
         self._problem, self._sums, self._budget = problem, problem.sums, budget
-        self._kinks = problem.kinks or Kinks(np.broadcast_to(0.0, problem.dimension))
         self._positions: Indices = np.zeros(0, np.intp)
         self._hessian: Array | None = None
         self._root: Array | None = None
@@ -74,6 +74,10 @@ class WorkingSet:
         self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
         self._legacy = legacy if problem.by_column.l1 else None
+
+    @cached_property
+    def _kinks(self) -> Kinks:
+        return self._problem.kinks or Kinks(np.zeros(self._problem.dimension))
 
     def legacy(self) -> Legacy | None:
         """Only under pure L1 is the whole Hessian in proportion to C, and so of use again."""
