@@ -23,7 +23,6 @@ from fastcvx.solvers.factor import (
     DAMPING,
     MAX_REFINED,
     Cholesky,
-    by_margin,
     factor_work,
     refined_root,
 )

@@ -104,8 +104,8 @@ class Problem:
 
     @cached_property
     def least_grips(self) -> list[float]:
-        penalty, largest = self.by_column, self.statistics.largest
-        if penalty.plain and largest:
+        penalty, sizes = self.by_column, self.statistics.sizes
+        if penalty.plain and (largest := float(sizes[sizes.argmax()])):
             return [penalty.l2**0.5 / largest, penalty.l1 / largest]
         return list(self.grips.min(axis=1).tolist())
 
