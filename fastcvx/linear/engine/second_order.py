@@ -1,9 +1,14 @@
 """The method that every other way to the optimum starts from or falls back on."""
 
 from fastcvx.linear.engine.objective import LinearObjective
+from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
 from fastcvx.solvers.methods.prox_newton import prox_newton
 from fastcvx.solvers.objective import Iterates, Vector
+
+# On a cross-tabulation, L-BFGS does without the pairs that it has no room for while it divides the
+# gap by this factor within so many iterations.
+SPARING_PACE = 100, 20
 
 
 def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
@@ -11,7 +16,8 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     kinks = objective.problem.kinks
     if kinks is not None:
         return prox_newton(objective, x0, kinks)
-    # On a cross-tabulation old pairs gain so little that they are not worth scarce room.
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
-    scarce = room < FEWEST_PAIRS and objective.budget.crosstab_plan()
-    return lbfgs(objective, x0, max(int(room), 1) if scarce else FEWEST_PAIRS)
+    if room >= FEWEST_PAIRS or objective.budget.crosstab_plan() is None:
+        return lbfgs(objective, x0)
+    sparing = lbfgs(objective, x0, max(int(room), 1))
+    return hand_over(sparing, shrinks(*SPARING_PACE), lambda best: lbfgs(objective, best.x))
