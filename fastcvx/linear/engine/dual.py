@@ -11,7 +11,7 @@ from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine.forecast import SERIAL, sweep_work
+from fastcvx.linear.engine.forecast import row_work
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.proof import rounding_error
 from fastcvx.linear.losses.logistic import LogisticLoss
@@ -46,7 +46,6 @@ class DualEpochs:
         self._squares = sums.row_squares(Scaling.identity(sums.columns))
         typical = float(np.average(self._squares, weights=sums.terms.weights))
         self._intercept_square = INTERCEPT_SHARE * (typical or 1) * problem.scaling.intercept
-        self._row_work = sweep_work(problem) / SERIAL / sums.rows
         self._gaps = np.zeros(sums.rows)
         self._dual: Array | None = None
 
@@ -103,7 +102,7 @@ class DualEpochs:
         for _ in range(SWEEPS):
             self._full_sweep(point, rng)
             estimate = l2 * self._gaps.sum()
-            for hardest, repeats in worklist(self._gaps, self._row_work):
+            for hardest, repeats in worklist(self._gaps, row_work(self._problem)):
                 self._sweep(np.tile(rng.permutation(hardest), repeats))
             if estimate < PAUSE_WITHIN * wanted:
                 break

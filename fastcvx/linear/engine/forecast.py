@@ -22,11 +22,13 @@ FACTOR_STEPS, BUILDS = 20, 2
 # fitting a second problem there takes this much of the interpreter.
 MAX_ROW_SPACE, SECOND_FIT_WORK = 5_000, 2_000_000
 # Dual ascent takes this many sweeps where rows do not interact, and so many more for each unit of
-# the coupling. Whatever that is, the last number over the rows' own share of their length suffices.
+# the coupling. It seldom takes more than the last number over the rows' own share of their length.
 LEAST_SWEEPS, SWEEPS_PER_COUPLING, WIDE_SWEEPS = 6, 0.5, 12
 # A sweep runs on one thread. It also pays for each row and each of its classes, and reads dense
 # weights once for each row where a pass reads them once for a tile.
 SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
+# The interpreter's share of a sweep and its revisits.
+SWEEP_CALLS_WORK = 1_000_000
 
 
 def coupling(problem: Problem) -> float:
@@ -53,12 +55,16 @@ def row_space_work(problem: Problem, budget: CurvatureBudget) -> float:
     return SECOND_FIT_WORK + products + primal_work(problem, budget) * sums.rows / sums.columns
 
 
-def sweep_work(problem: Problem) -> float:
-    """One sweep of dual ascent."""
+def row_work(problem: Problem) -> float:
+    """One row's step of dual ascent."""
     sums = problem.sums.local
     assert sums is not None
-    weights = (sums.design.dense and sums.width > 1) * DENSE_WEIGHT_WORK * problem.dimension
-    return SERIAL * (sums.work + sums.rows * (ROW_WORK + CLASS_WORK * sums.width + weights))
+    weights = sums.design.dense * DENSE_WEIGHT_WORK * (problem.dimension - problem.scaling.size)
+    return sums.work / sums.rows + ROW_WORK + CLASS_WORK * sums.width + weights
+
+
+def sweep_work(problem: Problem) -> float:
+    return SERIAL * problem.sums.rows * row_work(problem) + SWEEP_CALLS_WORK
 
 
 def dual_work(problem: Problem) -> float:
