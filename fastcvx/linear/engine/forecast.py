@@ -28,7 +28,7 @@ LEAST_SWEEPS, SWEEPS_PER_COUPLING, WIDE_SWEEPS = 6, 0.5, 12
 # weights once for each row where a pass reads them once for a tile.
 SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
 # The interpreter's share of a sweep and its revisits.
-SWEEP_CALLS_WORK = 1_000_000
+SWEEP_CALLS_WORK = 600_000
 
 
 def coupling(problem: Problem) -> float:
@@ -73,5 +73,5 @@ def dual_work(problem: Problem) -> float:
     sweeps, rows = LEAST_SWEEPS + SWEEPS_PER_COUPLING * coupling(problem), problem.sums.rows
     if rows < problem.sums.columns and sweeps > WIDE_SWEEPS:
         squares = np.partition(problem.statistics.sizes**2, -rows)
-        sweeps = min(sweeps, WIDE_SWEEPS * squares.sum() / squares[:-rows].sum())
+        sweeps = min(sweeps, WIDE_SWEEPS * (squares.sum() / squares[:-rows].sum()) ** 0.5)
     return sweeps * sweep_work(problem)
