@@ -42,9 +42,9 @@ def _in_largest(problem: Problem, positions: Indices) -> Indices:
 
 
 def suits(problem: Problem, positions: Indices) -> bool:
-    """Whether this is the cheapest model on these positions."""
+    """Whether this is the cheapest model on these positions. A table is one Gram matrix."""
     sums = problem.sums
-    if not sums.fields or sums.width > 1 or len(positions) <= SMALL_SIZE:
+    if not sums.fields or sums.loss.pairs > 1 or len(positions) <= SMALL_SIZE:
         return False
     numbers = sums.columns - sum(field.stop - field.start for field in sums.fields)
     levels, budget = len(_in_largest(problem, positions)), sums.work + CALLS_WORK
