@@ -216,7 +216,8 @@ def _freeing(fitter: Fitter) -> float:
     difference of columns if there are few.
 
     A column of deviation 1 has a curvature of about ``mass·v``, where v is the share of the rarest
-    class, and noise gives it a gradient of ``mass·√(v/rows)``.
+    class, and noise gives it a gradient of ``mass·√(v/rows)``. A column whose rows weigh less
+    than one mean row can change next to nothing, so it counts as if they weighed that much.
     """
     sums, statistics = fitter.sums, fitter.statistics
     penalty = fitter.problem(1 / sums.mass).by_column
@@ -226,7 +227,9 @@ def _freeing(fitter: Fitter) -> float:
         shares = np.full(sums.rows, sums.local.terms.costs / sums.mass)
         spectrum = np.linalg.eigvalsh(sums.local.design.gram(statistics.scaling(), shares))
         least = spectrum[spectrum > LEAST_EIGENVALUE].min(initial=least)
+    _, square, size = sums.moments(statistics.scaling())[:, : sums.columns]
     with np.errstate(all="ignore"):
-        grips = penalty.scales / statistics.spread / math.sqrt(least * rarest)
+        spread = statistics.spread * np.fmax(square / size / math.sqrt(sums.rows), 1)
+        grips = penalty.scales / spread / math.sqrt(least * rarest)
         needed = penalty.factors * grips * (penalty.l1 * math.sqrt(sums.rows) + penalty.l2 * grips)
         return float(needed[used].max(initial=0.0) / sums.mass)

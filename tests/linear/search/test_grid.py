@@ -165,3 +165,16 @@ def test_the_search_holds_its_coefficients_once():
     finally:
         tracemalloc.stop()
     assert peak < 1.8 * size
+
+
+@each_penalty
+def test_a_level_of_next_to_no_weight_sends_no_scouts_further(monkeypatch, l1_ratio):
+    X, y = draw([1, -1])
+    X, tried, add = np.c_[X, np.arange(len(y)) == 0], [], grid._Trail.add
+    monkeypatch.setattr(grid._Trail, "add", lambda *step: (tried.append(step[1]), add(*step)))
+    furthest = []
+    for weight in 1, 1e-12:
+        weights = np.r_[weight, np.ones(len(y) - 1)]
+        fc.logistic_path(X, y, l1_ratio=l1_ratio, sample_weight=weights)
+        furthest.append(tried[-1])
+    assert furthest[1] <= furthest[0] + grid.STRIDE
