@@ -15,7 +15,7 @@ from fastcvx.solvers.factor import factor_work
 
 # On a diagonal, L-BFGS takes this many steps, and so many more for each unit of the root of the
 # coupling, until a crawl has paid for something better.
-LEAST_STEPS, STEPS_PER_ROOT, MOST_STEPS = 10, 10, 500
+LEAST_STEPS, STEPS_PER_ROOT, MOST_STEPS = 15, 10, 500
 # On a factor of the Hessian it takes at most this many, and builds the factor so many times.
 FACTOR_STEPS, BUILDS = 20, 2
 # The span of the rows is of use up to this many rows, whose products fill 200 MB. Finding it and
@@ -27,6 +27,8 @@ LEAST_SWEEPS, SWEEPS_PER_COUPLING, WIDE_SWEEPS = 6, 0.5, 12
 # A sweep runs on one thread. It also pays for each row and each of its classes, and reads dense
 # weights once for each row where a pass reads them once for a tile.
 SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
+# Only dual ascent can be abandoned early, so it is tried even if it looks this many times dearer.
+DOUBT = 1.5
 # The interpreter's share of a sweep and its revisits.
 SWEEP_CALLS_WORK = 600_000
 

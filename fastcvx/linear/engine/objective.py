@@ -132,7 +132,7 @@ class LinearObjective(Objective):
         if local is None or local.kernel is None or not local.design.row_major:
             return None
         small = problem.dimension <= SMALL_SIDE
-        fastest = not small and forecast.dual_work(problem) < self.rival_work
+        fastest = not small and forecast.dual_work(problem) < forecast.DOUBT * self.rival_work
         return DualEpochs(problem, local, self.goal.wanted) if fastest else None
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
