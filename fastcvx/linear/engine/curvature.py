@@ -63,8 +63,6 @@ CRAWL_STEPS = 50
 # A sample may miss the few rows that hold a coordinate. So its curvature is raised until it can do
 # no more than double and move this far.
 MAX_MOVE = 10
-# An estimate that promises this many times the value has missed rows, so the next gets more.
-MAX_SAMPLED_PROMISE = 2
 # Along a flat direction, L1's pull moves the weights by at most this many times their size. The
 # pull of rounding then moves them by next to nothing.
 MAX_FLAT_MOVE = 10
@@ -78,13 +76,12 @@ SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, LOOSE_PIN / 2
 class Curvature(NamedTuple):
     """An approximation M of the Hessian, and the rows that it was built from.
 
-    `solve` applies M⁻¹, and `factored` says whether M is more than a diagonal. `damping`, added
-    to the Hessian's diagonal, keeps it solvable where columns are collinear.
+    `solve` applies M⁻¹. `damping`, added to the Hessian's diagonal, keeps it solvable where
+    columns are collinear.
     """
 
     sketch: Sketch
     solve: LinearMap | None = None
-    factored: bool = False
     damping: Vector | float = 0.0
 
 
@@ -274,17 +271,17 @@ class CurvatureBudget:
         if self.latest.solve is None or self.due(point):
             damping: Vector | float = DAMPING * point.cache.loss
             if (plan := self.crosstab_plan()) is not None:
-                factored, self._exact = True, False
+                self._exact = False
                 self._built(point, Sketch(self._sums), plan.work / self.pass_work)
                 solve = self._centred(crosstab.whole_inverse(self._problem, point, plan))
-            elif factored := self.affords_factor(self._problem.dimension):
+            elif self.affords_factor(self._problem.dimension):
                 solve = factor = self._whole(point, self._sums.loss.undershoot)
                 damping = factor.damping
-            elif factored := self.affords_factor():
+            elif self.affords_factor():
                 solve = self._by_margin(point)
             else:
                 solve = self._diagonal(point)
-            self.latest = Curvature(self.latest.sketch, solve, factored, damping)
+            self.latest = Curvature(self.latest.sketch, solve, damping)
         return self.latest
 
     def _whole(self, point: Point, undershoot: float) -> Cholesky:
@@ -300,8 +297,6 @@ class CurvatureBudget:
         self.close_columns = root is not None
         factor = factor if root is None else Cholesky.of_root(root)
         promised = float(gradient.dot(factor(gradient))) / 2
-        if promised > MAX_SAMPLED_PROMISE * point.value and not self._exact:
-            self._effort = min(GROWTH * self._effort, MAX_EFFORT)
         if not promised < MAX_PROMISE * point.value:
             # With this much more curvature, no coordinate promises more than the whole value.
             hessian.reshape(-1)[:: len(hessian) + 1] += gradient / point.value * gradient / 2
@@ -313,7 +308,7 @@ class CurvatureBudget:
         """The inverse of the Hessian of all the rows."""
         self._always_exact = True
         factor = self._whole(point, 0.0)
-        self.latest = Curvature(self.latest.sketch, factor, True, factor.damping)
+        self.latest = Curvature(self.latest.sketch, factor, factor.damping)
         return factor
 
     def _by_margin(self, point: Point) -> LinearMap:

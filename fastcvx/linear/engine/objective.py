@@ -16,9 +16,8 @@ from fastcvx.linear.engine.proof import margin_error
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.stochastic import StochasticEpochs
 from fastcvx.linear.engine.working_set import Legacy, WorkingSet
-from fastcvx.solvers.line_search import STALLED
 from fastcvx.solvers.loop import RelativeGap
-from fastcvx.solvers.methods.prox_newton import MAX_IDLE_STEPS, UNSEEN, CoordinateModel
+from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedule, Vector
 from fastcvx.solvers.status import stalled
 
@@ -29,8 +28,6 @@ LEAST_BLUR = 1e-13
 DEFAULT_TOL = 1e-6
 # "sgd" cannot hand over, so it takes dual steps only up to this coupling, where they never crawl.
 FIRM = 300
-# A line search that needs this many trials for a fall too small to see is following noise.
-LONG_SEARCH = 10
 # Rounding errors mostly cancel over the rows, but not by the first factor and seldom by the second,
 # which a long run is held to. A look at them costs a pass, so it comes once in so many steps.
 HOPELESS, LEAST_HOPELESS, CHECK_EVERY = 1e3, 30, 10
@@ -68,7 +65,7 @@ class LinearObjective(Objective):
         self._prover = Prover(problem, self.budget, curvature)
         self.goal = Goal(tol, self._prover.error_share)
         self._latest: Point | None = None
-        self._cancelling = self._idle = self._watched = 0
+        self._cancelling = 0
         self._finite, self._blur = False, min(max(SPARED * tol, LEAST_BLUR), BLUR) if tol else BLUR
 
     def evaluate(self, x: Vector) -> Point:
@@ -90,11 +87,7 @@ class LinearObjective(Objective):
         return bound if bound > 0 else -math.inf
 
     def watch(self, point: Point) -> None:
-        """End a run that only rounding moves, or whose weights predictions could not use."""
-        searched, self._watched = self.budget.steps - self._watched, self.budget.steps
-        self._idle += searched > LONG_SEARCH and point.remaining < UNSEEN * point.value
-        if self._idle > MAX_IDLE_STEPS:
-            raise StopIteration(STALLED)
+        """End a run whose weights predictions could not use."""
         if point.cache.exact is not None:
             self._cancelling += 1
             factor = max(HOPELESS * CHECK_EVERY / self._cancelling, LEAST_HOPELESS)

@@ -16,7 +16,6 @@ slack hides nothing unless some `loose_columns` are all but dependent.
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ from scipy.linalg.blas import idamax
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.engine.curvature import Curvature
-from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Evaluation, Problem
+from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Problem
 from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.local import State
 from fastcvx.solvers.factor import Cholesky
@@ -38,9 +37,6 @@ from fastcvx.solvers.objective import Point, Vector
 NEGLIGIBLE = 0.01
 # An exact gradient keeps this share of its slack, for the rounding of its far smaller correction.
 EXACT_SLACK = 1e-3
-# Where margins are huge, a tiny step moves some too far. Rows with under this share of the mean
-# loss have nothing to correct with, so a second attempt leaves them as they are.
-PRUNED = 1e-20
 # With this share of the value left, a step may chase rows that add no more than the slack. As much
 # damping holds it back.
 SETTLED = 1e-13
@@ -139,15 +135,8 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
     if not 0 < point.cache.loss < math.inf:
         return None
     proof = _attempt(problem, point, curvature, wanted)
-    if proof is not None or curvature.solve is None:
-        return proof
-    sums, (loss, state, *rest) = problem.sums, point.cache
-    if point.cache.exact is not None:
-        pruned = sums.mapped(state, partial(sums.loss.pruned, least=PRUNED * loss / sums.mass))
-        point = replace(point, cache=Evaluation(loss, pruned, *rest))
-        proof = _attempt(problem, point, curvature, wanted)
-    if proof is None and point.remaining < SETTLED * point.value:
-        damped = curvature._replace(damping=curvature.damping + SETTLED * loss)
+    if proof is None and curvature.solve and point.remaining < SETTLED * point.value:
+        damped = curvature._replace(damping=curvature.damping + SETTLED * point.cache.loss)
         proof = _attempt(problem, point, damped, wanted)
     return proof
 

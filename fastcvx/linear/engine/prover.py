@@ -16,8 +16,8 @@ from fastcvx.solvers.objective import Point
 # wanted gap, times the sketch's share of the rows.
 SKETCH_HEADROOM = 0.6
 # On all the rows its products cost as much as further steps, which also improve the answer, so
-# those go first: to this share with a factor, and to the second with a diagonal.
-FACTOR_HEADROOM, DIAGONAL_HEADROOM = 1e-4, 1e-12
+# those go first, to this share.
+WHOLE_HEADROOM = 1e-4
 # On deferred states a product costs more than a step, and the proof's vectors take scarce room.
 DEFERRED_HEADROOM = 1e-8
 # Under L1 the plain proof goes first, until steps gain under this share of the value and no
@@ -92,9 +92,7 @@ class Prover:
             return wanted * SKETCH_HEADROOM * share
         if self._problem.sums.defers and self._problem.by_column.l2:
             return wanted * DEFERRED_HEADROOM
-        return wanted * (
-            FACTOR_HEADROOM if latest.factored or self._problem.kinks else DIAGONAL_HEADROOM
-        )
+        return wanted * WHOLE_HEADROOM
 
     def error_share(self, point: Point) -> float:
         """The error at `point` over what its weights gain, which is about loss·‖x‖²/4 in standard

@@ -16,18 +16,13 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.sums.local import Sketch
-from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work
+from fastcvx.solvers.factor import DAMPING, Cholesky
 from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 from fastcvx.solvers.penalty import Kinks
 
-# A column whose gradient has reached this share of its L1 threshold may soon be needed. Such
-# columns are covered too, if the set grows by no more than the factor that follows.
-NEARLY_ACTIVE, MAX_PADDING = 0.8, 1.3
 # Past this side, the factorisations of a model take seconds.
 MAX_MATRIX_SIDE = 2_500
-# A model on a matrix takes about this many sweeps.
-MATRIX_SWEEPS = 80
 # Columns in use are the frequent ones: about this many times as full as the mean column.
 FULLNESS = 4
 # A step whose curvature is off by more than this factor says that the matrix is beyond mending.
@@ -71,7 +66,6 @@ class WorkingSet:
         self._columns: Columns | None = None
         self._table: Table | None = None
         self._room = np.empty((2, 0), np.int32)
-        self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
         self._legacy = legacy if problem.by_column.l1 else None
 
@@ -134,10 +128,8 @@ class WorkingSet:
         plain = roots[1] is None and self._kinks.bounds is None
         if plain and (plan := self._budget.crosstab_plan()) is not None:
             invert = functools.partial(crosstab.inverse_on, problem, point, plan, coordinates)
-            self._by_columns = FieldModel(*terms, invert=invert)
-        else:
-            self._by_columns = ColumnModel(*terms)
-        return self._by_columns
+            return FieldModel(*terms, invert=invert)
+        return ColumnModel(*terms)
 
     def curvature(self, point: Point) -> Curvature:
         """The curvature on the coordinates that are in use at `point`."""
@@ -159,7 +151,7 @@ class WorkingSet:
             solution[free] = inverse(vector[free])
             return solution
 
-        return Curvature(sketch, solve, self._hessian is not None, damping)
+        return Curvature(sketch, solve, damping)
 
     def _suits_matrix(self, size: int) -> bool:
         """Whether a matrix on `size` columns is the cheaper model."""
@@ -168,9 +160,6 @@ class WorkingSet:
             return False
         if sums.local is None:
             return side * side <= FULLNESS * sums.work
-        # Nearly collinear columns make sweeps crawl, until a few factorisations would cost less.
-        if self._by_columns and self._by_columns.work > factor_work(side) + MATRIX_SWEEPS * side**2:
-            return True
         # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
         return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > CRAWL_STEPS
@@ -182,10 +171,6 @@ class WorkingSet:
     def _cover(self, point: Point, needed: Any) -> None:
         whole, local = self._problem.scaling, self._sums.local
         suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)))
-        near = self._kinks.violation(point.x, point.gradient / NEARLY_ACTIVE) > 0
-        padded = needed | near.reshape(len(needed), -1).any(axis=1)
-        if np.count_nonzero(padded) <= MAX_PADDING * np.count_nonzero(needed):
-            needed = padded
         self._positions = np.flatnonzero(needed)
         scaling = whole.take(self._positions[: -whole.intercept or None])
         self._hessian = self._root = self._columns = self._table = None

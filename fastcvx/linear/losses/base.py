@@ -61,10 +61,6 @@ class Loss:
         """The best margins for all rows alike, or a guess; and their loss, if that is known."""
         return np.zeros(self.width), None
 
-    def pruned(self, state: Array, least: float) -> Array:
-        """`state`, without the curvature of the terms of the loss that are below `least`."""
-        return state
-
     def level(self, margins: Array) -> Array | None:
         """For each row of `margins`, what can be taken from all of them with no change in ℓ."""
         return None

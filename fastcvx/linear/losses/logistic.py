@@ -49,9 +49,6 @@ class LogisticLoss(Loss):
         """Rows of `width` values as each later class minus the first."""
         raise NotImplementedError
 
-    def pruned(self, state: Array, least: float) -> Array:
-        return np.where(state < least, 0.0, state)
-
     def null_model(self, class_mass: Vector, intercept: bool) -> tuple[Vector, float]:
         if not intercept:
             return np.zeros(self.width), float(class_mass.sum()) * math.log(self.classes)

@@ -182,9 +182,6 @@ class ChunkedSums:
     def total_at(self, function: Callable[..., Out], state: State | None, *arguments: Any) -> Out:
         return self.total(_at_state, function, state and state.of, arguments)
 
-    def mapped(self, state: State, change: Step) -> State:
-        return State(partial(_changed, change, state.of), state.losses)
-
     def mean_offset(self) -> Vector | None:
         return self._mean_offset if self._has_offset else None
 

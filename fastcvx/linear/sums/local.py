@@ -193,9 +193,6 @@ class LocalSums:
         """`total` of ``function(sums, state, *arguments)``."""
         return function(self, state, *arguments)
 
-    def mapped(self, state: State, change: Callable[[Array], Array]) -> State:
-        return change(np.asarray(state))
-
     def _draw(self, scores: Vector, floor: float, count: int, seed: int) -> tuple[Indices, Vector]:
         """About `count` rows and their boosts. A row's chance is in proportion to its score plus
         `floor` times the mean score."""
