@@ -15,7 +15,7 @@ RESULTS = ROOT / "bench" / "results.json"
 PAGE = ROOT / "docs" / "benchmarks.md"
 CHART = ROOT / "docs" / "benchmarks.png"
 START, END = "<!-- results: written by bench/report.py -->", "<!-- end of results -->"
-LOGISTIC, MEAN_TARGET = "Logistic regression", 6
+LOGISTIC, MEAN_TARGET = "Logistic regression", 10
 FIRST_GROUPS = [LOGISTIC, "Sequences"]
 PACKAGES = """numpy scipy scikit-learn scikit-learn-intelex liblinear-multicore glum cyanure skglm
 statsmodels python-crfsuite hmmlearn copt dask-ml""".split()  # noqa: SIM905

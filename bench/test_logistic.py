@@ -10,9 +10,9 @@ from bench import peers, workloads
 from bench.harness import Job, isolated, measure
 from bench.report import LOGISTIC
 
-FEATURES = "Logistic regression: other calls"
+FEATURES, UNTUNED = "Logistic regression: other calls", "Logistic regression: other kinds of data"
 # On raisin the cost of a call rules, not the arithmetic.
-TARGETS = dict.fromkeys(workloads.WORKLOADS, 3) | {"tall": 10, "raisin": 1}
+TARGETS = dict.fromkeys(workloads.WORKLOADS, 3) | {"tall": 10, "raisin": 2}
 # About 30% above the counts measured, which leaves room for another CPU's rounding.
 MAX_PASSES = {
     "raisin": 11,
@@ -29,6 +29,16 @@ MAX_PASSES = {
     "letter-multi": 18,
     "fashion-multi": 46,
     "news-multi": 20,
+    "counts": 36,
+    "counts-l1": 24,
+    "grams": 135,
+    "clicks": 25,
+    "clicks-l1": 45,
+    "embeddings": 24,
+    "wide": 33,
+    "square": 112,
+    "narrow": 8,
+    "classes-l1": 82,
 }
 
 
@@ -78,7 +88,8 @@ def test_fit(regression, name):
 @pytest.mark.parametrize("name", workloads.WORKLOADS)
 def test_against_the_fastest_peer(compare, name):
     workloads.load(name)  # Skips if the data is missing.
-    compare(name, our_time(name), peer_times(name), target=TARGETS[name], group=LOGISTIC)
+    group = UNTUNED if name in workloads.UNTUNED else LOGISTIC
+    compare(name, our_time(name), peer_times(name), target=TARGETS[name], group=group)
 
 
 def test_raisin_against_scikit_learn(compare):

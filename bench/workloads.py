@@ -132,6 +132,8 @@ WORKLOADS = {
     "letter-multi": (partial(table, "letter-recognition.data", label=0, standardise=True), {}),
     "fashion-multi": (partial(fashion, 10_000), {"C": 0.1}),
     "news-multi": (news, {"C": 10.0}),
+}
+UNTUNED = {
     "counts": (subject_counts, {}),
     "counts-l1": (partial(subject_counts, 2), {"l1_ratio": 1.0}),
     "grams": (character_grams, {}),
@@ -143,6 +145,7 @@ WORKLOADS = {
     "narrow": (partial(correlated, 30_000, 12, 0.6), {}),
     "classes-l1": (many_classes, {"l1_ratio": 1.0}),
 }
+WORKLOADS |= UNTUNED
 
 
 def load(name):

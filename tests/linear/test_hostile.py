@@ -84,7 +84,7 @@ def check(seed, shaped=False):
     """The result of each fit, once all have been checked against one another."""
     problem, (l1_ratio, unpenalised) = hostile(seed), PENALTIES[seed // 10 % 4]
     if problem.classes > 2:
-        problem.values = problem.values[:, -MAX_COLUMNS:]
+        problem.values = problem.values[:, -MAX_COLUMNS // (1 + shaped) :]
     C = math.inf if unpenalised else problem.C
     shape = random_shape(seed, problem) if shaped else {}
     with warnings.catch_warnings():

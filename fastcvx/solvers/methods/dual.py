@@ -29,9 +29,11 @@ def shrinks(factor: float, within: int = 1) -> Pace:
     return lambda gaps: len(gaps) <= within or 0 < gaps[-1] <= gaps[-1 - within] / factor
 
 
-def closes(wanted: Callable[[], float], spent: Callable[[], float], budget: float) -> Pace:
+def closes(
+    wanted: Callable[[], float], spent: Callable[[], float], budget: float, trial: int = 2
+) -> Pace:
     """The pace at which the gap, at its rate in the later half of the run, falls to the `wanted`
-    one for less than `budget`. `spent` gives the cost so far."""
+    one for less than `budget`. `spent` gives the cost so far. The first `trial` iterates pass."""
     costs: list[float] = []
 
     def pace(gaps: list[float]) -> bool:
@@ -39,7 +41,7 @@ def closes(wanted: Callable[[], float], spent: Callable[[], float], budget: floa
         half = (len(gaps) - 1) // 2
         then, now, end = np.log(np.maximum([gaps[half], gaps[-1], wanted()], 1e-300))
         needed = max(now - end, 1) * (costs[-1] - costs[half])
-        return not half or bool((then - now) * budget > needed)
+        return len(gaps) <= trial or bool((then - now) * budget > needed)
 
     return pace
 

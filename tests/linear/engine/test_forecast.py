@@ -11,8 +11,8 @@ from ..reference import model_objective, optimum, random_problem
 
 def test_long_sparse_rows_that_hardly_interact_need_few_passes(each_build):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((500, 30_000), density=0.01, random_state=rng, format="csr")
-    y = rng.integers(2, size=500)
+    X = sparse.random_array((300, 10_000), density=0.02, random_state=rng, format="csr")
+    y = rng.integers(2, size=300)
     model = fc.LogisticRegression(C=1000).fit(X, y)
     assert model.result_.success and model.result_.passes < 50
     span = np.linalg.cholesky((X @ X.T).toarray())

@@ -8,6 +8,7 @@ from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.hinge.objective import HingeObjective
+from fastcvx.solvers.methods.dual import closes
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.revisits import revisits
 
@@ -28,15 +29,16 @@ class HingeAscent:
 
     def __init__(self, objective: HingeObjective, squares: Vector, budget: float, seed: int):
         self._objective, self._rng = objective, np.random.default_rng(seed)
-        self._squares, self._budget = squares, budget
+        self._squares = squares
         self._duals, self._misses, self._gains = np.zeros((3, len(squares)))
-        self._weights, self._spent = np.zeros_like(objective.best.x), [0.0]
+        self._weights, self._spent = np.zeros_like(objective.best.x), 0.0
+        self.pace = closes(lambda: objective.wanted, lambda: self._spent, budget, TRIAL_ITERATES)
 
     def _sweep(self, order: Indices) -> None:
         (loss, signs, costs), basis = self._objective.problem, self._objective.basis
         share = len(order) / len(costs)
         basis.rows.count(share)
-        self._spent[-1] += share
+        self._spent += share
         for start, stop in split(len(order), 4 * share * basis.rows.work, math.inf):
             _core.linear.hinge_dual_steps(
                 *(basis.rows.kernel, order[start:stop], signs, costs, self._squares),
@@ -85,11 +87,4 @@ class HingeAscent:
             yield objective.best
             self._misses[:] = 1 - margins
             rows = self._in_play(everything)
-            self._spent.append(self._spent[-1] + 1)
-
-    def pace(self, gaps: list[float]) -> bool:
-        """Whether the gap, at the rate of the later half of the run, closes within the budget."""
-        half = len(gaps) // 2 - 1
-        then, now, end = np.log(np.maximum([gaps[half], gaps[-1], self._objective.wanted], 1e-300))
-        cost = max(now - end, 1) * (self._spent[-1] - self._spent[half])
-        return len(gaps) <= TRIAL_ITERATES or bool((then - now) * self._budget > cost)
+            self._spent += 1
