@@ -18,7 +18,7 @@ Stages = Sequence[tuple[float, int]]
 FEWEST = 2
 # A coordinate joins the list if it gains the first multiple of the usual gain for its cost, and
 # stays down to the second, as its gain is low just after its partner has waited.
-JOINS, STAYS = 2.0, 0.2
+JOINS, STAYS = 3.0, 0.2
 # The interpreter's share of one round, in the units of `threads.split`.
 CALL_WORK = 100_000
 
@@ -55,6 +55,6 @@ def worklist(gains: Vector, costs: Vector | float) -> Iterator[tuple[Indices, in
     chosen = np.flatnonzero(gains > JOINS * usual * costs)
     while budget > 0 and len(chosen):
         cost = float(costs[chosen].sum())
-        yield chosen, (repeats := max(1, int(CALL_WORK / cost)))
+        yield chosen, (repeats := 1 + int(CALL_WORK / cost))
         budget -= repeats * cost + CALL_WORK
         chosen = chosen[gains[chosen] > STAYS * usual * costs[chosen]]

@@ -11,15 +11,13 @@ from fastcvx import _core
 from fastcvx._core.threads import map_blocks, split, sum_blocks
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.rows import Columns
+from fastcvx.linear.data.storage import SPARSE_WORK
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import LinearMap, Vector
 from fastcvx.solvers.penalty import Kinks
-from fastcvx.solvers.revisits import revisits
+from fastcvx.solvers.revisits import worklist
 
-# After a sweep, the coordinates that moved most for their cost, up to this share of a sweep's
-# cost, are swept again up to this often.
-REVISITS = ((0.06, 5), (0.002, 200))
 # One coordinate costs as much as this many of its entries.
 COORDINATE_WORK = 15
 # A rare column's few rows may have no curvature yet. This share of its violation, as damping, lets
@@ -31,6 +29,9 @@ SOLVE_ACCURACY, MAX_PRODUCTS, SOLVE_DAMPING = 1e-2, 40, 1e-3
 # Among fields a solve sees the flat directions, where only kinks limit a step. This share of the
 # curvature lasso/|x| stands in for them, and the second, of the diagonal, outweighs rounding.
 KINK_DAMPING, LEAST_DAMPING = 0.01, 1e-8
+# If so many such solves leave a model unsettled, the table misses some flat directions, as when
+# two large fields are copies. More of them would only undo the sweeps' work.
+FIELD_SOLVES = 2
 
 
 class ColumnModel(CoordinateModel):
@@ -87,8 +88,7 @@ class ColumnModel(CoordinateModel):
         self._sweep(self._rng.permutation(len(self.x)), 1)
         moved = float(self._moved.sum())
         # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
-        stages = revisits(REVISITS, self._moved, np.flatnonzero(self._moved), self._costs)
-        for chosen, repeats in stages:
+        for chosen, repeats in worklist(self._moved, SPARSE_WORK * self._costs):
             self._sweep(self._rng.permutation(chosen), repeats)
         return moved
 
@@ -147,15 +147,21 @@ class FieldModel(ColumnModel):
 
     def __init__(self, *model: Any, invert: Callable[[Indices, Vector], LinearMap]) -> None:
         super().__init__(*model)
-        self._invert = invert
+        self._invert, self._solves = invert, 0
 
     def _damped(self, chosen: Indices, diagonal: Vector) -> tuple[Vector, LinearMap]:
+        if self._solves > FIELD_SOLVES:
+            return super()._damped(chosen, diagonal)
         by_kinks = KINK_DAMPING * self.kinks.lasso[chosen] / (np.abs(self.x[chosen]) + 1e-300)
         damping = np.minimum(by_kinks, SOLVE_DAMPING * diagonal) + LEAST_DAMPING * diagonal
         return damping, self._invert(chosen, self._ridge[chosen] + damping)
 
     def _step_within_signs(self) -> bool:
         """A clipped step would leave a flat direction, so this one passes through the kinks."""
+        self._solves += 1
+        if self._solves > FIELD_SOLVES:
+            self.sweeps_per_solve = ColumnModel.sweeps_per_solve
+            return super()._step_within_signs()
         free = np.flatnonzero(self.kinks.is_smooth(self.x))
         if not len(free):
             return False
