@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-PATH_STEP = 4.0
+# glmnet has no line search, and can oscillate for ever after a longer step in C than this.
+PATH_STEP = 1.25
 
 
 def require():

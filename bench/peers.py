@@ -114,7 +114,7 @@ def warm_up(peer, X, settings):
         fit(peer, X[:100, :50].astype(X.dtype), np.arange(100) % 2, 0.1, settings)
 
 
-def timed(peer, X, y, tol, settings, cap):
+def timed(peer, X, y, tol, settings, cap=300):
     """The weights and the seconds of one fit. Past `cap` seconds an alarm ends this process."""
     if peer == "glmnet":
         try:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fastcvx as fc
-from bench import peers, workloads
+from bench import glmnet, peers, workloads
 from bench.harness import Job, isolated, measure
 from bench.report import LOGISTIC
 
@@ -33,7 +33,6 @@ MAX_PASSES = {
     "counts-l1": 24,
     "grams": 135,
     "clicks": 25,
-    "clicks-l1": 45,
     "embeddings": 24,
     "wide": 33,
     "square": 112,
@@ -57,16 +56,14 @@ def ours(name, n_jobs=None):
 def theirs(name, peer, tol):
     X, y, settings = workloads.load(name)
 
-    def check(weights):
-        value = workloads.objective(X, y, settings, *weights)
+    def check(output):
+        value = workloads.objective(X, y, settings, *output[0])
         # Threaded peers stop at a different point in each run. A near miss counts in their favour.
         workloads.assert_accurate(name, value, slack=3)
         return {"objective": value, "tol": tol}
 
-    def warm_up():  # Imports and compiles the peer.
-        peers.warm_up(peer, X, settings)
-
-    return Job(lambda: peers.fit(peer, X, y, tol, settings), check, warm_up)
+    run = functools.partial(peers.timed, peer, X, y, tol, settings)
+    return Job(run, check, lambda: peers.warm_up(peer, X, settings), lambda output: output[1])
 
 
 @functools.cache
@@ -77,6 +74,8 @@ def our_time(name):
 @functools.cache
 def peer_times(name):
     tolerances = workloads.tuning()[name]["tolerances"]
+    if "glmnet" in tolerances:
+        glmnet.require()
     return {peer: measure(theirs, name, peer, tol) for peer, tol in tolerances.items()}
 
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 import fastcvx as fc
 from bench.harness import Job, isolated, measure
 from bench.peers import INTERCEPT_SCALING, NO_LIMIT
-from bench.workloads import ACCURACY
+from bench.workloads import ACCURACY, clicks
 
 GROUP = "Tables"
 FIELDS = ["carrier", "origin", "dest", "tailnum", "month", "hour"]
@@ -98,6 +98,10 @@ def proven(X, y, **settings):
 def test_standardised_lasso_on_flights(regression):
     settings = {"C": 0.1, "l1_ratio": 1, "standardize": True, "categorical_features": FIELDS}
     regression(proven(*flights(), **settings), 30)
+
+
+def test_lasso_on_clicks(regression):
+    regression(proven(*clicks(), l1_ratio=1), 38)
 
 
 def categories(rows, levels, classes=2):

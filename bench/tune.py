@@ -39,7 +39,7 @@ def reached(name, peer, tol):
         model = cross_validation.fit_peer(peer, X, y, tol, l1_ratio)
         return cross_validation.objectives(X, y, l1_ratio, model)
     X, y, settings = workloads.load(name)
-    return workloads.objective(X, y, settings, *peers.fit(peer, X, y, tol, settings))
+    return workloads.objective(X, y, settings, *peers.timed(peer, X, y, tol, settings)[0])
 
 
 def search(name, peer, start, optimum):

@@ -138,7 +138,6 @@ UNTUNED = {
     "counts-l1": (partial(subject_counts, 2), {"l1_ratio": 1.0}),
     "grams": (character_grams, {}),
     "clicks": (clicks, {}),
-    "clicks-l1": (clicks, {"l1_ratio": 1.0}),
     "embeddings": (embeddings, {"C": 10.0}),
     "wide": (partial(correlated, 2_000, 8_000, 0.6), {}),
     "square": (partial(correlated, 6_000, 3_000, 0.6), {}),
