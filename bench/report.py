@@ -76,11 +76,12 @@ def amount(figures, by):
     return f"{digits(figures[by] / (scale or 1e-6))} {unit}"
 
 
-def verdict(ratio, target):
+def verdict(ratio, target, by="seconds"):
     """The ratio and target cells. A target under 1 is a limit on cost, and reads best inverted."""
     missed = "" if ratio >= target else ", **missed**"
     if target < 1:
-        return f"**{digits(1 / ratio)}×** the time | at most {1 / target:.3g}×{missed}"
+        what = "size" if by == "bytes" else "time"
+        return f"**{digits(1 / ratio)}×** the {what} | at most {1 / target:.3g}×{missed}"
     return f"**{digits(ratio)}×** | {target:.3g}×{missed}"
 
 
@@ -97,7 +98,7 @@ def table(group, rows):
             f"{ours['objective']:.7g}" if "objective" in ours else "",
             row["against"],
             amount(row["others"][row["against"]], by),
-            verdict(row["ratio"], row["target"]),
+            verdict(row["ratio"], row["target"], by),
         ]
         yield f"| {' | '.join(cells)} |"
     if group == LOGISTIC:

@@ -26,6 +26,8 @@ RARE_DAMPING = 0.15
 # A solve need only show the way between sweeps: it stops at this share of its squared residual, or
 # after so many products. Its damping bounds the step where collinear columns leave no solution.
 SOLVE_ACCURACY, MAX_PRODUCTS, SOLVE_DAMPING = 1e-2, 40, 1e-3
+# The interpreter's share of a product.
+CALL_WORK = 150_000
 # Among fields a solve sees the flat directions, where only kinks limit a step. This share of the
 # curvature lasso/|x| stands in for them, and the second, of the diagonal, outweighs rounding.
 KINK_DAMPING, LEAST_DAMPING = 0.01, 1e-8
@@ -35,7 +37,13 @@ FIELD_SOLVES = 2
 
 
 class ColumnModel(CoordinateModel):
-    """The Hessian, applied through a compact column-major copy of the working columns."""
+    """The Hessian, applied through a compact column-major copy of the working columns.
+
+    Attributes
+    ----------
+    work : float
+        The cost of its sweeps and products so far, in the units of `threads.split`.
+    """
 
     sweeps_per_solve = 7
     accuracy = 0.05
@@ -74,6 +82,7 @@ class ColumnModel(CoordinateModel):
             self._shares(np.arange(len(x))),
         )
         self._costs = lengths + COORDINATE_WORK
+        self.work, self._visit_work = 0.0, 4 * float(self._costs.sum()) + CALL_WORK
         violation = kinks.violation(x, gradient)
         self._ridge = ridge + RARE_DAMPING * np.maximum(violation, 0) * largest
         self._linear = gradient - self._ridge * x
@@ -87,6 +96,7 @@ class ColumnModel(CoordinateModel):
     def sweep(self) -> float:
         self._sweep(self._rng.permutation(len(self.x)), 1)
         moved = float(self._moved.sum())
+        self.work += 2 * self._visit_work
         # Rare columns that share their few rows are nearly collinear, and cheap to revisit.
         for chosen, repeats in worklist(self._moved, SPARSE_WORK * self._costs):
             self._sweep(self._rng.permutation(chosen), repeats)
@@ -116,6 +126,7 @@ class ColumnModel(CoordinateModel):
         return self._read(chosen, self._trace) + (self._linear + self._ridge * self.x)[chosen]
 
     def product(self, chosen: Indices, vector: Vector) -> Vector:
+        self.work += self._visit_work
         return self._read(chosen, self._traced(chosen, vector)) + self._ridge[chosen] * vector
 
     def _damped(self, chosen: Indices, diagonal: Vector) -> tuple[Vector, LinearMap]:

@@ -16,13 +16,15 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.sums.local import Sketch
-from fastcvx.solvers.factor import DAMPING, Cholesky
+from fastcvx.solvers.factor import DAMPING, Cholesky, factor_work
 from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 from fastcvx.solvers.penalty import Kinks
 
 # Past this side, the factorisations of a model take seconds.
 MAX_MATRIX_SIDE = 2_500
+# A model on a matrix takes about this many sweeps.
+MATRIX_SWEEPS = 80
 # Columns in use are the frequent ones: about this many times as full as the mean column.
 FULLNESS = 4
 # A step whose curvature is off by more than this factor says that the matrix is beyond mending.
@@ -66,6 +68,7 @@ class WorkingSet:
         self._columns: Columns | None = None
         self._table: Table | None = None
         self._room = np.empty((2, 0), np.int32)
+        self._by_columns: ColumnModel | None = None
         self._previous: Point | None = None
         self._legacy = legacy if problem.by_column.l1 else None
 
@@ -128,8 +131,10 @@ class WorkingSet:
         plain = roots[1] is None and self._kinks.bounds is None
         if plain and (plan := self._budget.crosstab_plan()) is not None:
             invert = functools.partial(crosstab.inverse_on, problem, point, plan, coordinates)
-            return FieldModel(*terms, invert=invert)
-        return ColumnModel(*terms)
+            self._by_columns = FieldModel(*terms, invert=invert)
+        else:
+            self._by_columns = ColumnModel(*terms)
+        return self._by_columns
 
     def curvature(self, point: Point) -> Curvature:
         """The curvature on the coordinates that are in use at `point`."""
@@ -160,6 +165,9 @@ class WorkingSet:
             return False
         if sums.local is None:
             return side * side <= FULLNESS * sums.work
+        # Nearly collinear columns make sweeps crawl, until a few factorisations would cost less.
+        if self._by_columns and self._by_columns.work > factor_work(side) + MATRIX_SWEEPS * side**2:
+            return True
         # A sweep costs side² on a matrix, and the stored values of the columns otherwise.
         stored = sums.local.design.work * min(1, FULLNESS * size / sums.columns) * sums.width
         return side <= SMALL_SIZE or side * side <= stored or self._budget.steps > CRAWL_STEPS
