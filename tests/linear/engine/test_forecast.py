@@ -1,10 +1,13 @@
-"""The way that an L2 fit takes to its optimum suits the data, as its count of passes shows."""
+"""The way that an L2 fit takes to its optimum suits the data."""
+
+from unittest import mock
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import fastcvx as fc
+from fastcvx.linear.engine.dual import DualEpochs
 
 from ..reference import model_objective, optimum, random_problem
 
@@ -23,7 +26,8 @@ def test_dual_ascent_hands_over_where_wide_rows_are_all_but_dependent():
     Z, y = random_problem(0, 300, 20, 2)
     mixing = sparse.random_array((20, 20_000), density=0.01, random_state=np.random.default_rng(0))
     X = sparse.csr_array(Z) @ mixing
-    model, primal = (fc.LogisticRegression(C=10, solver=s).fit(X, y) for s in ("auto", "lbfgs"))
+    with mock.patch.object(DualEpochs, "run", autospec=True, side_effect=DualEpochs.run) as epochs:
+        model = fc.LogisticRegression(C=10).fit(X, y)
     span = Z @ np.linalg.cholesky((mixing @ mixing.T).toarray())
-    assert model.result_.success and model.result_.passes < 1.5 * primal.result_.passes
+    assert model.result_.success and 1 <= epochs.call_count <= 4
     assert model.result_.fun == pytest.approx(optimum(span, y, 10), rel=1e-6)
