@@ -47,7 +47,7 @@ def worklist(gains: Vector, costs: Vector | float) -> Iterator[tuple[Indices, in
     """The coordinates to sweep next, and how often, while they gain more than others would.
 
     `gains` holds what each coordinate's last step gained, and the caller's sweeps update it in
-    place. `costs` are those of the steps. All the revisits cost no more than one whole sweep.
+    place. `costs` are those of the steps. The revisits end once they have cost a whole sweep.
     """
     costs = np.broadcast_to(costs, gains.shape)
     budget = float(costs.sum())

@@ -19,7 +19,6 @@ from fastcvx.solvers.methods.newton_cg import newton_cg
 from fastcvx.solvers.methods.prox_newton import prox_newton
 from fastcvx.solvers.methods.sgd import sgd
 from fastcvx.solvers.objective import Iterates, Point, Vector
-from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import Ending
 
 SMOOTH = ("newton", "newton-cg", "lbfgs")
@@ -38,7 +37,7 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
     if solver == "auto":
         return fastest(objective, x0)
     if solver == "cd":
-        return prox_newton(objective, x0, objective.problem.kinks or Kinks(np.zeros(len(x0))))
+        return prox_newton(objective, x0, objective.working_set.kinks)
     if solver == "newton":
         return newton(objective, x0, objective.budget.exact)
     if solver in SMOOTH:

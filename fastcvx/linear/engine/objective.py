@@ -53,11 +53,10 @@ class LinearObjective(Objective):
     def __init__(
         self, problem: Problem, tol: float = 0.0, seed: int = 0, legacy: Legacy | None = None
     ) -> None:
-        if (local := problem.sums.local) is not None and (sparing := local.sparing()) is not local:
-            # The methods for kinks and the search for separation read whole states at each step.
-            problem = (
-                problem if problem.kinks or len(problem.free) else replace(problem, sums=sparing)
-            )
+        # The methods for kinks and the search for separation read whole states at each step.
+        local = None if problem.kinks or len(problem.free) else problem.sums.local
+        if local is not None and (sparing := local.sparing()) is not local:
+            problem = replace(problem, sums=sparing)
         self.problem, self.seed, self.prox = problem, seed, problem.kinks
         self.budget = CurvatureBudget(problem, seed)
         self.working_set = WorkingSet(problem, self.budget, legacy)

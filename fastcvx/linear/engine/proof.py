@@ -182,8 +182,8 @@ class _Gaps:
         if plain <= wanted or _is_held(problem, point, problem.least_grips, wanted):
             return plain
         most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach
-        self.excused = gap(np.full(len(gradient), most)) <= wanted
-        self.excused |= len(balanced_columns(problem)) > 0
+        balances = len(balanced_columns(problem)) > 0
+        self.excused = balances or gap(np.full(len(gradient), most)) <= wanted
         return gap(share * self.slack) if self.excused else plain
 
 

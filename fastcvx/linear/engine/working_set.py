@@ -73,7 +73,8 @@ class WorkingSet:
         self._legacy = legacy if problem.by_column.l1 else None
 
     @cached_property
-    def _kinks(self) -> Kinks:
+    def kinks(self) -> Kinks:
+        """Those of the problem, or zeros if it is smooth."""
         return self._problem.kinks or Kinks(np.zeros(self._problem.dimension))
 
     def legacy(self) -> Legacy | None:
@@ -109,7 +110,7 @@ class WorkingSet:
         self._previous = point
         ridge = problem.ridge[coordinates]
         slots = np.searchsorted(self._positions, coordinates // width)
-        start = point.x[coordinates], point.gradient[coordinates], self._kinks.take(coordinates)
+        start = point.x[coordinates], point.gradient[coordinates], self.kinks.take(coordinates)
         if self._table is not None:
             return CrosstabModel(problem, point, start[2], self._table, coordinates)
         if self._hessian is not None:
@@ -128,7 +129,7 @@ class WorkingSet:
             self._room = np.empty((2, 2 * entries + 1), np.int32)  # Kept, as fresh pages are slow.
         terms = *start, ridge, columns, coordinates % width, *roots, self._room
         # A cross-tabulation misses the flat directions in which margins are coupled.
-        plain = roots[1] is None and self._kinks.bounds is None
+        plain = roots[1] is None and self.kinks.bounds is None
         if plain and (plan := self._budget.crosstab_plan()) is not None:
             invert = functools.partial(crosstab.inverse_on, problem, point, plan, coordinates)
             self._by_columns = FieldModel(*terms, invert=invert)
@@ -139,7 +140,7 @@ class WorkingSet:
     def curvature(self, point: Point) -> Curvature:
         """The curvature on the coordinates that are in use at `point`."""
         problem = self._problem
-        free = np.flatnonzero(self._kinks.is_smooth(point.x))
+        free = np.flatnonzero(self.kinks.is_smooth(point.x))
         model = self.model(point, free) if self._hessian is not None and len(free) else None
         damping = np.full(problem.dimension, DAMPING * point.cache.loss)
         if isinstance(model, MatrixModel):
