@@ -6,7 +6,8 @@ from pathlib import Path
 import joblib
 import pytest
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastcvx-bench")
+from bench.harness import CACHE
+
 cached = joblib.Memory(CACHE, verbose=0).cache
 
 

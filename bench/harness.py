@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fastcvx-bench")
 # These pin OpenBLAS to an older kernel, which would slow the peers that live in BLAS.
 BLAS_PINS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 ROUNDS = 4  # A warm-up and the best of three.
@@ -42,18 +43,31 @@ class Job:
     clock: Callable[[Any], float] | None = None
 
 
-def measure(make_job, *args, **kwargs):
+def measure(make_job, *args, home=None, **kwargs):
     """Time ``make_job(*args, **kwargs)`` in a new process; return its figures and ``seconds``."""
-    return isolated(_best_time, make_job, args, kwargs)
+    return isolated(_measured, make_job, args, kwargs, home=home)
 
 
-def isolated(function, *args, timeout=None):
-    """``function(*args)`` in a new process. `function` must be importable by name."""
+def python_of(home):
+    """The interpreter of one of the environments that scripts/peer-envs makes, or a skip."""
+    if not (python := CACHE / "envs" / home / "bin" / "python").exists():
+        import pytest  # Not every environment has it.
+
+        pytest.skip(f"{home} needs an environment of its own: run scripts/peer-envs")
+    return python
+
+
+def isolated(function, *args, timeout=None, home=None):
+    """``function(*args)`` in a new process, of the environment `home` if one is named.
+
+    `function` must be importable by name.
+    """
+    python = python_of(home) if home else sys.executable
     environment = {key: value for key, value in os.environ.items() if key not in BLAS_PINS}
     with tempfile.TemporaryDirectory() as folder:
         mailbox = Path(folder, "call.pickle")
         mailbox.write_bytes(pickle.dumps((function, args)))
-        command = [sys.executable, "-c", "from bench.harness import _serve; _serve()", mailbox]
+        command = [python, "-c", "from bench.harness import _serve; _serve()", mailbox]
         subprocess.run(command, cwd=ROOT, env=environment, check=True, timeout=timeout)
         return pickle.loads(mailbox.read_bytes())
 
@@ -64,12 +78,16 @@ def _serve():
     mailbox.write_bytes(pickle.dumps(function(*args)))
 
 
-def _best_time(make_job, args, kwargs):
-    job = make_job(*args, **kwargs)
+def _measured(make_job, args, kwargs):
+    return best_time(make_job(*args, **kwargs))
+
+
+def best_time(job, min_seconds=MIN_SECONDS, max_seconds=MAX_SECONDS):
+    """`measure`, in this process."""
     if job.warm_up:
         job.warm_up()
     times, spent = [], 0.0
-    while spent < (MAX_SECONDS if len(times) < ROUNDS else MIN_SECONDS):
+    while spent < (max_seconds if len(times) < ROUNDS else min_seconds):
         output = None  # Freeing the last output is not part of the call.
         start = time.perf_counter()
         output = job.run()

@@ -86,7 +86,10 @@ def skglm(X, y, tol, C, l1_ratio, fit_intercept):
     return model.coef_, model.intercept_
 
 
+# The peers that run in an environment of their own.
+HOMES = {f"scikit-learn {name}": "scikit-learn-1.10" for name in ("newton-cd", "newton-cd-gram")}
 PEERS = {
+    **{peer: partial(scikit_learn, "sklearn", peer.split()[1]) for peer in HOMES},
     **{
         f"scikit-learn {solver}": partial(scikit_learn, "sklearn", solver)
         for solver in ("lbfgs", "newton-cg", "newton-cholesky", "liblinear", "saga")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pytest
 from scipy import sparse
 
 import fastcvx as fc
@@ -28,17 +29,20 @@ FIRST_STEP, REPEATED_SECONDS = -4, 0.3
 
 
 def suited(draw):
-    """The two or three peers that are usually the fastest on such a problem."""
+    """The few peers that are usually the fastest on such a problem."""
     settings, classes, columns = draw.settings, draw.y.max() + 1, draw.X.shape[1]
     ratio, dense = settings["l1_ratio"], not sparse.issparse(draw.X)
     alike = "sample_weight" not in settings  # LIBLINEAR and skglm take no weights.
     liblinear = "LIBLINEAR" if alike else "scikit-learn liblinear"
+    newton = "scikit-learn newton-cd" + "-gram" * int(columns * (classes - 1) < 2_000)
     if ratio and classes > 2:
-        return ["glmnet", "scikit-learn saga"]
+        return ["glmnet", newton, "scikit-learn saga"]
     if ratio == 1:
-        return ["scikit-learn liblinear", "glmnet", *["skglm" if dense else liblinear] * alike]
+        last = ["skglm" if dense else liblinear] * alike
+        return [newton, "scikit-learn liblinear", "glmnet", *last]
     if ratio:
-        return ["glmnet", "glum" if columns < 2_000 else "scikit-learn saga", *["skglm"] * alike]
+        other = "glum" if columns < 2_000 else "scikit-learn saga"
+        return [newton, "glmnet", other, *["skglm"] * alike]
     found = ["scikit-learn newton-cholesky"] * int(columns * (classes - 1) < 2_000)
     if classes == 2:  # The dual method cannot leave an intercept unpenalised.
         dual = alike and columns > len(draw.y) / 10 and not settings["fit_intercept"]
@@ -93,7 +97,9 @@ def peer_seconds(file, peer, mine, cap):
     times = file.with_suffix(".times")
     times.write_text(f"{cap}\n")
     try:
-        isolated(search, file, peer, mine, cap)
+        isolated(search, file, peer, mine, cap, home=peers.HOMES.get(peer))
+    except pytest.skip.Exception as reason:
+        print(f"Without {peer}: {reason}")
     except subprocess.CalledProcessError as error:
         if error.returncode != -signal.SIGALRM:
             raise

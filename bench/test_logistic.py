@@ -76,7 +76,10 @@ def peer_times(name):
     tolerances = workloads.tuning()[name]["tolerances"]
     if "glmnet" in tolerances:
         glmnet.require()
-    return {peer: measure(theirs, name, peer, tol) for peer, tol in tolerances.items()}
+    return {
+        peer: measure(theirs, name, peer, tol, home=peers.HOMES.get(peer))
+        for peer, tol in tolerances.items()
+    }
 
 
 @pytest.mark.parametrize("name", workloads.WORKLOADS)

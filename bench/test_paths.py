@@ -1,4 +1,4 @@
-"""Lasso paths and cross-validation against glmnet: their speed, and the penalty they choose."""
+"""Lasso paths and cross-validation against their peers: speed, and the penalty they choose."""
 
 from functools import partial
 
@@ -7,12 +7,13 @@ import pytest
 from sklearn.model_selection import PredefinedSplit, StratifiedKFold, cross_val_score
 
 import fastcvx as fc
-from bench import glmnet, workloads
+from bench import adelie, glmnet, workloads
 from bench.data import cached
 from bench.harness import Job, measure
 
 GROUP, ACCURACY, TARGET = "Lasso paths", 1e-4, 3
-# glmnet gets the first of these that is accurate, or else the first that takes so many seconds.
+PEERS = {"glmnet": glmnet.fit, "adelie": adelie.fit}
+# A peer gets the first of these that is accurate, or else the first that takes so many seconds.
 THRESHOLDS, PATIENCE = 10 ** -np.arange(4, 14, 0.5), 10
 
 
@@ -77,18 +78,18 @@ def ours(name, folds):
 
 
 @cached
-def loosest_threshold(name):
+def loosest_threshold(name, peer):
     X, y, Cs = load(name)
     for threshold in THRESHOLDS:
-        path = glmnet.fit(X, y, Cs, threshold=threshold)
+        path = PEERS[peer](X, y, Cs, threshold=threshold)
         if path.seconds > PATIENCE or excess(X, y, Cs, path.coefs, path.intercepts) <= ACCURACY:
             return float(threshold)
-    raise AssertionError(f"glmnet is not accurate on {name}")
+    raise AssertionError(f"{peer} is not accurate on {name}")
 
 
-def theirs(name, folds):
-    (X, y, Cs), threshold = load(name), loosest_threshold(name)
-    run = partial(glmnet.fit, X, y, Cs, fold_numbers(y, folds) if folds else None, threshold)
+def theirs(name, folds, peer):
+    (X, y, Cs), threshold = load(name), loosest_threshold(name, peer)
+    run = partial(PEERS[peer], X, y, Cs, fold_numbers(y, folds) if folds else None, threshold)
     return Job(run, lambda _: {"tol": threshold}, clock=lambda path: path.seconds)
 
 
@@ -98,12 +99,14 @@ def test_path(regression, name, folds):
 
 
 @pytest.mark.parametrize(("name", "folds"), WORKLOADS)
-def test_path_against_glmnet(compare, name, folds):
+def test_path_against_peers(compare, name, folds):
     glmnet.require()
-    loosest_threshold(name)  # Skips if the data is missing.
-    mine, peer = (measure(side, name, folds) for side in (ours, theirs))
+    entered = list(PEERS) if load(name)[1].max() == 1 else ["glmnet"]
+    for peer in entered:
+        loosest_threshold(name, peer)  # Skips if the peer is missing.
+    times = {peer: measure(theirs, name, folds, peer) for peer in entered}
     workload = f"{name}, {folds} folds" if folds else name
-    compare(workload, mine, {"glmnet": peer}, target=TARGET, group=GROUP)
+    compare(workload, measure(ours, name, folds), times, target=TARGET, group=GROUP)
 
 
 def raw_table(name, target):

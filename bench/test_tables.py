@@ -15,19 +15,10 @@ from sklearn.preprocessing import OneHotEncoder
 import fastcvx as fc
 from bench.harness import Job, isolated, measure
 from bench.peers import INTERCEPT_SCALING, NO_LIMIT
-from bench.workloads import ACCURACY, clicks
+from bench.workloads import ACCURACY, CLICK_LEVELS, clicks, tuning
 
 GROUP = "Tables"
 FIELDS = ["carrier", "origin", "dest", "tailnum", "month", "hour"]
-# The loosest tolerances, in half-decade steps, at which the peers reach the accuracy.
-TOLERANCES = {
-    "glum": 0.03,
-    "scikit-learn newton-cholesky": 3.0,
-    "scikit-learn newton-cg": 3e-6,
-    "scikit-learn liblinear": 3e-8,
-}
-# From newton-cholesky at a tolerance of 1e-4.
-OPTIMUM = 164489.4450930879
 LONG_ROWS, LONG_LEVELS = 10_000_000, [3, 5, 8, 12, 20, 30, 50, 80, 100, 1_000_000]
 
 
@@ -39,18 +30,49 @@ def flights():
     return table[[*FIELDS, "distance"]], (table["arr_delay"] > 15).to_numpy()
 
 
-def fit_peer(name, X, y, tol):
+@functools.cache
+def click_frame():
+    """The `clicks` workload as categories."""
+    X, y = clicks()
+    codes = X.indices.reshape(len(y), -1) - np.cumsum([0, *CLICK_LEVELS[:-1]])
+    return pd.DataFrame(codes).add_prefix("field").astype("category"), y
+
+
+# Each frame's loader and its categorical columns; its optimum, from a tight run of a peer; and the
+# loosest tolerances, in half-decade steps, at which the peers reach the accuracy.
+FRAMES = {
+    "flights": (
+        *(flights, FIELDS, 164489.4450930879),
+        {
+            "glum irls-ls": 0.03,
+            "scikit-learn newton-cholesky": 3.0,
+            "scikit-learn newton-cg": 3e-6,
+            "scikit-learn liblinear": 3e-8,
+        },
+    ),
+    "clicks-frame": (
+        click_frame,
+        [f"field{place}" for place in range(len(CLICK_LEVELS))],
+        tuning()["clicks"]["optimum"],
+        # glum's default solver would need a dense Hessian of tens of gigabytes.
+        {"glum lbfgs": 1e-6, "scikit-learn newton-cg": 3e-5},
+    ),
+}
+
+
+def fit_peer(name, X, y, fields, tol):
     """The peer's function from a frame to its margins, and its coefficients."""
-    if name == "glum":
+    library, solver = name.split()
+    if library == "glum":
         from glum import GeneralizedLinearRegressor
 
-        X = X.astype(dict.fromkeys(FIELDS, "category"))
+        X = X.astype(dict.fromkeys(fields, "category"))
         settings = {"alpha": 1 / len(y), "l1_ratio": 0, "gradient_tol": tol, "max_iter": NO_LIMIT}
-        model = GeneralizedLinearRegressor(family="binomial", **settings).fit(X, y)
+        model = GeneralizedLinearRegressor(family="binomial", solver=solver, **settings).fit(X, y)
         return lambda _: model.linear_predictor(X), model.coef_
-    model = LogisticRegression(solver=name.split()[1], tol=tol, max_iter=NO_LIMIT)
+    model = LogisticRegression(solver=solver, tol=tol, max_iter=NO_LIMIT)
     model.intercept_scaling = INTERCEPT_SCALING
-    encoder = make_column_transformer((OneHotEncoder(), FIELDS), remainder="passthrough")
+    encoder = make_column_transformer((OneHotEncoder(), fields), remainder="passthrough")
     return make_pipeline(encoder, model).fit(X, y).decision_function, model.coef_
 
 
@@ -58,33 +80,39 @@ def objective(y, margins, coef):
     return float(np.logaddexp(0, np.where(y, -margins, margins)).sum() + (coef**2).sum() / 2)
 
 
-def late_flights(peer=None):
-    X, y = flights()
+def from_frame(name, peer=None):
+    load, fields, optimum, tolerances = FRAMES[name]
+    X, y = load()
 
     def run():
         if peer:
             with warnings.catch_warnings(action="ignore"):
-                return *fit_peer(peer, X, y, TOLERANCES[peer]), {"tol": TOLERANCES[peer]}
-        model = fc.LogisticRegression(categorical_features=FIELDS).fit(X, y)
+                return *fit_peer(peer, X, y, fields, tolerances[peer]), {"tol": tolerances[peer]}
+        model = fc.LogisticRegression(categorical_features=fields).fit(X, y)
         assert model.result_.success
         return model.decision_function, model.coef_, {"passes": model.result_.passes}
 
     def check(fitted):
         margins, coef, figures = fitted
         value = objective(y, margins(X), coef)
-        np.testing.assert_allclose(value, OPTIMUM, rtol=ACCURACY)
+        np.testing.assert_allclose(value, optimum, rtol=ACCURACY)
         return {"objective": value, **figures}
 
     return Job(run, check)
 
 
-def test_flights(regression):
-    regression(late_flights(), 11)
+@pytest.mark.parametrize(("name", "passes"), [("flights", 11), ("clicks-frame", 25)])
+def test_frame(regression, name, passes):
+    regression(from_frame(name), passes)
 
 
-def test_flights_against_peers(compare):
-    peers = {peer: measure(late_flights, peer) for peer in TOLERANCES}
-    compare("flights, from the frame", measure(late_flights), peers, target=5, group=GROUP)
+@pytest.mark.parametrize(
+    ("name", "workload", "target"),
+    [("flights", "flights, from the frame", 5), ("clicks-frame", "clicks-frame", 3)],
+)
+def test_frame_against_peers(compare, name, workload, target):
+    peers = {peer: measure(from_frame, name, peer) for peer in FRAMES[name][-1]}
+    compare(workload, measure(from_frame, name), peers, target=target, group=GROUP)
 
 
 def proven(X, y, **settings):

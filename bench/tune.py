@@ -56,10 +56,11 @@ def main(names):
     for name in names or tuning:
         entry = tuning[name]
         peer, tol = next(iter(entry["tolerances"].items()))
-        tight = isolated(reached, name, peer, tol / 1000)
+        tight = isolated(reached, name, peer, tol / 1000, home=peers.HOMES.get(peer))
         entry["optimum"] = np.minimum(tight, entry.get("optimum", math.inf)).tolist()
         for peer, tol in entry["tolerances"].items():
-            entry["tolerances"][peer] = isolated(search, name, peer, tol, entry["optimum"])
+            terms = name, peer, tol, entry["optimum"]
+            entry["tolerances"][peer] = isolated(search, *terms, home=peers.HOMES.get(peer))
         workloads.TUNING.write_text(json.dumps(tuning, indent=1) + "\n")
 
 
