@@ -72,6 +72,8 @@ def digits(value):
 def amount(figures, by):
     if by == "bytes":
         return f"{digits(figures[by] / 1e6)} MB"
+    if by == "passes":
+        return f"{figures[by]:.0f} passes"
     scale, unit = next(u for u in [(1, "s"), (1e-3, "ms"), (0, "µs")] if figures[by] >= u[0])
     return f"{digits(figures[by] / (scale or 1e-6))} {unit}"
 
@@ -80,7 +82,7 @@ def verdict(ratio, target, by="seconds"):
     """The ratio and target cells. A target under 1 is a limit on cost, and reads best inverted."""
     missed = "" if ratio >= target else ", **missed**"
     if target < 1:
-        what = "size" if by == "bytes" else "time"
+        what = {"bytes": "size", "seconds": "time"}.get(by, by)
         return f"**{digits(1 / ratio)}×** the {what} | at most {1 / target:.3g}×{missed}"
     return f"**{digits(ratio)}×** | {target:.3g}×{missed}"
 

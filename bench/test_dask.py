@@ -19,6 +19,7 @@ from bench.harness import Job, isolated, measure
 GROUP = "Scaling out"
 COLUMNS, CHUNK_ROWS, CHUNKS = 100, 125_000, 16
 MAX_PASSES = 15
+WIDE = ["news-binary", "news-multi", "grams", "news-l1", "counts-l1"]
 WORKER_BYTES = 600e6
 # Without an intercept, which dask-ml would penalise.
 SETTINGS = {"C": 1.0, "l1_ratio": 0.0, "fit_intercept": False}
@@ -124,6 +125,27 @@ def test_against_dask_ml(compare):
     peers = {f"dask-ml {name}": measure(persisted, name, tol) for name, tol in DASK_ML.items()}
     assert_same_objective(ours(), *peers.values())
     compare("Dask against dask-ml", ours(), peers, target=5, group=GROUP)
+
+
+def wide(name, chunks=None):
+    """A workload in memory, or in so many chunks. The texts are sorted by their labels."""
+    X, y, settings = workloads.load(name)
+    if chunks:
+        X = da.from_array(X, (len(y) // chunks + 1, -1), asarray=False)
+
+    def check(model):
+        assert model.result_.success
+        workloads.assert_accurate(name, model.result_.fun)
+        return {"objective": model.result_.fun, "passes": model.result_.passes}
+
+    return Job(lambda: fc.LogisticRegression(**settings).fit(X, y), check)
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_passes_over_wide_data(compare, name):
+    workloads.load(name)  # Skips if the data is missing.
+    chunked, others = measure(wide, name, 8), {"fastcvx in memory": measure(wide, name)}
+    compare(f"Dask, {name}", chunked, others, target=1 / 2, group=GROUP, peer=False, by="passes")
 
 
 def write_parquet(path, seed, rows):

@@ -43,11 +43,17 @@ class DualEpochs:
         self._problem, self._wanted, self.wanted = problem, wanted, 0.0
         self._sums = sums.with_strength(sums.strength / problem.by_column.l2)
         self._costs = np.full(sums.rows, self._sums.terms.costs)
-        self._squares = sums.row_squares(Scaling.identity(sums.columns))
+        self._squares = self._row_squares()
         typical = float(np.average(self._squares, weights=sums.terms.weights))
         self._intercept_square = INTERCEPT_SHARE * (typical or 1) * problem.scaling.intercept
         self._gaps = np.zeros(sums.rows)
         self._dual: Array | None = None
+
+    def _row_squares(self) -> Vector:
+        return self._sums.design.row_squares(Scaling.identity(self._sums.columns))
+
+    def _transposed_times(self, residuals: Array) -> Array:
+        return self._sums.design.transposed_times(residuals)
 
     def _start(self, point: Point) -> Array:
         """The dual point on the way from the labels to the probabilities of `point` whose
@@ -82,7 +88,14 @@ class DualEpochs:
         if self._problem.scaling.intercept:
             excess = self._costs @ self._dual - self._sums.class_mass
             self._weights[-1] -= self._intercept_square * excess[-self._sums.width :]
+        self._visit_all(rng)
+
+    def _visit_all(self, rng: np.random.Generator) -> None:
         self._sweep(rng.permutation(self._sums.rows))
+
+    def _revisit(self, rng: np.random.Generator) -> None:
+        for hardest, repeats in worklist(self._gaps, row_work(self._problem)):
+            self._sweep(np.tile(rng.permutation(hardest), repeats))
 
     def epoch(
         self, x: Vector, step: float, anchor: Point, rng: np.random.Generator
@@ -102,8 +115,7 @@ class DualEpochs:
         for _ in range(SWEEPS):
             self._full_sweep(point, rng)
             estimate = l2 * self._gaps.sum()
-            for hardest, repeats in worklist(self._gaps, row_work(self._problem)):
-                self._sweep(np.tile(rng.permutation(hardest), repeats))
+            self._revisit(rng)
             if estimate < PAUSE_WITHIN * wanted:
                 break
         following = evaluate(self._problem.scaling.from_weights(self._weights))
@@ -128,6 +140,6 @@ class DualEpochs:
         entropy = self._costs @ entr(dual).sum(axis=1)
         dual[np.arange(sums.rows), sums.terms.labels] -= 1
         residuals = self._costs[:, None] * dual[:, -sums.width :]
-        weights = sums.design.transposed_times(residuals)[:-1]
+        weights = self._transposed_times(residuals)[:-1]
         linear = 0 if sums.terms.offset is None else np.vdot(residuals, sums.terms.offset)
         return problem.by_column.l2 * Penalty(1.0).bound(float(entropy + linear), weights.ravel())

@@ -59,9 +59,9 @@ def row_space_work(problem: Problem, budget: CurvatureBudget) -> float:
 
 def row_work(problem: Problem) -> float:
     """One row's step of dual ascent."""
-    sums = problem.sums.local
-    assert sums is not None
-    weights = sums.design.dense * DENSE_WEIGHT_WORK * (problem.dimension - problem.scaling.size)
+    sums = problem.sums
+    dense = sums.local is not None and sums.local.design.dense
+    weights = dense * DENSE_WEIGHT_WORK * (problem.dimension - problem.scaling.size)
     return sums.work / sums.rows + ROW_WORK + CLASS_WORK * sums.width + weights
 
 

@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from fastcvx.linear.engine.copied_columns import on_copied_columns, suits_copy
 from fastcvx.linear.engine.forecast import sweep_work
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.second_order import second_order
@@ -49,6 +50,8 @@ def iterates(solver: str, objective: LinearObjective, x0: Vector) -> Iterates:
 
 def fastest(objective: LinearObjective, x0: Vector) -> Iterates:
     """Dual ascent for as long as it looks the cheapest, and then `second_order`."""
+    if suits_copy(objective.problem):
+        return on_copied_columns(objective, x0)
     if objective.dual is None:
         return second_order(objective, x0)
 

@@ -14,6 +14,7 @@ from fastcvx.linear.engine.metric import bound_metric
 from fastcvx.linear.engine.problem import BLUR, Problem
 from fastcvx.linear.engine.proof import margin_error
 from fastcvx.linear.engine.prover import Prover
+from fastcvx.linear.engine.relay import RelayedEpochs, can_relay
 from fastcvx.linear.engine.stochastic import StochasticEpochs
 from fastcvx.linear.engine.working_set import Legacy, WorkingSet
 from fastcvx.solvers.loop import RelativeGap
@@ -121,11 +122,16 @@ class LinearObjective(Objective):
         problem, local = self.problem, self.problem.sums.local
         if problem.kinks or not problem.by_column.l2 or not problem.by_column.plain:
             return None
-        if local is None or local.kernel is None or not local.design.row_major:
+        if problem.sums.loss.kernel() is None:
+            return None
+        if not (can_relay(problem) if local is None else local.design.row_major):
             return None
         small = problem.dimension <= SMALL_SIDE
         fastest = not small and forecast.dual_work(problem) < forecast.DOUBT * self.rival_work
-        return DualEpochs(problem, local, self.goal.wanted) if fastest else None
+        if not fastest:
+            return None
+        wanted = self.goal.wanted
+        return DualEpochs(problem, local, wanted) if local else RelayedEpochs(problem, wanted)
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         assert self.dual is not None

@@ -35,6 +35,8 @@ from fastcvx.solvers.objective import Vector
 # A sample is kept to this size unless the model needs more rows. Up to the second size it is
 # copied and held; a larger one is drawn again from X whenever it is read.
 SAMPLE_BYTES, HELD_BYTES = 24e6, 128e6
+# A copy holds a label, a weight and the like for each row, and a column for each sparse value.
+ROW_BYTES, ENTRY_BYTES = 32, 12
 # With a mean loss above this, so many rows have curvature that any sample finds it.
 SPREAD_LOSS = 0.2
 # Scheduling a round takes 10 ms or more, in the units of `threads.split`.
@@ -92,7 +94,7 @@ class ChunkedSums:
         Raises the error that names the first NaN or infinity in all of X.
     """
 
-    local, spare_bytes, defers = None, np.inf, False
+    local, spare_bytes, defers, sparse = None, np.inf, False, False
     fields: Sequence[slice] = ()
     magnitudes = _summed(LocalSums.magnitudes)
     curved_moments = _summed(LocalSums.curved_moments)
@@ -114,7 +116,7 @@ class ChunkedSums:
         self._totals, self._require_finite, self._has_offset = totals, require_finite, has_offset
         self.columns, self.loss, self.width, self.strength = columns, loss, loss.width, 1.0
         self._row = _typical_row(columns, entries)
-        self._row_bytes = 32 + (8 * columns if entries is None else 12 * entries)
+        self._row_bytes = ROW_BYTES + (8 * columns if entries is None else ENTRY_BYTES * entries)
         self.spare_rows = SAMPLE_BYTES / self._row_bytes
         self._set_chunks(chunks, sizes)
 
@@ -256,14 +258,17 @@ class ChunkedSums:
         steps = [partial(_call, draw, pair) for pair in np.c_[counts, seeds].tolist()]
         chunks, sizes = self.parts.then(steps), np.minimum(counts, self._sizes)
         drawn = copy.copy(self)
-        if sizes.sum() * self._row_bytes <= HELD_BYTES:
-            group = math.ceil(min(least / sizes.mean(), len(sizes)))
-            chunks = chunks.then(_copied).hold(group, _merged).then(partial(_opened, self.loss))
-            firsts = np.arange(0, len(sizes), group)
-            sizes = np.add.reduceat(sizes, firsts)
-            drawn._totals = np.add.reduceat(self._totals, firsts)
         drawn._set_chunks(chunks, sizes)
-        return drawn
+        return drawn.held(least) if sizes.sum() * self._row_bytes <= HELD_BYTES else drawn
+
+    def held(self, least: float = math.inf) -> Self:
+        """A copy that is kept on the workers, in chunks of about `least` rows or more."""
+        group = math.ceil(min(least / self._sizes.mean(), len(self._sizes)))
+        chunks = self.chunks.then(_copied).hold(group, _merged).then(partial(_opened, self.loss))
+        other, firsts = copy.copy(self), np.arange(0, len(self._sizes), group)
+        other._totals = np.add.reduceat(self._totals, firsts)
+        other._set_chunks(chunks, np.add.reduceat(self._sizes, firsts))
+        return other
 
 
 @contextmanager
@@ -289,6 +294,7 @@ def chunked_sums(
         sums = ChunkedSums(chunks, loss, counts, totals, *of_x, offset is not None)
         fields = [slice(*map(int, X.schema.starts[at : at + 2])) for at in X.schema.levels]
         sums.fields = sorted(fields, key=lambda field: field.stop - field.start)
+        sums.sparse = bool(X.entries) and not fields
         yield sums, classes
     finally:
         X.chunks.release()
@@ -324,10 +330,6 @@ def _at_state(
     part: LocalSums, method: Callable[..., Any], state_of: Step | None, arguments: Sequence[Any]
 ) -> Any:
     return method(part, state_of and state_of(part), *arguments)
-
-
-def _changed(change: Step, state_of: Step, part: LocalSums) -> Any:
-    return change(state_of(part))
 
 
 def _state_at(weights: Array, exact: Indices | None, part: LocalSums) -> Any:

@@ -103,6 +103,24 @@ def test_working_set_too_large_for_a_matrix(monkeypatch, classes, l1_ratio):
     assert (model.coef_ == 0).any()
 
 
+@pytest.mark.parametrize(
+    ("classes", "l1_ratio", "held_bytes", "most"),
+    [(2, 0, 1e9, 25), (3, 0, 1e9, 25), (3, 0.5, 1e9, 15), (2, 1, 1.3e4, 500)],
+)
+def test_wide_sparse_chunks_take_few_passes(monkeypatch, classes, l1_ratio, held_bytes, most):
+    monkeypatch.setattr(chunked, "HELD_BYTES", held_bytes)
+    X, y = random_problem(0, 200, 210, classes, density=0.03)
+    rng, X, y = np.random.default_rng(0), sp.csr_array(X[np.argsort(y)]), np.sort(y)
+    weights, offset = rng.integers(0, 4, 200) / 2, rng.normal(size=(200, classes // 3 * 2 + 1))
+    model = fc.LogisticRegression(l1_ratio=l1_ratio).fit(
+        cut(X, 22 if most < 500 else 100), y, weights, offset
+    )
+    tight = fc.LogisticRegression(l1_ratio=l1_ratio, tol=1e-10).fit(X, y, weights, offset)
+    value, best = (model_objective(each, X, y, weights, offset) for each in (model, tight))
+    assert model.result_.fun == pytest.approx(value, rel=1e-10)
+    assert value - best <= model.result_.gap + 1e-10 * best and model.result_.passes <= most
+
+
 def with_repeats(X):
     whole = sp.csr_array(X / 2)
     return sp.csr_array((whole.data.repeat(2), whole.indices.repeat(2), 2 * whole.indptr), X.shape)

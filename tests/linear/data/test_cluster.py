@@ -65,6 +65,14 @@ def test_rows_sorted_by_label(client, classes, l1_ratio, sparse):
             np.testing.assert_array_equal(same.coef_, model.coef_)
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_wide_sparse_rows(client, l1_ratio):
+    X, y = random_problem(0, 150, 210, 2, density=0.03)
+    model = fc.LogisticRegression(l1_ratio=l1_ratio).fit(*spread(sp.csr_array(X), y, rows=50))
+    local = fc.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+    assert model_objective(model, X, y) == pytest.approx(model_objective(local, X, y), rel=1e-6)
+
+
 def test_parquet_to_summary_and_predictions(client, tmp_path):
     X, y = random_problem(1, 6000, 3, 2)
     whole = pd.DataFrame(X, columns=list("abc")).assign(y=np.array(["no", "yes"])[y])

@@ -13,6 +13,7 @@ from fastcvx._checks import RowError
 from fastcvx._core import threads
 
 Step = Callable[[Any], Any]
+Leg = Callable[[Any, Any], Any]
 
 # Chunks in this process are made this many at a time, which keeps threads busy and memory small.
 WAVE = 8
@@ -47,6 +48,12 @@ def apply(steps: Sequence[Step], *sources: Any) -> Any:
     except ValueError as error:
         return error
     return value
+
+
+def pass_on(steps: Sequence[Step], leg: Leg, baton: Any, *sources: Any) -> Any:
+    """``leg(baton, chunk)``, unless an earlier chunk has left an error as the baton."""
+    failed = isinstance(baton, ValueError)
+    return baton if failed else apply([*steps, functools.partial(leg, baton)], *sources)
 
 
 def raise_first(values: Sequence[Any]) -> None:
@@ -188,6 +195,16 @@ class Chunks:
         raise_first([total])
         return total
 
+    def relay(self, legs: Sequence[tuple[int, Leg]], baton: Any) -> Any:
+        """One round of ``baton = leg(baton, chunk)``, for each place and its leg in turn.
+
+        It goes in waves, or all the chunks would be read while the first had its turn.
+        """
+        self.ledger.reads += self.reads_x
+        for first in range(0, len(legs), WAVE):
+            raise_first([baton := self._relay(legs[first : first + WAVE], baton)])
+        return baton
+
     def hold(self, group: int, merge: Step) -> Self:
         """``merge(list of chunks)`` for each run of `group` chunks, made once and kept."""
         self.ledger.reads += self.reads_x
@@ -206,6 +223,11 @@ class Chunks:
         for first in range(0, len(self), WAVE):
             totals = [apply([add], *totals, *self._made(self.recipes[first : first + WAVE]))]
         return totals[0]
+
+    def _relay(self, legs: Sequence[tuple[int, Leg]], baton: Any) -> Any:
+        for place, leg in legs:
+            baton = pass_on(self.recipes[place].steps, leg, baton, *self.recipes[place].sources)
+        return baton
 
     def _hold(self, group: int, merge: Step) -> Self:
         made = self._made(self.recipes)

@@ -5,6 +5,7 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import dask
@@ -17,12 +18,14 @@ from dask.delayed import Delayed
 from fastcvx.linear.data.chunked.chunks import (
     Chunks,
     Ledger,
+    Leg,
     Recipe,
     Step,
     add,
     apply,
     listed,
     only,
+    pass_on,
     raise_first,
 )
 from fastcvx.linear.data.inputs import check_matrix
@@ -99,6 +102,14 @@ class DaskChunks(Chunks):
         while len(keys) > 1:
             keys = _combine(graph, keys, FAN_IN, add, "sum")
         return Delayed(keys[0], graph).compute()
+
+    def _relay(self, legs: Sequence[tuple[int, Leg]], baton: Any) -> Any:
+        keys = _keys("relay", len(legs) + 1)
+        graph = self.graph | {keys[0]: (partial(_after, None, baton),)}
+        for (earlier, key), (place, leg) in zip(pairwise(keys), legs, strict=True):
+            sources, steps = self.recipes[place]
+            graph[key] = (partial(pass_on, steps, leg), earlier, *sources)
+        return Delayed(keys[-1], graph).compute()
 
     def _hold(self, group: int, merge: Step) -> Self:
         if group == 1:
