@@ -1,5 +1,5 @@
-def damped_cholesky(const double[:, ::1] matrix, double damping, double least,
-                    double[:, ::1] factor, double[::1] added):
+cpdef double damped_cholesky(const double[:, ::1] matrix, double damping, double least,
+                             double[:, ::1] factor, double[::1] added):
     """Write the upper triangular U with UᵀU = matrix + diag(added), where `added` becomes
     `damping` times the diagonal. A diagonal entry up to `least` counts as 1.
 
@@ -20,7 +20,7 @@ def damped_cholesky(const double[:, ::1] matrix, double damping, double least,
     return NAN if failed else pivot
 
 
-def cholesky_solve(const double[:, ::1] factor, double scale, double[::1] vector):
+cpdef cholesky_solve(const double[:, ::1] factor, double scale, double[::1] vector):
     """vector ← scale·(UᵀU)⁻¹·vector."""
     cdef int side = <int>factor.shape[0], step = 1
     cdef Size j

@@ -1,3 +1,7 @@
+cdef enum:
+    PENALTY_RUN = 512  # So many terms stay in the first cache.
+
+
 cdef inline void balance(double* gradient, Size width) noexcept nogil:
     """Restore a zero sum over the classes. Centring magnifies its rounding error, which would
     push the weights along a shift of all classes, where the loss has no curvature."""
@@ -89,3 +93,29 @@ cdef class Frame:
         """Turn a gradient in the weights into one in standard coordinates, in place."""
         with nogil:
             self._pull_back(&sums[0], width)
+
+    def penalise(self, double[::1] sums, const double[::1] x, const double[::1] ridge,
+                 const double[::1] lasso):
+        """`pull_back` the gradient of the loss that ends `sums`, and add that of Σ ridge·x²/2.
+
+        Returns that loss, and its sum with both penalties, which is inf if anything overflowed.
+        """
+        cdef Size j, count = x.shape[0]
+        cdef double loss = sums[sums.shape[0] - 1], value = loss
+        cdef double[PENALTY_RUN] terms
+        cdef bint sparsifying = lasso is not None
+        cdef Size first = 0, run
+        with nogil:
+            self._pull_back(&sums[0], count // self.size)
+            while first < count:
+                run = min(<Size>PENALTY_RUN, count - first)
+                for j in range(run):
+                    terms[j] = ridge[first + j] * x[first + j]
+                    sums[first + j] += terms[j]
+                value += fc_dot(terms, &x[first], run) / 2 + 0 * fc_total(&sums[first], run)
+                if sparsifying:
+                    for j in range(run):
+                        terms[j] = fabs(x[first + j])
+                    value += fc_dot(terms, &lasso[first], run)
+                first += run
+        return loss, value if value < INFINITY else INFINITY

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastcvx.linear.data.rows import BLAS_SPEED
-from fastcvx.linear.engine.curvature import CurvatureBudget
+from fastcvx.linear.engine.curvature import SMALL_WORK, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.solvers.factor import factor_work
 
@@ -31,6 +31,24 @@ SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
 DOUBT = 1.5
 # The interpreter's share of a sweep and its revisits.
 SWEEP_CALLS_WORK = 600_000
+# In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as many
+# more columns.
+EXACT_SPEED = 12
+
+
+def exact_work(problem: Problem) -> float:
+    """An exact Hessian and its factor, from a dense copy of the rows."""
+    sums, size = problem.sums, problem.scaling.size
+    grams = sums.rows * sums.loss.pairs * size * (size / EXACT_SPEED + 1)
+    return grams + factor_work(problem.dimension)
+
+
+def affords_exact(problem: Problem) -> bool:
+    """Whether every column has a smooth penalty, and exact Hessians are the quickest way."""
+    local, smooth = problem.sums.local, problem.penalised and problem.kinks is None
+    if not smooth or local is None or local.kernel is None or len(problem.free):
+        return False
+    return exact_work(problem) <= SMALL_WORK
 
 
 def coupling(problem: Problem) -> float:

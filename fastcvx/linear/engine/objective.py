@@ -126,7 +126,7 @@ class LinearObjective(Objective):
             return None
         if not (can_relay(problem) if local is None else local.design.row_major):
             return None
-        small = problem.dimension <= SMALL_SIDE
+        small = problem.dimension <= SMALL_SIDE or forecast.affords_exact(problem)
         fastest = not small and forecast.dual_work(problem) < forecast.DOUBT * self.rival_work
         if not fastest:
             return None

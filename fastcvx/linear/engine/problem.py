@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.blas import dasum, ddot
+from scipy.linalg.blas import dasum
 
 from fastcvx._core.caching import cached_property
-from fastcvx.linear.data.arrays import Array, Indices, exact_sum
+from fastcvx.linear.data.arrays import Array, Indices, aligned, exact_sum
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.penalty import NO_PENALTY, ColumnPenalty
 from fastcvx.linear.sums import LocalSums, Sums
@@ -163,21 +163,15 @@ class Problem:
                 heavy = terms[: self.scaling.count] > limit / len(terms)
                 exact, blur = np.flatnonzero(heavy), float(terms[: len(heavy)] @ ~heavy)
         totals, state = self.sums.evaluate(self.scaling.to_weights(x), exact)
-        loss = float(totals[-1])
         if exact is not None:
             parts = self.sums.total_at(LocalSums.exact_gradient, state, exact)
             totals[:-1].reshape(-1, self.sums.width)[np.append(exact, -1)] = exact_sum(parts)
-        gradient = self.scaling.pull_back(totals, self.sums.width)
+        totals, lasso = aligned(totals), self.kinks and self.kinks.lasso
+        loss, value = self.scaling.frame.penalise(totals, aligned(x), self.ridge, lasso)
+        gradient = totals[: len(x)]
         if self.faint:
             intercepts = gradient[self.weighted :]
             intercepts *= np.abs(intercepts) > ROUNDING * loss
-        pull = self.ridge * x
-        gradient += pull
-        value = loss + ddot(pull, x) / 2
-        if self.kinks is not None:
-            value += ddot(self.kinks.lasso, np.abs(x))
-        if not math.isfinite(value + dasum(gradient)):
-            value = math.inf
         return Point(x, value, gradient, cache=Evaluation(loss, state, blur, exact))
 
     def loss_product(self, sums: Sums, state: State, vector: Vector) -> Vector:

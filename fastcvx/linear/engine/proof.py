@@ -141,6 +141,19 @@ def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -
     return proof
 
 
+def prove_by_step(problem: Problem, point: Point, step: Vector, wanted: float) -> Proof | None:
+    """The same from Newton's exact `step` under a smooth penalty, which needs no more solving."""
+    if not (0 < point.cache.loss < math.inf and _is_short(problem, step)):
+        return None
+    totals = problem.sums.correction(point.cache.state, problem.scaling.to_weights(step))
+    distance = float(totals[-1])
+    gradient = problem.scaling.pull_back(totals, problem.sums.width) + point.gradient
+    if not (distance < math.inf and _is_balanced(problem, point, gradient)):
+        return None
+    gap = problem.penalty.gap(point.x[: problem.weighted], gradient, point.cache.loss, distance)
+    return Proof(point.value - gap, rounding_error(problem, point, wanted), gap)
+
+
 def _attempt(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
     gap_of, free = _Gaps(problem, point, curvature), _to_balance(problem, point, wanted)
     step, left = None, point.gradient
@@ -223,11 +236,11 @@ def _corrected(
     """The gradient and the distance after the correction by `step`, which leaves the gradient
     `left`, and by the change of intercepts and `free` coordinates that balances them."""
     first, tolerance = problem.weighted, ROUNDING * point.cache.loss
-    unbalanced = len(free) or np.count_nonzero(np.abs(left[first:]) > tolerance / 2)
+    unbalanced = len(free) or any(abs(each) > tolerance / 2 for each in left[first:].tolist())
     if step is None and not unbalanced:
         return left, 0.0
     sums, state = curvature.sketch.sums, curvature.sketch.state(point.cache.state)
-    balance = np.zeros_like(left)
+    balance = np.zeros(len(left))
     if unbalanced:
         moved, hessian = _free_hessian(problem, sums, state, free)
         # A class that is fitted perfectly is balanced to rounding, and needs no step.
@@ -238,14 +251,22 @@ def _corrected(
     distance, gradient = float(totals[-1]), left.copy()
     # The products that made up a long step are the correction. Their sum, rounded into one vector,
     # is near enough to give the distance but not the gradient.
-    if step is None or problem.largest_reach * abs(step[idamax(step)]) < 1:
+    if step is None or _is_short(problem, step):
         gradient = problem.scaling.pull_back(totals, sums.width) + point.gradient
     elif unbalanced:
         gradient += problem.loss_product(sums, state, balance)
-    imbalance = gradient[first:].reshape(-1, sums.width)
-    sums.loss.centre(imbalance)  # The classes' slopes sum to zero, so their mean is rounding.
-    balanced = np.count_nonzero(np.abs(imbalance) <= tolerance) == imbalance.size
-    return gradient, distance if balanced else math.inf
+    return gradient, distance if _is_balanced(problem, point, gradient) else math.inf
+
+
+def _is_short(problem: Problem, step: Vector) -> bool:
+    return bool(problem.largest_reach * abs(step[idamax(step)]) < 1)
+
+
+def _is_balanced(problem: Problem, point: Point, gradient: Vector) -> bool:
+    imbalance, tolerance = gradient[problem.weighted :], ROUNDING * point.cache.loss
+    # The classes' slopes sum to zero, so their mean is rounding.
+    problem.sums.loss.centre(imbalance.reshape(-1, problem.sums.width))
+    return all(abs(each) <= tolerance for each in imbalance.tolist())
 
 
 def _free_hessian(problem: Problem, sums: Sums, state: State, free: Indices) -> tuple[Any, Array]:

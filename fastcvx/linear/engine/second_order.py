@@ -1,5 +1,7 @@
 """The method that every other way to the optimum starts from or falls back on."""
 
+from fastcvx.linear.engine.exact import exact_steps
+from fastcvx.linear.engine.forecast import affords_exact
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
@@ -16,6 +18,8 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     kinks = objective.problem.kinks
     if kinks is not None:
         return prox_newton(objective, x0, kinks)
+    if affords_exact(objective.problem):
+        return exact_steps(objective, x0)
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
     if room >= FEWEST_PAIRS or objective.budget.crosstab_plan() is None:
         return lbfgs(objective, x0)

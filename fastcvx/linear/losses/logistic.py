@@ -97,7 +97,7 @@ class Multinomial(LogisticLoss):
     def __init__(self, classes: int) -> None:
         self.classes = self.width = classes
         self.pairs = classes * (classes - 1) // 2
-        self._averaging = np.full(classes, 1 / classes)
+        self._averaging = np.full((classes, 1), 1 / classes)
 
     def kernel(self) -> Any:
         return _core.linear.MultinomialLogistic
@@ -105,7 +105,7 @@ class Multinomial(LogisticLoss):
     def hessian(
         self, grams: Grams, state: Array, costs: Costs, curvature: Array, thinned: bool
     ) -> Array:
-        width, (first, second) = self.width, np.triu_indices(self.width, 1)
+        width, (first, second) = self.width, (~np.tri(self.width, dtype=bool)).nonzero()
         quanta = thinning_quanta(curvature) / 2 if thinned else np.zeros(width)
         quanta = np.minimum(quanta[first], quanta[second])
         parts = grams(Pairs(state * costs, state, np.column_stack([first, second]), quanta))
@@ -134,22 +134,16 @@ class Multinomial(LogisticLoss):
         return [np.where(slopes < 0, -exact_sum(slopes), 0.0)]
 
     def centre(self, values: Array) -> None:
-        values -= (values @ self._averaging)[:, None]
+        values -= values.dot(self._averaging)
 
     def pin(self, hessian: Array, loose: int = 0, trace: float = LOOSE_PIN) -> None:
         """The gradient has no part along the shifts, so this changes no Newton step but keeps the
         matrix well conditioned. An L1 term does pull along them."""
-        width, size = self.width, len(hessian) // self.width
-        positions, diagonal = np.arange(size), hessian.diagonal().reshape(size, width)
-        least, most = diagonal.min(axis=1), diagonal.max(axis=1)
-        # More than the least curvature would hold back that class's own steps.
-        pin = np.where(positions >= loose, least, np.minimum(least, trace * most))
-        blocks = hessian.reshape(size, width, size, width)
-        blocks[positions, :, positions] += pin[:, None, None] / width
+        _core.linear.pin_shifts(hessian, self.width, loose, trace)
 
     def shorten(self, weights: Array, reach: Vector | float, bounds: Bounds = None) -> bool:
         """The best shift is the median of the weights and of the minima of the pieces between."""
-        if bounds is None and not np.any(reach):
+        if bounds is None and not np.count_nonzero(reach):
             self.centre(weights)
             return True
         width, used = self.width, np.flatnonzero(weights.any(axis=1))

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastcvx import _core
+from fastcvx.linear.data.arrays import Array, aligned
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.schema import ColumnError
 from fastcvx.linear.sums import Sums
 from fastcvx.solvers.objective import Vector
 
-# Sums of squares are safe for magnitudes between this and its inverse.
-SAFE_MAGNITUDE = 1e100
 # A sample's moments stand for a column's once this many rows, in effect, carry them.
 ENOUGH_ROWS = 100
-# A variance under this share of the mean square has lost too many digits to the subtraction.
-CANCELLED = 1e-6
 # Each try gains ten digits or a hundred orders of magnitude, so these cover all of float64.
 RETRIES = 5
 
@@ -29,6 +27,8 @@ class ColumnStatistics:
 
     center: Vector
     spread: Vector
+    sizes: Vector
+    """At least the root mean square of each column as it is stored, or 0 if it is constant."""
     even: bool
     """Whether no column rests on a few rows, so that a uniform sample of rows sees them all."""
     intercept: bool
@@ -36,20 +36,13 @@ class ColumnStatistics:
     @classmethod
     def measure(cls, data: Sums, intercept: bool) -> "ColumnStatistics":
         with np.errstate(all="ignore"):
-            center, spread, even = _measure(
-                data, Scaling.identity(data.columns), intercept, RETRIES
-            )
-        return cls(center, spread, even, intercept)
-
-    @property
-    def sizes(self) -> Vector:
-        """At least the root mean square of each column as it is stored, or 0 if it is constant."""
-        return np.where(self.spread, self.spread + np.abs(self.center), 0.0)
+            found, even = _measure(data, Scaling.identity(data.columns), intercept, RETRIES)
+        return cls(found[0], found[1], found[2], even, intercept)
 
     def scaling(self, least: Vector | float = 0.0) -> Scaling:
         """Units in which the larger of a column's spread and `least` is 1."""
-        size = np.maximum(self.spread, np.maximum(least, 1e-300))
-        return Scaling(self.center, np.where(self.spread, 1 / size, 0.0), self.intercept)
+        unit = np.sign(self.spread) / np.maximum(self.spread, least + 1e-300)
+        return Scaling(self.center, unit, self.intercept)
 
     def deviations(self, data: Sums) -> Vector:
         """The weighted standard deviations in `data`, of which these may describe a sample."""
@@ -58,27 +51,19 @@ class ColumnStatistics:
         return np.asarray(centred.spread * np.sqrt(np.abs(square - mean * mean)))
 
 
-def _measure(
-    data: Sums, scaling: Scaling, intercept: bool, retries: int
-) -> tuple[Vector, Vector, bool]:
-    """Centres, spreads and evenness. Columns whose squares overflowed, underflowed or cancelled
-    are measured again, rescaled and shifted by what the first try found."""
-    mean, square, size = data.moments(scaling)
-    magnitudes = size / scaling.unit
-    if not magnitudes[magnitudes.argmax()] < 1e300 / max(data.mass, data.rows):
+def _measure(data: Sums, scaling: Scaling, intercept: bool, retries: int) -> tuple[Array, bool]:
+    """Centres, spreads and sizes as rows, and evenness. Columns whose squares overflowed,
+    underflowed or cancelled are measured again, rescaled and shifted by what the first try found."""
+    found, limit = np.empty((4, scaling.count)), 1e300 / max(data.mass, data.rows)
+    terms = aligned(data.moments(scaling)), intercept, data.rows / ENOUGH_ROWS, limit
+    largest, repeats, even = _core.linear.find_spreads(scaling.frame, *terms, found)
+    if largest >= 0:
         data.require_finite()
-        column = magnitudes.argmax() if scaling.columns is None else scaling.columns[size.argmax()]
-        raise ColumnError(int(column), "is so large that its sum overflows: rescale it")
-    unsafe = (size > SAFE_MAGNITUDE) | ((size < 1 / SAFE_MAGNITUDE) & (size > 0))
-    shift = np.where((2 * mean * mean > square) & ~unsafe & intercept, mean, 0.0)
-    variance = square - shift * shift
-    center, spread = scaling.center + shift / scaling.unit, np.sqrt(abs(variance)) / scaling.unit
-    again = unsafe | (variance < CANCELLED * square)
-    even = np.count_nonzero(again | (size * size * (data.rows / ENOUGH_ROWS) > square)) == len(size)
-    if retries and np.count_nonzero(again):
-        unit = scaling.unit / np.where(unsafe, np.maximum(size, 1e-300), 1)
-        columns = np.flatnonzero(again) if scaling.columns is None else scaling.columns[again]
-        rescaled = Scaling(center[again], unit[again], False, columns, data.columns)
-        center[again], spread[again], rest_even = _measure(data, rescaled, intercept, retries - 1)
+        column = int(scaling.positions[largest])
+        raise ColumnError(column, "is so large that its sum overflows: rescale it")
+    if retries and repeats:
+        again = np.flatnonzero(found[3])
+        rescaled = Scaling(*found[::3, again], False, scaling.positions[again], data.columns)
+        found[:, again], rest_even = _measure(data, rescaled, intercept, retries - 1)
         even &= rest_even
-    return center, spread, even
+    return found, even

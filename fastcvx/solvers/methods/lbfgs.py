@@ -1,10 +1,12 @@
 """Limited-memory BFGS on top of the objective's preconditioner."""
 
 import itertools
-from collections import deque
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
+from fastcvx import _core
 from fastcvx.solvers.line_search import STALLED, is_parabola, wolfe
 from fastcvx.solvers.objective import (
     TINY,
@@ -12,6 +14,7 @@ from fastcvx.solvers.objective import (
     LinearMap,
     Objective,
     Offer,
+    Point,
     Vector,
     method,
     norm,
@@ -38,41 +41,27 @@ def memory_for(size: int) -> int:
 class InverseHessian:
     """The BFGS updates of γ·M⁻¹ by the latest pairs of a step s and its gradient change y.
 
-    With the pairs as rows of S and Y, and R the upper triangle of SYᵀ in order of age, each of
-    the two loops of the usual recursion is two matrix-vector products and one with R⁻¹. So the
-    number of calls does not grow with the memory.
-
     Attributes
     ----------
-    pairs : deque of int
-        The rows in use, oldest first. Clearing it forgets them.
+    pairs : int
+        How many were added. Setting it to 0 forgets them.
     scale : float
         γ, which each update sets.
     """
 
     def __init__(self, memory: int, preconditioner: LinearMap | None = None) -> None:
-        self.pairs: deque[int] = deque(maxlen=memory)
-        self.preconditioner = preconditioner
-        self._steps = self._changes = np.empty((0, 0))
-        self._inverse, self._curvatures = np.empty((memory, memory)), np.empty(memory)
+        self.pairs, self._memory, self.preconditioner = 0, memory, preconditioner
+        self._secants: Any = None
 
     def update(self, step: Vector, change: Vector) -> float:
         """Add a pair, and give its curvature sᵀy. A pair without any is dropped, and gives 0."""
         curvature = float(step.dot(change))
         if not curvature > TINY:
             return 0.0
-        memory, used = len(self._curvatures), len(self.pairs)
-        if not self._steps.size:
-            self._steps, self._changes = np.empty((2, memory, len(step)))
-        row = used if used < memory else self.pairs[0]
-        self.pairs.append(row)
-        self._steps[row], self._changes[row], self._curvatures[row] = step, change, curvature
-        # Dropping the oldest pair leaves the rest of R⁻¹ as it is; a new one adds a column.
-        inverse = self._inverse[: len(self.pairs), : len(self.pairs)]
-        if used:
-            inverse[row] = inverse[:, row] = 0
-            inverse[:, row] = inverse.dot(self._steps[: len(inverse)].dot(change) / -curvature)
-        inverse[row, row] = 1 / curvature
+        if self._secants is None:
+            self._secants = _core.linear.Secants(self._memory, len(step))
+        self._secants.add(self.pairs, step, change, curvature)
+        self.pairs += 1
         # γ = sᵀy / yᵀM⁻¹y
         if self.preconditioner is None:
             length = norm(change)
@@ -86,23 +75,12 @@ class InverseHessian:
 
     def direction(self, gradient: Vector) -> Vector:
         """−H⁻¹·gradient. With no pair yet, trust M; without M, take a step of unit length."""
-        used = len(self.pairs)
-        if not used and self.preconditioner is None:
+        if self.pairs:
+            gradient = np.ascontiguousarray(gradient)
+            return cast(Vector, self._secants.direction(gradient, self.preconditioner, self.scale))
+        if self.preconditioner is None:
             return gradient / -(norm(gradient) or 1.0)
-        if not used and self.preconditioner is not None:
-            return self.preconditioner(-gradient)
-        steps, changes = self._steps[:used], self._changes[:used]
-        inverse = self._inverse[:used, :used]
-        weights = inverse.dot(steps.dot(gradient))
-        direction: Vector = weights.dot(changes)
-        direction -= gradient
-        if self.preconditioner is not None:
-            direction = self.preconditioner(direction)
-        direction *= self.scale
-        weights *= self._curvatures[:used]
-        weights += changes.dot(direction)
-        direction -= weights.dot(inverse).dot(steps)
-        return direction
+        return self.preconditioner(-gradient)
 
 
 @method("lbfgs", Offer.GRADIENT)
@@ -113,11 +91,13 @@ def lbfgs(
     *,
     bold: bool = False,
     kinks: bool = False,
+    precondition: Callable[[Point], LinearMap | None] | None = None,
 ) -> Iterates:
     """x ← x − t·H⁻¹∇f, with H⁻¹ built from the last `memory` steps and t from a Wolfe search.
 
     The rate is linear on a smooth, strongly convex function. A new preconditioner clears the
-    memory, as it knows the present curvature better than old steps do.
+    memory, as it knows the present curvature better than old steps do. `precondition` may give it
+    in place of the objective.
 
     `bold` spends some vector work to save evaluations. After a step along which f is a parabola,
     the next starts from that parabola's minimum, whose gradient is interpolated: on a quadratic
@@ -125,8 +105,8 @@ def lbfgs(
     BFGS mends a γ that is too large much sooner than one that is too small. With `kinks` a step
     may end on any upward slope, and γ stays at 1, as a jump of the gradient would drive it to 0.
     """
-    point = objective.evaluate(x0)
-    inverse = InverseHessian(memory, objective.preconditioner(point))
+    point, precondition = objective.evaluate(x0), precondition or objective.preconditioner
+    inverse = InverseHessian(memory, precondition(point))
     # The next step starts from point.x + shift, where the gradient is about `gradient`.
     shift: Vector | None = None
     gradient, quadratic = point.gradient, True
@@ -139,16 +119,16 @@ def lbfgs(
         yield point
         following = wolfe(objective, point, direction, weak=kinks)
         if following is None and inverse.pairs:
-            inverse.pairs.clear()
+            inverse.pairs = 0
             shift, gradient = None, point.gradient
             following = wolfe(objective, point, inverse.direction(gradient))
         if following is None:
             break
         del direction
 
-        preconditioner = objective.preconditioner(following)
+        preconditioner = precondition(following)
         if preconditioner is not inverse.preconditioner:
-            inverse.pairs.clear()
+            inverse.pairs = 0
             inverse.preconditioner = preconditioner
             point, shift, gradient = following, None, following.gradient
             continue
@@ -158,7 +138,7 @@ def lbfgs(
             step -= shift
         change = following.gradient - (gradient if parabola else point.gradient)
         if quadratic and parabola and count > EARLY and len(step) > WIDE * memory:
-            inverse.pairs.clear()  # Conjugate gradients need only the last pair.
+            inverse.pairs = 0  # Conjugate gradients need only the last pair.
         curvature = inverse.update(step, change)
         point, shift, gradient = following, None, following.gradient
         quadratic &= parabola
