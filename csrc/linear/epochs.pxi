@@ -64,6 +64,8 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
             fc_add_scaled(1, &x[0], size, &total[0])
 
 
+# Rows in random order are fetched this many ahead, as short ones take less than memory's delay.
+cdef Size VISITS_AHEAD = 5
 # A step of the log-odds within this is taken as exact.
 cdef double ROUGH_STEP = 0.25
 
@@ -137,7 +139,7 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
     """
     cdef Matrix matrix = loss.matrix
     cdef Size width = loss.width, classes = dual.shape[1], visit, i, k, last = order.shape[0] - 1
-    cdef Size skipped = classes - width  # The first of two classes has margin 0.
+    cdef Size ahead, skipped = classes - width  # The first of two classes has margin 0.
     cdef Scratch scratch = Scratch()
     cdef Tile tile = matrix.new_tile(width, scratch)
     cdef double* margins = scratch.take(3 * classes)
@@ -145,9 +147,11 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
     cdef double cost, coupling
     with nogil:
         for visit in range(order.shape[0]):
-            i = order[visit]
-            matrix.prefetch(order[min(visit + 2, last)])
-            fc_prefetch(&dual[order[min(visit + 2, last)], 0])
+            i, ahead = order[visit], order[min(visit + VISITS_AHEAD, last)]
+            matrix.prefetch(ahead)
+            fc_prefetch(&dual[ahead, 0])
+            fc_prefetch(&squares[ahead])
+            fc_prefetch(&gaps[ahead])
             matrix.load(i, 1, &tile)
             loss.load_margins(&tile, &weights[0, 0], margins)
             loss.load_costs(i, 1, &cost)

@@ -65,10 +65,14 @@ def hinge_dual_steps(Matrix matrix, const Size[::1] order, const double[::1] sig
     cdef double margin, slope, dual, change
     with nogil:
         for visit in range(order.shape[0]):
-            i, ahead = order[visit], order[min(visit + 2, last)]
+            i, ahead = order[visit], order[min(visit + VISITS_AHEAD, last)]
             matrix.prefetch(ahead)
             fc_prefetch(&duals[ahead])
             fc_prefetch(&squares[ahead])
+            fc_prefetch(&signs[ahead])
+            fc_prefetch(&costs[ahead])
+            fc_prefetch(&misses[ahead])
+            fc_prefetch(&gains[ahead])
             matrix.load(i, 1, &tile)
             matrix.margins(&tile, &weights[0], 1, &margin)
             misses[i] = 1 - signs[i] * margin

@@ -8,20 +8,21 @@ from fastcvx import _core
 from fastcvx._core.threads import split
 from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine.hinge.objective import HingeObjective
-from fastcvx.solvers.methods.dual import closes
+from fastcvx.solvers.methods.dual import Pace, closes
 from fastcvx.solvers.objective import Iterates, Vector
-from fastcvx.solvers.revisits import revisits
+from fastcvx.solvers.revisits import worklist
 
-# After a sweep, each share of the rows, by their last gain, is swept again so many times.
-REVISITS = ((0.03, 4), (0.004, 30))
+# A step pays this much for its row beyond its values, in the units of `threads.split`.
+ROW_WORK = 80
 # Sweeps over the rows in play between two looks at all the rows.
 SWEEPS = 4
 # A row stays in play within this many typical slopes of leaving its bound.
 ROOM = 3
 # The multiples of the weights that are tried, from the longest down.
 STRETCHES = 1 + 0.3 * 0.5 ** np.arange(20)
-# The first iterates say little about the pace of the rest.
-TRIAL_ITERATES = 3
+# The first iterates say little about the pace of the rest, and the gap falls in stairs. So a trial
+# lasts this many iterates, and this share of the budget.
+TRIAL_ITERATES, TRIAL_SHARE = 3, 0.1
 
 
 class HingeAscent:
@@ -32,7 +33,8 @@ class HingeAscent:
         self._squares = squares
         self._duals, self._misses, self._gains = np.zeros((3, len(squares)))
         self._weights, self._spent = np.zeros_like(objective.best.x), 0.0
-        self.pace = closes(lambda: objective.wanted, lambda: self._spent, budget, TRIAL_ITERATES)
+        closing = closes(lambda: objective.wanted, lambda: self._spent, budget, TRIAL_ITERATES)
+        self.pace: Pace = lambda gaps: closing(gaps) or self._spent < TRIAL_SHARE * budget
 
     def _sweep(self, order: Indices) -> None:
         (loss, signs, costs), basis = self._objective.problem, self._objective.basis
@@ -45,6 +47,12 @@ class HingeAscent:
                 *(basis.constant**2, loss.bend, loss.top),
                 *(self._duals, self._weights, self._misses, self._gains),
             )
+
+    def _revisit(self, rows: Indices) -> None:
+        gains, design = self._gains[rows], self._objective.basis.rows
+        for hardest, repeats in worklist(gains, design.work / design.rows + ROW_WORK):
+            self._sweep(np.tile(self._rng.permutation(rows[hardest]), repeats))
+            gains[hardest] = self._gains[rows[hardest]]
 
     def _in_play(self, rows: Indices) -> Indices:
         """Without the rows that rest at a bound, by more than margins are now moving."""
@@ -72,8 +80,7 @@ class HingeAscent:
         while True:
             for _ in range(SWEEPS):
                 self._sweep(rng.permutation(rows))
-                for hardest, repeats in revisits(REVISITS, self._gains, rows):
-                    self._sweep(rng.permuted(np.tile(hardest, (repeats, 1)), axis=1).ravel())
+                self._revisit(rows)
                 rows = self._in_play(rows)
             x = self._weights.copy()
             x[-1] /= objective.basis.constant or 1

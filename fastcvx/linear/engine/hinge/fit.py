@@ -10,20 +10,27 @@ from fastcvx.linear.data.inputs import Targets
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.schema import ColumnError
+from fastcvx.linear.engine.forecast import SERIAL
 from fastcvx.linear.engine.hinge.basis import Basis
-from fastcvx.linear.engine.hinge.dual import HingeAscent
+from fastcvx.linear.engine.hinge.dual import ROW_WORK, HingeAscent
 from fastcvx.linear.engine.hinge.interior import interior
 from fastcvx.linear.engine.hinge.newton import newton
 from fastcvx.linear.engine.hinge.objective import HingeObjective
 from fastcvx.linear.engine.hinge.proof import Problem
-from fastcvx.linear.engine.hinge.system import exact_cost, is_wide, matrix_cost, matrix_work
+from fastcvx.linear.engine.hinge.system import (
+    cg_step_work,
+    exact_cost,
+    is_wide,
+    matrix_cost,
+    matrix_work,
+)
 from fastcvx.linear.losses.hinge import Hinge
 from fastcvx.solvers.loop import RelativeGap, run
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.objective import Iterates, Vector
 from fastcvx.solvers.result import Result
 
-# Dual sweeps are tried where Newton's method costs more than this many of them.
+# Dual sweeps are tried where a matrix for Newton's method costs more than this many passes.
 MIN_SWEEPS = 40
 # On tall data their number grows with a row's cost times its squared length, so that is capped.
 MAX_COUPLING = 3000
@@ -31,6 +38,11 @@ MAX_COUPLING = 3000
 MAX_SWEEPS = 1000
 # The interpreter's share of a sweep, in the units of `threads.split`.
 SWEEP_WORK = 50_000
+# They take about this many, and so many more for each unit of that coupling on tall data.
+LEAST_SWEEPS, SWEEPS_PER_COUPLING = 10, 2
+# By conjugate gradients Newton's method takes this many passes, and so many more for each unit of
+# the coupling's root. A hinge takes the last factor more, for its rounds of multipliers.
+LEAST_PASSES, PASSES_PER_ROOT, MULTIPLIER_ROUNDS = 25, 15, 3
 # Newton's method must halve its gap within so many steps, the more the dearer a matrix is. Else it
 # is finding the support vectors one at a time.
 PATIENCE = 15, 100
@@ -83,14 +95,14 @@ def fit_classes(
             f"C times the sum of the weights is {costs.sum():g}, but must lie between "
             f"{1 / MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
         )
-    shared = _survey(Basis(rows, constant), costs) if rest is None else None
+    shared = _survey(Basis(rows, constant), costs, loss) if rest is None else None
 
     @np.errstate(all="ignore")
     def solve(positive: int) -> Result:
         basis, own = Basis(rows.counted(), constant), labels == positive
         own_costs = costs if rest is None else np.where(own, costs, C * rest)
         problem = Problem(loss, 2.0 * own - 1, own_costs)
-        survey = shared or _survey(basis, own_costs)
+        survey = shared or _survey(basis, own_costs, loss)
         objective = HingeObjective(problem, basis, survey.sizes, tol)
         iterates, goal = _relay(objective, survey, seed), RelativeGap(tol, objective.error_share)
         ended = run(objective, iterates, goal, max_iter=max_iter, verbose=verbose)
@@ -108,13 +120,16 @@ def fit_classes(
 
 
 @np.errstate(all="ignore")
-def _survey(basis: Basis, costs: Vector) -> Survey:
+def _survey(basis: Basis, costs: Vector, loss: Hinge) -> Survey:
     rows = basis.rows
     sweeps = matrix_work(rows, rows.rows) / (rows.work + SWEEP_WORK)
     if sweeps > MIN_SWEEPS and rows.row_major:
         squares = rows.row_squares(Scaling.identity(rows.columns)) + basis.constant**2
-        if costs @ squares / rows.rows < (MAX_MAGNITUDE if is_wide(rows) else MAX_COUPLING):
-            return Survey(np.sqrt([costs @ squares]), min(sweeps, MAX_SWEEPS), squares)
+        coupling = float(costs @ squares) / rows.rows
+        if coupling < (MAX_MAGNITUDE if is_wide(rows) else MAX_COUPLING):
+            needed, rival = _forecast(rows, coupling, loss)
+            if needed < rival or rows.rows < rows.columns:
+                return Survey(np.sqrt([costs @ squares]), min(sweeps, rival, MAX_SWEEPS), squares)
     gram = basis.gram(costs) if matrix_cost(rows) <= 1 else None
     squares = basis.squares(costs) if gram is None else gram.diagonal()
     if not (fit := squares < MAX_MAGNITUDE**2 * costs.sum()).all():
@@ -123,6 +138,17 @@ def _survey(basis: Basis, costs: Vector) -> Survey:
             int(fit.argmin()), f"has values of a size above {MAX_MAGNITUDE:g}: rescale it"
         )
     return Survey(np.sqrt(squares), gram=gram)
+
+
+def _forecast(rows: Rows, coupling: float, loss: Hinge) -> tuple[float, float]:
+    """The sweeps that tall data needs, and those that cost as much as Newton's method by conjugate
+    gradients, which slows down as columns come to outnumber rows."""
+    passes = (LEAST_PASSES + PASSES_PER_ROOT * coupling**0.5) * max(
+        rows.columns / rows.rows, 1
+    ) ** 0.5
+    work = passes * (1 if loss.bend else MULTIPLIER_ROUNDS) * cg_step_work(rows)
+    sweep = SERIAL * (rows.work + ROW_WORK * rows.rows)
+    return LEAST_SWEEPS + SWEEPS_PER_COUPLING * coupling, work / sweep
 
 
 def _relay(objective: HingeObjective, survey: Survey, seed: int) -> Iterates:

@@ -52,6 +52,10 @@ def exact_cost(rows: Rows) -> float:
     return factor_work(rows.rows) * (2 + rows.columns / rows.rows) / _first_cg_work(rows)
 
 
+def cg_step_work(rows: Rows) -> float:
+    return rows.work + CG_STEP_WORK + CG_COLUMN_WORK * (rows.columns + 1)
+
+
 def _first_cg_work(rows: Rows) -> float:
     return FIRST_CG_STEPS * (rows.work + CG_STEP_WORK)
 
@@ -112,7 +116,7 @@ class NewtonSystem:
             count += 1
             if left < CG_ACCURACY:
                 break
-        self._cg_work = count * (part.rows.work + CG_STEP_WORK + CG_COLUMN_WORK * len(target))
+        self._cg_work = count * cg_step_work(part.rows)
         return solution
 
 
