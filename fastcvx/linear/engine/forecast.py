@@ -31,8 +31,8 @@ SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
 DOUBT = 1.5
 # The interpreter's share of a sweep and its revisits.
 SWEEP_CALLS_WORK = 600_000
-# In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as many
-# more columns.
+# In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as
+# many more columns.
 EXACT_SPEED = 12
 
 
@@ -46,7 +46,7 @@ def exact_work(problem: Problem) -> float:
 def affords_exact(problem: Problem) -> bool:
     """Whether every column has a smooth penalty, and exact Hessians are the quickest way."""
     local, smooth = problem.sums.local, problem.penalised and problem.kinks is None
-    if not smooth or local is None or local.kernel is None or len(problem.free):
+    if not smooth or local is None or local.kernel is None or local.defers or len(problem.free):
         return False
     return exact_work(problem) <= SMALL_WORK
 

@@ -53,7 +53,7 @@ class ColumnStatistics:
 
 def _measure(data: Sums, scaling: Scaling, intercept: bool, retries: int) -> tuple[Array, bool]:
     """Centres, spreads and sizes as rows, and evenness. Columns whose squares overflowed,
-    underflowed or cancelled are measured again, rescaled and shifted by what the first try found."""
+    underflowed or cancelled are measured again, as the first try says to scale and shift them."""
     found, limit = np.empty((4, scaling.count)), 1e300 / max(data.mass, data.rows)
     terms = aligned(data.moments(scaling)), intercept, data.rows / ENOUGH_ROWS, limit
     largest, repeats, even = _core.linear.find_spreads(scaling.frame, *terms, found)
@@ -63,7 +63,8 @@ def _measure(data: Sums, scaling: Scaling, intercept: bool, retries: int) -> tup
         raise ColumnError(column, "is so large that its sum overflows: rescale it")
     if retries and repeats:
         again = np.flatnonzero(found[3])
-        rescaled = Scaling(*found[::3, again], False, scaling.positions[again], data.columns)
+        center, unit = found[::3].take(again, axis=1)
+        rescaled = Scaling(center, unit, False, scaling.positions[again], data.columns)
         found[:, again], rest_even = _measure(data, rescaled, intercept, retries - 1)
         even &= rest_even
     return found, even
