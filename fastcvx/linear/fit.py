@@ -223,11 +223,12 @@ class Fitter:
             return ended
         room = wanted - gap if ended.ending.status is Status.SUCCESS else max(wanted, gap)
         gain, columns = hidden_gain(problem, point, directions, gap, room)
-        if gain > room:
-            return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
+        blamed = gain > room
         # Far from the optimum, a gain measured here does not limit the one that is left there.
         if gap > wanted and hidden_gain(problem, point, directions, 0.0, math.inf)[0] > 0:
-            gain = math.inf
+            gain, blamed = math.inf, blamed or ended.ending.status is Status.STALLED
+        if blamed:
+            return replace(ended, bound=-math.inf, ending=imprecise(columns, self._names))
         return replace(ended, bound=ended.bound - gain)
 
     def _public(self, problem: Problem, ended: Run) -> tuple[Array, Run]:
