@@ -5,6 +5,7 @@
 
 #if defined(__GNUC__)
 #if defined(__AVX__)
+#include <immintrin.h>
 #define FC_LANES 4
 #else
 #define FC_LANES 2
@@ -17,6 +18,23 @@ typedef double fc_lanes;
 
 FC_INLINE fc_lanes fc_load(const double *from) { fc_lanes v; memcpy(&v, from, sizeof v); return v; }
 FC_INLINE void fc_store(double *to, fc_lanes v) { memcpy(to, &v, sizeof v); }
+
+/* The same from an array of float64, or of float32 if `single`. */
+FC_INLINE double fc_real(const void *from, ptrdiff_t i, int single) {
+    return single ? ((const float *)from)[i] : ((const double *)from)[i];
+}
+
+FC_INLINE fc_lanes fc_load_real(const void *from, ptrdiff_t i, int single) {
+    if (!single) return fc_load((const double *)from + i);
+    const float *at = (const float *)from + i;
+#if FC_LANES == 4
+    return _mm256_cvtps_pd(_mm_loadu_ps(at));
+#elif FC_LANES == 2
+    return (fc_lanes){at[0], at[1]};
+#else
+    return *at;
+#endif
+}
 
 FC_INLINE fc_lanes fc_larger(fc_lanes a, fc_lanes b) {
 #if FC_LANES == 4
@@ -74,6 +92,17 @@ static inline double fc_mixed_dot(const float *a, const double *b, ptrdiff_t n) 
     return sum;
 }
 
+static inline double fc_top(const double *a, ptrdiff_t n) {
+    fc_lanes tops = (fc_lanes){0} + a[0];
+    double each[FC_LANES], top = a[0];
+    ptrdiff_t i = 0;
+    for (; i + FC_LANES <= n; i += FC_LANES) tops = fc_larger(tops, fc_load(a + i));
+    fc_store(each, tops);
+    FC_EACH(FC_LANES) top = each[v] > top ? each[v] : top;
+    FC_TAIL(i, n) top = a[i] > top ? a[i] : top;
+    return top;
+}
+
 /* The largest magnitude. */
 static inline double fc_largest(const double *a, ptrdiff_t n) {
     double top = 0;
@@ -95,38 +124,43 @@ FC_INLINE void fc_add_scaled(double a, const double *x, ptrdiff_t n, double *y) 
     FC_TAIL(i, n) y[i] += a * x[i];
 }
 
-/* out[k] += a[k*stride ...] . v for k < 4, prefetching the values `ahead` places on. */
-FC_INLINE void fc_dot4(const double *a, ptrdiff_t stride, const double *v, ptrdiff_t n,
-                       double *out, ptrdiff_t ahead) {
-    const double *b = a + stride, *c = b + stride, *d = c + stride;
-    fc_lanes sa = {0}, sb = {0}, sc = {0}, sd = {0};
+/* Vector v of `a`, of float32 if `single`, from place i. The values `ahead` places on are fetched. */
+#define FC_OF(v) fc_load_real(a, (v) * stride + i, single)
+#define FC_AHEAD(v) fc_prefetch((const char *)a + ((v) * stride + i + ahead) * (single ? 4 : 8))
+
+/* out[v] += a[v*stride ...] . x for v < count, which is at most 4. */
+FC_INLINE void fc_dots(const void *a, int single, int count, ptrdiff_t stride, const double *x,
+                       ptrdiff_t n, double *out, ptrdiff_t ahead) {
+    fc_lanes even[4] = {0}, odd[4] = {0};
     ptrdiff_t i = 0;
-    for (; i + FC_LANES <= n; i += FC_LANES) {
-        fc_lanes shared = fc_load(v + i);
-        fc_prefetch(a + ahead + i), fc_prefetch(b + ahead + i);
-        fc_prefetch(c + ahead + i), fc_prefetch(d + ahead + i);
-        sa += fc_load(a + i) * shared, sb += fc_load(b + i) * shared;
-        sc += fc_load(c + i) * shared, sd += fc_load(d + i) * shared;
+    while (i + 2 * FC_LANES <= n) {
+        FC_EACH(count) FC_AHEAD(v), even[v] += FC_OF(v) * fc_load(x + i);
+        i += FC_LANES;
+        FC_EACH(count) odd[v] += FC_OF(v) * fc_load(x + i);
+        i += FC_LANES;
     }
-    double ta = fc_lane_sum(sa), tb = fc_lane_sum(sb), tc = fc_lane_sum(sc), td = fc_lane_sum(sd);
-    FC_TAIL(i, n) ta += a[i] * v[i], tb += b[i] * v[i], tc += c[i] * v[i], td += d[i] * v[i];
-    out[0] += ta, out[1] += tb, out[2] += tc, out[3] += td;
+    if (i + FC_LANES <= n) {
+        FC_EACH(count) FC_AHEAD(v), even[v] += FC_OF(v) * fc_load(x + i);
+        i += FC_LANES;
+    }
+    double total[4];
+    FC_EACH(count) total[v] = fc_lane_sum(even[v] + odd[v]);
+    FC_TAIL(i, n) FC_EACH(count) total[v] += fc_real(a, v * stride + i, single) * x[i];
+    FC_EACH(count) out[v] += total[v];
 }
 
-/* out += sum of factors[k] * a[k*stride ...] for k < 4, prefetching likewise. */
-FC_INLINE void fc_combine4(const double *a, ptrdiff_t stride, const double *factors, ptrdiff_t n,
-                           double *out, ptrdiff_t ahead) {
-    const double *b = a + stride, *c = b + stride, *d = c + stride;
-    const double fa = factors[0], fb = factors[1], fc = factors[2], fd = factors[3];
+/* out += the sum of factors[v] * a[v*stride ...] over the same v. */
+FC_INLINE void fc_combine(const void *a, int single, int count, ptrdiff_t stride,
+                          const double *factors, ptrdiff_t n, double *out, ptrdiff_t ahead) {
+    double factor[4];
     ptrdiff_t i = 0;
+    FC_EACH(count) factor[v] = factors[v];
     for (; i + FC_LANES <= n; i += FC_LANES) {
-        fc_prefetch(a + ahead + i), fc_prefetch(b + ahead + i);
-        fc_prefetch(c + ahead + i), fc_prefetch(d + ahead + i);
-        fc_lanes first = fc_load(a + i) * fa + fc_load(b + i) * fb;
-        fc_lanes second = fc_load(c + i) * fc + fc_load(d + i) * fd;
-        fc_store(out + i, fc_load(out + i) + (first + second));
+        fc_lanes sum = fc_load(out + i);
+        FC_EACH(count) FC_AHEAD(v), sum += FC_OF(v) * factor[v];
+        fc_store(out + i, sum);
     }
-    FC_TAIL(i, n) out[i] += (a[i] * fa + b[i] * fb) + (c[i] * fc + d[i] * fd);
+    FC_TAIL(i, n) FC_EACH(count) out[i] += fc_real(a, v * stride + i, single) * factor[v];
 }
 
 /* Run TILE(at, n) over the columns, with n a constant count of vectors that fits the registers. */

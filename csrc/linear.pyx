@@ -8,7 +8,7 @@ from libc.math cimport INFINITY, NAN, fabs, floor, fma, log, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
-from scipy.linalg.cython_blas cimport dgemm, dsyrk, dtrsv, ssyrk, strsv
+from scipy.linalg.cython_blas cimport dsyrk, dtrsv, ssyrk, strsv
 from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 ctypedef Py_ssize_t Size
@@ -17,22 +17,35 @@ ctypedef fused Real:
     float
     double
 
+ctypedef fused Target:
+    float
+    double
+
 ctypedef fused Index:
     int32_t
     int64_t
 
-cdef extern from "lanes.h" nogil:
+cdef extern from "tiles.h" nogil:
     double fc_exp(double x)
     double fc_log1p(double x)
     void fc_prefetch(const void* address)
     double fc_dot(const double* a, const double* b, Size n)
     double fc_mixed_dot(const float* a, const double* b, Size n)
     double fc_largest(const double* a, Size n)
+    double fc_top(const double* a, Size n)
     double fc_total(const double* a, Size n)
-    void fc_dot4(const double* a, Size stride, const double* v, Size n, double* out, Size ahead)
-    void fc_combine4(
-        const double* a, Size stride, const double* factors, Size n, double* out, Size ahead
-    )
+    void fc_dots(const void* a, bint single, int count, Size stride, const double* x, Size n,
+                 double* out, Size ahead)
+    void fc_combine(const void* a, bint single, int count, Size stride, const double* factors,
+                    Size n, double* out, Size ahead)
+    const char* fc_multiply(const double* x, Size across, Size down, Size count, Size depth,
+                            const double* vectors, Size stride, Size width, double* out,
+                            const char* ahead, const char* end)
+    const char* fc_multiply_singles(const float* x, Size across, Size down, Size count, Size depth,
+                                    const float* vectors, Size stride, Size width, double* out,
+                                    const char* ahead, const char* end)
+    void fc_move_rows(double* row, double* table, Size width, const int32_t* rows,
+                      const double* values, Size count, bint back)
     void fc_add_scaled(double factor, const double* a, Size n, double* out)
 
 

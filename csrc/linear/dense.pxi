@@ -1,48 +1,102 @@
-cdef void add_inner_products(const double* vectors, Size count, Size stride, Size length,
+cdef void add_inner_products(const Real* vectors, Size count, Size stride, Size length,
                              const double* other, double* out, Size ahead) noexcept nogil:
     """out[k] += vectors[k]·other."""
     cdef Size k = 0
     while k + 4 <= count:
-        fc_dot4(vectors + k * stride, stride, other, length, out + k, ahead)
+        fc_dots(vectors + k * stride, Real is float, 4, stride, other, length, out + k, ahead)
         k += 4
-    while k < count:
-        out[k] += fc_dot(vectors + k * stride, other, length)
-        k += 1
+    for k in range(k, count):
+        fc_dots(vectors + k * stride, Real is float, 1, stride, other, length, out + k, ahead)
 
 
-cdef void add_combination(const double* vectors, Size count, Size stride, Size length,
+cdef void add_combination(const Real* vectors, Size count, Size stride, Size length,
                           const double* factors, double* out, Size ahead) noexcept nogil:
     """out += Σ factors[k]·vectors[k]."""
     cdef Size k = 0
     while k + 4 <= count:
-        fc_combine4(vectors + k * stride, stride, factors + k, length, out, ahead)
+        fc_combine(vectors + k * stride, Real is float, 4, stride, factors + k, length, out, ahead)
         k += 4
-    while k < count:
-        fc_add_scaled(factors[k], vectors + k * stride, length, out)
-        k += 1
+    for k in range(k, count):
+        fc_combine(vectors + k * stride, Real is float, 1, stride, factors + k, length, out, ahead)
 
 
-cdef inline void widen(const Real* source, Size step, Size count, double* out) noexcept nogil:
+cdef inline void convert(const Real* source, Size step, const Size* chosen, Size count,
+                         Target* out) noexcept nogil:
     cdef Size i
-    if step == 1:
+    if chosen:
         for i in range(count):
-            out[i] = source[i]
+            out[i] = <Target>source[chosen[i] * step]
+    elif step == 1:
+        for i in range(count):
+            out[i] = <Target>source[i]
     else:
         for i in range(count):
-            out[i] = source[i * step]
+            out[i] = <Target>source[i * step]
 
 
-cdef inline void widen_chosen(const Real* source, Size step, const Size* chosen, Size count,
-                              double* out) noexcept nogil:
+cdef inline void narrow(const double* source, Size step, Size count, float* out) noexcept nogil:
+    """`convert`, but with zero for values whose products could be subnormal, and so slow."""
     cdef Size i
     for i in range(count):
-        out[i] = source[chosen[i] * step]
+        out[i] = <float>(0.0 if fabs(source[i * step]) < 1e-25 else source[i * step])
+
+
+cdef inline Size padded(Size length) noexcept nogil:
+    """A stride for whole vectors of float32, which spreads its lines over the cache's sets."""
+    return length + 7 & ~7 | 8
+
+
+cdef inline void move_vector(const Real* values, Tile* tile, Size columns, bint back,
+                             const double* vector, double* out) noexcept nogil:
+    """out += the tile, or `back` its transpose, times one `vector`."""
+    cdef Size count = columns if tile.by_column else tile.count
+    cdef Size length = tile.count if tile.by_column else columns
+    cdef Size ahead = tile.second_ahead if back else tile.first_ahead
+    if tile.by_column == back:
+        add_inner_products(values, count, tile.stride, length, vector, out, ahead)
+    else:
+        add_combination(values, count, tile.stride, length, vector, out, ahead)
+
+
+cdef inline bint move_few(Tile* tile, Size columns, bint back, const double* vectors, Size width,
+                          double* out) noexcept nogil:
+    """The same for one vector or one row, which blocks would not help. False if it is not done."""
+    cdef Size j, step = tile.stride if tile.by_column else 1
+    if width == 1 and tile.single:
+        move_vector(<float*>tile.values, tile, columns, back, vectors, out)
+    elif width == 1:
+        move_vector(<double*>tile.values, tile, columns, back, vectors, out)
+    elif tile.count > 1 or tile.single:
+        return False
+    elif back:
+        for j in range(columns):
+            fc_add_scaled(tile.buffer[j * step], vectors, width, out + j * width)
+    elif step == 1:
+        add_combination(vectors, columns, width, width, tile.buffer, out, 0)
+    else:
+        return False
+    return True
+
+
+cdef inline void move_vectors(Tile* tile, Size columns, bint back, const void* vectors,
+                              Size stride, Size width, double* out) noexcept nogil:
+    """The same for `width` vectors side by side, which have the precision of the tile."""
+    cdef Size across = tile.stride if tile.by_column == back else 1
+    cdef Size down = 1 if tile.by_column == back else tile.stride
+    cdef Size count = columns if back else tile.count, depth = tile.count if back else columns
+    if tile.single:
+        tile.ahead = fc_multiply_singles(<float*>tile.values, across, down, count, depth,
+                                         <float*>vectors, stride, width, out, tile.ahead, tile.end)
+    else:
+        tile.ahead = fc_multiply(<double*>tile.values, across, down, count, depth,
+                                 <double*>vectors, stride, width, out, tile.ahead, tile.end)
 
 
 cdef class Dense(Matrix):
     """An aligned float32 or float64 array with any strides.
 
-    Contiguous float64 tiles are read in place. Others are first copied to a buffer in cache.
+    For one vector, contiguous tiles are read in place. Others are first copied to a buffer in
+    cache, where products with several vectors are taken in float32 if the tile is rough.
     """
 
     cdef object array
@@ -67,39 +121,39 @@ cdef class Dense(Matrix):
         # Rows of a few values are too short for the vector units.
         self.by_column = self.columns < 12 or abs(self.row_step) < abs(self.column_step)
         cdef Size inner = self.row_step if self.by_column else self.column_step
-        cdef Size outer = self.column_step if self.by_column else self.row_step
-        cdef Size length = self.rows if self.by_column else self.columns
-        # BLAS takes a 32-bit stride that is no shorter than the vectors.
-        self.in_place = (self.item_size == 8 and rows is None and inner == 1
-                         and length <= outer < 2147483648)
+        self.in_place = rows is None and inner == 1
 
     cdef Size tile_rows(self, Size width) noexcept nogil:
         cdef Size rows
-        if self.by_column:  # Long runs down each column keep the hardware prefetcher going.
+        if self.by_column and width == 1:  # Long runs keep the hardware prefetcher going.
             rows = max(min(1024, 65536 // self.columns), min(256, 1048576 // self.columns))
+        elif self.by_column:
+            rows = min(120, 1048576 // self.columns)
         elif width > 1:  # Each tile also reads and writes all the weights.
-            rows = max(min(256, 16384 // self.columns), min(96, 1048576 // self.columns))
+            rows = max(min(120, 16384 // self.columns), min(40 + width // 2, 88))
+            rows = min(rows, 1048576 // self.columns)
         else:
             rows = min(256, 2048 // self.columns)
         return max(8 if self.columns < 16384 else 4, min(rows, 65536 // width) & ~7)
 
-    cdef Tile new_tile(self, Size width, Scratch scratch) except *:
+    cdef Tile new_tile(self, Size width, Scratch scratch, bint rough=False) except *:
         cdef Tile tile
-        cdef Size rows = 0 if self.in_place else min(self.tile_rows(width), self.rows)
-        tile.buffer = scratch.take(rows * self.columns)
+        cdef Size rows = padded(min(self.tile_rows(width), self.rows))
+        tile.copied, tile.narrowed = width > 1 or not self.in_place, NULL
+        tile.single = (rough and width > 1) if tile.copied else self.item_size == 4
+        tile.buffer = scratch.take(tile.copied * rows * padded(self.columns))
+        cdef Size lanes = padded(width) if width > 1 else 0
+        tile.by_row = scratch.take(rows * lanes)
+        tile.weights = <float*>scratch.take(tile.single * self.columns * lanes // 2)
         return tile
 
     cdef inline void copy(self, Size first, Size step, const Size* chosen, Size count,
-                          double* out) noexcept nogil:
+                          Target* out) noexcept nogil:
         """out[i] = data[first + step·(chosen[i] or i)]."""
-        if self.item_size == 4 and chosen:
-            widen_chosen(<const float*>self.data + first, step, chosen, count, out)
-        elif self.item_size == 4:
-            widen(<const float*>self.data + first, step, count, out)
-        elif chosen:
-            widen_chosen(<const double*>self.data + first, step, chosen, count, out)
+        if self.item_size == 4:
+            convert(<const float*>self.data + first, step, chosen, count, out)
         else:
-            widen(<const double*>self.data + first, step, count, out)
+            convert(<const double*>self.data + first, step, chosen, count, out)
 
     cdef inline Size row_start(self, Size row) noexcept nogil:
         return (self.chosen[row] if self.chosen else row) * self.row_step
@@ -112,12 +166,32 @@ cdef class Dense(Matrix):
             for line in range(min(self.columns * self.item_size // 64 + 1, 32)):
                 fc_prefetch(first + 64 * line)
 
+    cdef void fill(self, Tile* tile, Target* out) noexcept nogil:
+        cdef Size i, j, line, start = tile.start, count = tile.count, step = self.row_step
+        if not self.by_column:
+            for i in range(count):
+                if self.chosen:
+                    self.prefetch(start + i + 8)
+                self.copy(self.row_start(start + i), self.column_step, NULL, self.columns,
+                          out + i * tile.stride)
+        elif self.chosen:
+            for j in range(self.columns):
+                self.copy(j * self.column_step, step, self.chosen + start, count,
+                          out + j * tile.stride)
+        else:
+            for j in range(self.columns):
+                for line in range(count * self.item_size // 64 + 1 if step == 1 else 0):
+                    fc_prefetch(self.data + ((j + 4) * self.column_step + start) * self.item_size
+                                + 64 * line)
+                self.copy(j * self.column_step + start * step, step, NULL, count,
+                          out + j * tile.stride)
+
     cdef void load(self, Size start, Size count, Tile* tile) noexcept nogil:
-        cdef Size i, j
+        cdef Size row_bytes = self.row_step * self.item_size
         tile.start, tile.count, tile.by_column = start, count, self.by_column
         tile.first_ahead = tile.second_ahead = 0
-        if self.in_place:
-            tile.values = <const double*>self.data + start * self.row_step
+        if not tile.copied:
+            tile.values = self.data + start * row_bytes
             tile.stride = self.column_step if self.by_column else self.row_step
             if self.by_column:
                 tile.first_ahead = 4 * self.column_step
@@ -125,50 +199,45 @@ cdef class Dense(Matrix):
                 tile.first_ahead = count * self.row_step
                 tile.second_ahead = 2 * tile.first_ahead
             return
-        tile.values = tile.buffer
-        tile.stride = count if self.by_column else self.columns
-        if not (self.by_column or self.chosen) and self.row_step == self.columns * self.column_step:
-            self.copy(start * self.row_step, self.column_step, NULL, count * self.columns,
-                      tile.buffer)
-        elif not self.by_column:
-            for i in range(count):
-                self.prefetch(start + i + 8)
-                self.copy(self.row_start(start + i), self.column_step, NULL, self.columns,
-                          tile.buffer + i * self.columns)
-        elif self.chosen:
-            for j in range(self.columns):
-                self.copy(j * self.column_step, self.row_step, self.chosen + start, count,
-                          tile.buffer + j * count)
+        tile.values, tile.stride = tile.buffer, padded(count if self.by_column else self.columns)
+        tile.ahead = tile.end = self.data
+        if not self.chosen and 0 < self.row_step <= 2 * self.columns:
+            tile.ahead = self.data + (start + count) * row_bytes
+            tile.end = tile.ahead + count * row_bytes
+        if tile.single:
+            self.fill(tile, <float*>tile.buffer)
         else:
-            for j in range(self.columns):
-                self.copy(j * self.column_step + start * self.row_step, self.row_step, NULL,
-                          count, tile.buffer + j * count)
+            self.fill(tile, tile.buffer)
 
     cdef void add_product(self, Tile* tile, const double* weights, Size width,
                           double* out) noexcept nogil:
-        cdef int m = <int>tile.count, n = <int>width, k = <int>self.columns
-        cdef int stride = <int>tile.stride
-        cdef double one = 1
-        if width > 1:
-            dgemm("N" if tile.by_column else "T", "T", &m, &n, &k, &one, <double*>tile.values,
-                  &stride, <double*>weights, &n, &one, out, &m)
-        elif tile.by_column:
-            add_combination(tile.values, k, stride, m, weights, out, tile.first_ahead)
+        cdef Size i, k, stride = padded(width)
+        if move_few(tile, self.columns, False, weights, width, out):
+            return
+        memset(tile.by_row, 0, tile.count * width * sizeof(double))
+        if tile.single:
+            for i in range(0 if tile.narrowed == weights else self.columns):
+                convert(weights + i * width, 1, NULL, width, tile.weights + i * stride)
+            tile.narrowed = weights
+            move_vectors(tile, self.columns, False, tile.weights, stride, width, tile.by_row)
         else:
-            add_inner_products(tile.values, m, stride, k, weights, out, tile.first_ahead)
+            move_vectors(tile, self.columns, False, weights, width, width, tile.by_row)
+        for k in range(width):
+            for i in range(tile.count):
+                out[k * tile.count + i] += tile.by_row[i * width + k]
 
     cdef void add_transposed(self, Tile* tile, const double* factors, Size width,
                              double* out) noexcept nogil:
-        cdef int m = <int>width, n = <int>self.columns, k = <int>tile.count
-        cdef int stride = <int>tile.stride
-        cdef double one = 1
-        if width > 1:
-            dgemm("T", "N" if tile.by_column else "T", &m, &n, &k, &one, <double*>factors, &k,
-                  <double*>tile.values, &stride, &one, out, &m)
-        elif tile.by_column:
-            add_inner_products(tile.values, n, stride, k, factors, out, tile.second_ahead)
-        else:
-            add_combination(tile.values, k, stride, n, factors, out, tile.second_ahead)
+        cdef Size i, stride = padded(width)
+        if move_few(tile, self.columns, True, factors, width, out):
+            return
+        memset(tile.by_row, 0, tile.count * stride * sizeof(double))
+        for i in range(tile.count):
+            if tile.single:
+                narrow(factors + i, tile.count, width, <float*>tile.by_row + i * stride)
+            else:
+                convert(factors + i, tile.count, NULL, width, tile.by_row + i * stride)
+        move_vectors(tile, self.columns, True, tile.by_row, stride, width, out)
 
     cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
         cdef Size p

@@ -68,37 +68,58 @@ def stochastic_steps(Loss loss, Frame frame, const Size[::1] runs, Size run_leng
 cdef Size VISITS_AHEAD = 5
 # A step of the log-odds within this is taken as exact.
 cdef double ROUGH_STEP = 0.25
+# With more classes, a step takes up to so many rounds. Its rises and falls may differ by this share
+# before the larger are shortened.
+cdef Size DUAL_ROUNDS = 5
+cdef double UNBALANCED = 0.1
 
 
 cdef inline double raise_entropy_dual(double* margins, double* dual, Size classes, double coupling,
-                                      double* change) noexcept nogil:
+                                      double* work) noexcept nogil:
     """Raise H(q) + marginsᵀq − coupling·‖q − dual‖²/2 over the simplex, from q = dual.
 
-    Each round moves towards p = softmax(margins). The entropy's curvature on the way is at least
-    γ = Σ (p − q)²/max(p, q), so the step γ/(γ + coupling·‖p − q‖²) cannot overshoot.
-    Returns the first γ/2, which is about the row's share of the gap.
+    Each round moves towards p = t·softmax(margins). The entropy's curvature on the way is at least
+    1/max(p, q), so no class overshoots by the step (p − q)/(1 + coupling·max(p, q)). The steps
+    must sum to zero, which Newton's method on t comes near, and shortening some achieves.
+    Returns the first Σ (p − q)²/max(p, q)/2, which is about the row's share of the gap.
     """
-    cdef Size k
-    cdef double top, total, curvature, distance, step, first = 0
-    for _ in range(3):
-        top, total, curvature, distance = margins[0], 0, 0, 0
-        for k in range(1, classes):
-            top = max(top, margins[k])
+    cdef Size k, turn
+    cdef double top, total, factor, slope, rise, fall, target, first = 0
+    cdef double* change = work + classes
+    cdef double* spare = change + classes
+    for turn in range(DUAL_ROUNDS):
+        top = fc_top(margins, classes)
         for k in range(classes):
-            change[k] = fc_exp(margins[k] - top)
-        total = 1 / fc_total(change, classes)
+            work[k] = fc_exp(margins[k] - top)
+        factor = 1 / fc_total(work, classes)
+        if not turn:
+            for k in range(classes):
+                target = factor * work[k]
+                change[k] = (target - dual[k]) * (target - dual[k]) / max(target, dual[k] + 1e-300)
+            first = fc_total(change, classes)
+        for _ in range(DUAL_ROUNDS):
+            for k in range(classes):
+                target = factor * work[k]
+                top = 1 / (1 + coupling * max(target, dual[k]))
+                change[k] = (target - dual[k]) * top
+                spare[k] = target * top * top * (1 + coupling * dual[k])
+            total, slope = fc_total(change, classes), fc_total(spare, classes)
+            for k in range(classes):
+                spare[k] = max(change[k], 0.0)
+            rise = fc_total(spare, classes)
+            if not fabs(total) > UNBALANCED * rise:
+                break
+            factor *= max(1 - total / slope, 0.1)
+        fall = rise - total
+        if not (rise > 0 and fall > 0):
+            break
+        rise, fall = min(fall / rise, 1.0), min(rise / fall, 1.0)
         for k in range(classes):
-            change[k] = change[k] * total - dual[k]
-            distance += change[k] * change[k]
-            curvature += change[k] * change[k] / (dual[k] + max(change[k], 1e-300))
-        if not curvature > 0:
+            change[k] *= rise if change[k] > 0 else fall
+            dual[k] = max(dual[k] + change[k], 0.0)
+            margins[k] -= coupling * change[k]
+        if coupling * fc_largest(change, classes) < ROUGH_STEP:
             break
-        first = first or curvature
-        step = curvature / (curvature + coupling * distance)
-        fc_add_scaled(step, change, classes, dual)
-        if step > 0.8:
-            break
-        fc_add_scaled(-step * coupling, change, classes, margins)
     return first / 2
 
 
@@ -142,7 +163,7 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
     cdef Size ahead, skipped = classes - width  # The first of two classes has margin 0.
     cdef Scratch scratch = Scratch()
     cdef Tile tile = matrix.new_tile(width, scratch)
-    cdef double* margins = scratch.take(3 * classes)
+    cdef double* margins = scratch.take(5 * classes)
     cdef double* before = margins + classes
     cdef double cost, coupling
     with nogil:

@@ -68,11 +68,14 @@ cdef class Loss:
                     margins[k * tile.count + i] += self.offset[tile.start + i, k]
 
     def evaluate(self, Size start, Size stop, const double[:, ::1] weights, double[:, ::1] state,
-                 Size first, double[::1] sums):
-        """Fill in these rows' state, and add their gradient and then their loss to any `sums`."""
+                 Size first, double[::1] sums, bint rough=False):
+        """Fill in these rows' state, and add their gradient and then their loss to any `sums`.
+
+        A `rough` pass may multiply in float32.
+        """
         cdef Size count, most = self.matrix.tile_rows(self.width), stride = state.shape[1]
         cdef Scratch scratch = Scratch()
-        cdef Tile tile = self.matrix.new_tile(self.width, scratch)
+        cdef Tile tile = self.matrix.new_tile(self.width, scratch, rough)
         cdef double* margins = scratch.take(most * (self.width + 4))
         cdef double* costs = margins + most * self.width
         cdef double* work = costs + most

@@ -1,13 +1,25 @@
+cdef enum:
+    CACHED_WEIGHTS = 65536  # So many fill the second-level cache.
+
+
 cdef struct Tile:
     # Consecutive rows that stay in cache between a product and its transpose.
     Size start, count
+    bint cached  # Whether the weights of sparse rows are few enough to need no prefetching.
     # Dense values: `stride` lies between rows, or between columns if `by_column`.
-    const double* values
+    const void* values
     Size stride
-    bint by_column
+    bint by_column, single, copied
     # How far on the values to prefetch lie, while multiplying and while adding the transpose.
     Size first_ahead, second_ahead
     double* buffer
+    # For several vectors: room for a value for each row and vector; the weights in float32, and
+    # those that they were `narrowed` from; and the memory of the next tile that is yet to fetch.
+    double* by_row
+    float* weights
+    const double* narrowed
+    const char* ahead
+    const char* end
     # Of a `Mixed` matrix: the columns of its fields' ones, and the tiles of its numbers.
     int32_t* ones
     Tile* parts
@@ -49,11 +61,17 @@ cdef class Matrix:
 
     cdef Size tile_rows(self, Size width) noexcept nogil:
         """The most rows that a tile may have."""
-        return max(8, min(256, 65536 // width))
+        if width == 1:
+            return 256
+        # Margins that lie a power of two apart would evict each other. Long tiles let the frequent
+        # columns' weights stay in cache, where not all of them do.
+        return max(8, min(72 if self.columns * width <= CACHED_WEIGHTS else 248, 65536 // width))
 
-    cdef Tile new_tile(self, Size width, Scratch scratch) except *:
+    cdef Tile new_tile(self, Size width, Scratch scratch, bint rough=False) except *:
+        """A `rough` tile may multiply in float32, by weights that must not change meanwhile."""
         cdef Tile tile
-        tile.buffer = scratch.take(width)
+        tile.buffer = scratch.take(width + 4)
+        tile.cached = self.columns * width <= CACHED_WEIGHTS
         return tile
 
     cdef Row new_row(self, Frame frame, Scratch scratch) except *:
@@ -70,11 +88,11 @@ cdef class Matrix:
 
     cdef void add_product(self, Tile* tile, const double* weights, Size width,
                           double* out) noexcept nogil:
-        """out (width, count) += (tile @ weights)ᵀ."""
+        """out (width, count) += (tile @ weights)ᵀ. One more row must follow the weights."""
 
     cdef void add_transposed(self, Tile* tile, const double* factors, Size width,
                              double* out) noexcept nogil:
-        """out (columns, width) += tileᵀ @ factorsᵀ."""
+        """out (columns, width) += tileᵀ @ factorsᵀ. One more row must follow `out`."""
 
     cdef void standard_row(self, Size row, Frame frame, Row* out) noexcept nogil:
         """One row in the coordinates of `frame`."""

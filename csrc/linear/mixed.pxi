@@ -35,7 +35,6 @@ cdef enum:
     # Fields that share one loop over a tile, so that their loads and stores overlap.
     FIELD_GROUP = 4
     # Weights that are too many for the second-level cache are fetched so many rows ahead.
-    CACHED_WEIGHTS = 65536
     ROWS_AHEAD = 32
 
 
@@ -127,10 +126,10 @@ cdef class Mixed(Matrix):
             rows = min(rows, (<Matrix>self.parts[p].matrix).tile_rows(width))
         return rows
 
-    cdef Tile new_tile(self, Size width, Scratch scratch) except *:
+    cdef Tile new_tile(self, Size width, Scratch scratch, bint rough=False) except *:
         cdef Tile tile
         cdef Size p
-        tile.buffer = scratch.take(max(self.widest, 1) * width)
+        tile.buffer = scratch.take((self.widest + 1) * width)
         tile.ones = <int32_t*>scratch.take(self.field_count * self.tile_rows(width) // 2 + 1)
         tile.parts = <Tile*>scratch.take(self.part_count * sizeof(Tile) // 8)
         for p in range(self.part_count):

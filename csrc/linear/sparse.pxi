@@ -28,26 +28,47 @@ cdef inline void sparse_add(double factor, const Real* values, const Index* colu
         e += 1
 
 
-cdef inline void prefetch_weights(const double* weights, Size width) noexcept nogil:
-    cdef Size line
-    for line in range(min(width // 8 + 1, 8)):
-        fc_prefetch(weights + 8 * line)
+cdef enum:
+    # Cached weights are multiplied by runs of this many entries. Others are fetched as far ahead.
+    ENTRY_RUN = 12
+
+
+cdef inline void move_entries(const Real* values, const Index* columns, Size first, Size last,
+                              Size end, double* table, Size width, double* row,
+                              bint back) noexcept nogil:
+    """`fc_move_rows` for the entries from `first` to `last`. It fetches for those up to `end`."""
+    cdef int32_t[ENTRY_RUN] places
+    cdef double[ENTRY_RUN] factors
+    cdef Size e, line, count
+    for e in range(first, last if end else 0):
+        for line in range(min(width // 8 + 1, 8)):
+            fc_prefetch(table + columns[min(e + ENTRY_RUN, end - 1)] * width + 8 * line)
+        if back:
+            fc_add_scaled(values[e], row, width, table + columns[e] * width)
+        else:
+            fc_add_scaled(values[e], table + columns[e] * width, width, row)
+    while first < last and not end:
+        count = min(<Size>ENTRY_RUN, last - first)
+        for e in range(count):
+            places[e], factors[e] = <int32_t>columns[first + e], values[first + e]
+        fc_move_rows(row, table, width, places, factors, count, back)
+        first += count
 
 
 cdef void sparse_product(const Real* values, const Index* columns, const Index* starts,
                          const Size* chosen, Tile* tile, const double* weights, Size width,
                          double* out) noexcept nogil:
-    cdef Size i, e, k, row, first, last
+    cdef Size i, k, row, first, last
     for i in range(tile.count):
         row = chosen[tile.start + i] if chosen else tile.start + i
         first, last = starts[row], starts[row + 1]
         if width == 1:
             out[i] += sparse_inner(values + first, columns + first, last - first, weights)
             continue
-        memset(tile.buffer, 0, width * sizeof(double))
-        for e in range(first, last):
-            prefetch_weights(weights + columns[min(e + 12, last - 1)] * width, width)
-            fc_add_scaled(values[e], weights + columns[e] * width, width, tile.buffer)
+        memset(tile.buffer, 0, (width + 3) * sizeof(double))
+        move_entries(values, columns, first, last,
+                     0 if tile.cached else last if chosen else starts[tile.start + tile.count],
+                     <double*>weights, width, tile.buffer, False)
         for k in range(width):
             out[k * tile.count + i] += tile.buffer[k]
 
@@ -55,18 +76,19 @@ cdef void sparse_product(const Real* values, const Index* columns, const Index* 
 cdef void sparse_transposed(const Real* values, const Index* columns, const Index* starts,
                             const Size* chosen, Tile* tile, const double* factors, Size width,
                             double* out) noexcept nogil:
-    cdef Size i, e, k, row, first, last
+    cdef Size i, row, first, last
+    if width > 1:
+        memset(tile.buffer + width, 0, 3 * sizeof(double))
     for i in range(tile.count):
         row = chosen[tile.start + i] if chosen else tile.start + i
         first, last = starts[row], starts[row + 1]
         if width == 1:
             sparse_add(factors[i], values + first, columns + first, last - first, out)
             continue
-        for k in range(width):
-            tile.buffer[k] = factors[k * tile.count + i]
-        for e in range(first, last):
-            prefetch_weights(out + columns[min(e + 12, last - 1)] * width, width)
-            fc_add_scaled(values[e], tile.buffer, width, out + columns[e] * width)
+        convert(factors + i, tile.count, NULL, width, tile.buffer)
+        move_entries(values, columns, first, last,
+                     0 if tile.cached else last if chosen else starts[tile.start + tile.count],
+                     out, width, tile.buffer, True)
 
 
 cdef void sparse_entries(const Real* values, const Index* columns, const Index* starts, Size row,

@@ -140,6 +140,7 @@ class Loss:
         state: _Floats,
         first: int,
         sums: _Floats | None,
+        rough: bool = ...,
     ) -> None: ...
     def product(
         self,
