@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from fastcvx import _core
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+# The built-in types come first, because a test against an abstract one is slow.
+REALS, INTEGERS = (float, int, numbers.Real), (int, numbers.Integral)
+CHOICES = str, int, type(None), np.bool_
 
 
 def check_number(
@@ -19,7 +22,7 @@ def check_number(
 ) -> float:
     """`value` as a float, if it lies in the interval whose brackets are `ends`."""
     if (
-        not isinstance(value, numbers.Real)
+        not isinstance(value, REALS)
         or not low <= float(value) <= high
         or (value == low and ends[0] == "(")
         or (value == high and ends[1] == ")")
@@ -30,13 +33,13 @@ def check_number(
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < least:
+    if not isinstance(value, INTEGERS) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not isinstance(value, str | int | np.bool_ | None) or value not in choices:
+    if not isinstance(value, CHOICES) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
@@ -49,7 +52,7 @@ def check_stopping(tol: Any, max_iter: Any, default_tol: float) -> float:
 
 def check_seed(random_state: Any) -> int:
     """A seed for numpy's generators from scikit-learn's kinds of `random_state`."""
-    if isinstance(random_state, numbers.Integral) and int(random_state) >= 0:
+    if isinstance(random_state, INTEGERS) and int(random_state) >= 0:
         return int(random_state)
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))

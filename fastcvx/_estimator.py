@@ -22,7 +22,7 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
 
 def warn_unless_converged(result: Result, advice: str = "") -> None:
     """Warn, at the line that called `fit`, about a run that did not succeed."""
-    if not result.success:
+    if not result["success"]:
         gap = "no proven gap" if result.gap is None else f"a proven gap of {result.gap:.3g}"
         message = f"The fit ended at objective {result.fun:.8g} with {gap}: {result.message}."
         warnings.warn(f"{message} {advice}".rstrip(), ConvergenceWarning, stacklevel=3)

@@ -54,7 +54,7 @@ class LinearClassifier(ClassifierMixin, Reader):
 
     def _keep(self, classes: Classes, weights: Array, result: Result) -> None:
         self._publish(classes, weights)
-        self.n_iter_ = np.array([result.nit], dtype=np.int32)
+        self.n_iter_ = np.array([result["nit"]], np.int32)
         self.result_ = result
 
     def _publish(self, classes: Classes, weights: Array) -> None:

@@ -146,10 +146,9 @@ class PenaltyShape:
 
     def references(self, schema: Schema, C: float, intercept: bool) -> Indices:
         """The columns of the levels that are held at zero for the others to be compared with."""
-        levels = schema.first_levels
-        if not len(levels) or self.drop_first is False:
-            return levels[:0]
-        factors = self.factors(schema)[levels]
+        if not schema.levels or self.drop_first is False:
+            return np.empty(0, np.intp)
+        factors = self.factors(schema)[levels := schema.first_levels]
         # A column that is dropped has nothing to compare, and cannot stand for an intercept.
         levels = levels[factors < math.inf if self.drop_first or math.isinf(C) else factors == 0]
         return levels[not intercept :]  # Without an intercept, one column's levels stand for it.

@@ -12,11 +12,8 @@ Indices = NDArray[np.intp]
 
 def aligned(values: Any) -> Any:
     """`values` as kernels need them: an unpickled array may lie at any address."""
-    return (
-        values
-        if values is None or (values.flags.aligned and values.flags.c_contiguous)
-        else values.copy()
-    )
+    is_ready = values is None or ((flags := values.flags).aligned and flags.c_contiguous)
+    return values if is_ready else values.copy()
 
 
 def exact_sum(parts: Iterable[Array]) -> Array:

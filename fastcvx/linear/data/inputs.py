@@ -141,7 +141,7 @@ class Classes:
         return classes
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self.live))
+        return int(self.live.tolist().count(True))
 
     @property
     def live_labels(self) -> NDArray[Any]:
@@ -193,10 +193,11 @@ def check_targets(
     rows, columns = shape
     labels, codes = encode_labels(y, rows)
     check_class_count(labels, rows, columns)
-    codes = codes.astype(np.int8) if len(labels) == 2 else codes  # As the binary kernel reads them.
+    if len(labels) == 2:
+        codes = codes.astype(np.int8, copy=False)  # As the binary kernel reads them.
     weights = check_sample_weight(sample_weight, rows)
     offset = check_offset(offset, rows, margin_count(len(labels)))
     if weights is None and class_weight is None:
-        return Targets(Classes(labels, np.ones(len(labels), bool)), codes, None, offset)
+        return Targets(Classes(labels, np.array([True] * len(labels))), codes, None, offset)
     totals = np.bincount(codes, weights, len(labels)).astype(np.float64)
     return Classes.weighed(labels, totals, class_weight).targets(codes, weights, offset)

@@ -1,6 +1,7 @@
 """Labels of any sortable type, as places among their sorted classes."""
 
 import contextlib
+import math
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ FEW_WORDS = 8
 SAMPLED_WORDS = 256
 
 
-def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
-    """The sorted classes, and each row's place among them."""
+def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted classes, and each row's place among them, in 8 or 32 bits."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None")
     check_unmasked("y", y)
@@ -39,18 +40,19 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
         raise ValueError(f"y has {len(y)} labels but X has {rows} rows")
     if y.dtype.kind not in "biuf":
         return _encode_few_words(y) or _encode_objects(y)
-    low, high = y.min(), y.max()
-    if not (np.isfinite(low) and np.isfinite(high)):
-        check_reals("y", y, y.shape)
-    is_high = y == high
-    if np.count_nonzero(is_high) + np.count_nonzero(y == low) == rows:
-        return np.array([low, high], dtype=y.dtype), is_high.astype(np.int32)
-    if y.dtype.kind == "f" and (fractional := y != np.floor(y)).any():
+    is_other = y != y[0]
+    pair = y.take((0, is_other.argmax()))
+    first, other = pair.tolist()
+    is_pair = np.count_nonzero(y == pair[1]) == np.count_nonzero(is_other)
+    if is_pair and math.isfinite(first) and math.isfinite(other):
+        classes, codes = (pair, is_other) if first < other else (pair[::-1].copy(), ~is_other)
+        return classes, codes.view(np.int8)
+    if y.dtype.kind == "f" and (fractional := check_reals("y", y) != np.floor(y)).any():
         row = fractional.argmax()
         problem = f"is {y[row]}, but a classifier needs discrete classes"
         raise RowError("Unknown label type: continuous. y", row, problem)
     classes = np.unique(y)
-    return classes, np.searchsorted(classes, y).astype(np.int32)
+    return classes, classes.searchsorted(y).astype(np.int32)
 
 
 def _encode_few_words(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]] | None:

@@ -149,6 +149,10 @@ class Rows:
     ) -> Array:
         """The array that ``add(start, stop, out)`` builds up from zeros, over all rows."""
         self.count(passes)
+        if work < MIN_BLOCK_WORK:
+            checkpoint()
+            add(0, self.rows, whole := np.zeros(shape))
+            return whole
 
         def part(blocks: list[tuple[int, int]]) -> Array:
             out = np.zeros(shape)
@@ -157,8 +161,6 @@ class Rows:
                 add(*block, out)
             return out
 
-        if work < MIN_BLOCK_WORK:
-            return part([(0, self.rows)])
         size = shape if isinstance(shape, int) else math.prod(shape)
         blocks, shared = split(self.rows, work, 4 * size), 1
         while len(blocks) > 2 * shared and len(blocks) * 8 * size > shared * self.spare_bytes:

@@ -52,8 +52,8 @@ class LogisticLoss(Loss):
     def null_model(self, class_mass: Vector, intercept: bool) -> tuple[Vector, float]:
         if not intercept:
             return np.zeros(self.width), float(class_mass.sum()) * math.log(self.classes)
-        logs = np.log(class_mass / math.fsum(class_mass))
-        return (logs - logs[0])[-self.width :], -float(class_mass.dot(logs))
+        logs = np.log(class_mass / math.fsum(class_mass.tolist()))
+        return logs[-self.width :] - logs[0], -float(class_mass.dot(logs))
 
 
 class Binomial(LogisticLoss):

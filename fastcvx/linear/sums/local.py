@@ -25,8 +25,9 @@ Out = TypeVar("Out")
 # What `evaluate` keeps of each row. Callers only pass it back, to these sums or a sketch of them.
 State = Any
 
-# Up to this many classes, comparing the labels with each is faster than a histogram.
-FEW_CLASSES = 8
+# Up to this many classes, comparing the labels with each is faster than a histogram, if each has
+# enough rows to pay for its calls.
+FEW_CLASSES, CLASS_ROWS = 8, 1_000
 # A row's chance to join a sketch is at least this share of the mean. That caps the boosts, which
 # a dual correction on those rows pays for.
 LEAST_CHANCE = 1 / 8
@@ -155,7 +156,7 @@ class LocalSums:
     @cached_property
     def _class_weights(self) -> Vector:
         labels, _, weights, _ = self.terms
-        if weights is None and self.loss.classes <= FEW_CLASSES:
+        if weights is None and self.loss.classes <= min(FEW_CLASSES, self.rows / CLASS_ROWS):
             later = [np.count_nonzero(labels == k) for k in range(1, self.loss.classes)]
             return np.array([self.rows - sum(later), *later], dtype=np.float64)
         return np.bincount(labels, weights, self.loss.classes).astype(np.float64)
