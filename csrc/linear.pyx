@@ -11,6 +11,8 @@ from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk, dtrsv, ssyrk, strsv
 from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
+from numpy import empty, zeros
+
 ctypedef Py_ssize_t Size
 
 ctypedef fused Real:

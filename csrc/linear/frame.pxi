@@ -94,8 +94,8 @@ cdef class Frame:
         with nogil:
             self._pull_back(&sums[0], width)
 
-    def penalise(self, double[::1] sums, const double[::1] x, const double[::1] ridge,
-                 const double[::1] lasso):
+    cpdef tuple penalise(self, double[::1] sums, const double[::1] x, const double[::1] ridge,
+                         const double[::1] lasso):
         """`pull_back` the gradient of the loss that ends `sums`, and add that of Σ ridge·x²/2.
 
         Returns that loss, and its sum with both penalties, which is inf if anything overflowed.

@@ -1,6 +1,3 @@
-from numpy import empty
-
-
 cdef enum:
     HESSIAN_ROWS = 128  # So many rows of a small matrix stay in the first cache.
 
@@ -18,6 +15,23 @@ cpdef void pin_shifts(double[:, :] hessian, Size width, Size loose, double trace
         for k in range(p * width, (p + 1) * width):
             for m in range(p * width, (p + 1) * width):
                 hessian[k, m] += least
+
+
+cdef void copy_standard(Matrix matrix, Frame frame, Size start, Size count, Row* row,
+                        double* out) noexcept nogil:
+    """Write up to HESSIAN_ROWS standard rows, column by column, over zeros."""
+    cdef Size i, e
+    cdef Size[HESSIAN_ROWS] rows
+    if matrix.by_column:
+        for i in range(count):
+            rows[i], out[(frame.size - 1) * count + i] = start + i, 1
+        for e in range(frame.count):
+            matrix.standard_column(rows, count, frame, e, out + e * count)
+        return
+    for i in range(count):
+        matrix.standard_row(start + i, frame, row)
+        for e in range(row.length):
+            out[(row.positions[e] if row.positions else e) * count + i] = row.values[e]
 
 
 cdef class ExactHessian:
@@ -38,20 +52,20 @@ cdef class ExactHessian:
     cdef public double scale
 
     def __init__(self, Loss loss, Frame frame, const double[::1] ridge):
-        cdef Size i, e, side = ridge.shape[0]
-        cdef double* tile
+        cdef Size count, start = 0, side = ridge.shape[0]
         self.loss, self.ridge, self.scratch = loss, ridge, Scratch()
         self.size, self.rows, self.width = frame.size, loss.matrix.rows, loss.width
-        self.matrix, self.factor, self.added = empty((side, side)), empty((side, side)), empty(side)
-        self.tiles = self.scratch.take((self.rows + HESSIAN_ROWS) * self.size)
+        cdef double[:, :, ::1] room = empty((2, side + 1, side))
+        self.matrix, self.factor, self.added = room[0, :side], room[1, :side], room[0, side]
+        self.tiles = self.scratch.take(self.rows * self.size)
         self.gram = self.scratch.take(self.size * self.size)
         cdef Row row = loss.matrix.new_row(frame, self.scratch)
         with nogil:
-            for i in range(self.rows):
-                loss.matrix.standard_row(i, frame, &row)
-                tile = self.tiles + (i - i % HESSIAN_ROWS) * self.size + i % HESSIAN_ROWS
-                for e in range(row.length):
-                    tile[(row.positions[e] if row.positions else e) * HESSIAN_ROWS] = row.values[e]
+            while start < self.rows:
+                count = min(<Size>HESSIAN_ROWS, self.rows - start)
+                copy_standard(loss.matrix, frame, start, count, &row,
+                              self.tiles + start * self.size)
+                start += count
 
     cdef void sum_pair(self, const double* first, const double* second) noexcept nogil:
         """The lower triangle of a Gram matrix, from the states of two classes or of one margin."""
@@ -70,8 +84,8 @@ cdef class ExactHessian:
                 self.loss.diagonal(count, first + start, weights)
             for p in range(size):
                 for i in range(count):
-                    weighted[i] = weights[i] * tile[p * HESSIAN_ROWS + i]
-                add_inner_products(tile, min(p + 4 & ~3, size), HESSIAN_ROWS, count, weighted,
+                    weighted[i] = weights[i] * tile[p * count + i]
+                add_inner_products(tile, min(p + 4 & ~3, size), count, count, weighted,
                                    self.gram + p * size, 0)
             start += count
 

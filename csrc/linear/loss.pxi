@@ -67,31 +67,51 @@ cdef class Loss:
                 for i in range(tile.count):
                     margins[k * tile.count + i] += self.offset[tile.start + i, k]
 
+    cdef int add_rows(self, Size start, Size stop, const double* weights, double* state,
+                      Size stride, double* sums, bint rough) except -1:
+        cdef Size count, most = min(self.matrix.tile_rows(self.width), stop - start)
+        cdef Scratch scratch = Scratch()
+        cdef Tile tile = self.matrix.new_tile(self.width, scratch, rough)
+        cdef double* margins = scratch.take(most * (self.width + 4))
+        cdef double* costs = margins + most * self.width
+        cdef double* work = costs + most
+        with nogil:
+            while start < stop:
+                count = min(most, stop - start)
+                self.matrix.load(start, count, &tile)
+                self.load_margins(&tile, weights, margins)
+                self.link(start, count, margins, state, stride, work)
+                if sums:
+                    self.load_costs(start, count, costs)
+                    self.residuals(start, count, state, stride, costs, margins)
+                    self.matrix.add_gradient(&tile, margins, self.width, sums)
+                    sums[(self.matrix.columns + 1) * self.width] += fc_dot(costs, work, count)
+                start, state = start + count, state + count
+        return 0
+
     def evaluate(self, Size start, Size stop, const double[:, ::1] weights, double[:, ::1] state,
                  Size first, double[::1] sums, bint rough=False):
         """Fill in these rows' state, and add their gradient and then their loss to any `sums`.
 
         A `rough` pass may multiply in float32.
         """
-        cdef Size count, most = self.matrix.tile_rows(self.width), stride = state.shape[1]
+        if start < stop:
+            self.add_rows(start, stop, &weights[0, 0], &state[0, start - first], state.shape[1],
+                          NULL if sums is None else &sums[0], rough)
+
+    def evaluate_standard(self, Frame frame, const double[::1] x, const double[::1] ridge,
+                          const double[::1] lasso):
+        """`Frame.penalise` of all the rows at the standard coordinates `x`, and then the gradient
+        and the state."""
+        cdef Size rows = self.matrix.rows, size = (frame.count + 1) * self.width
         cdef Scratch scratch = Scratch()
-        cdef Tile tile = self.matrix.new_tile(self.width, scratch, rough)
-        cdef double* margins = scratch.take(most * (self.width + 4))
-        cdef double* costs = margins + most * self.width
-        cdef double* work = costs + most
-        cdef bint summing = sums is not None
-        with nogil:
-            while start < stop:
-                count = min(most, stop - start)
-                self.matrix.load(start, count, &tile)
-                self.load_margins(&tile, &weights[0, 0], margins)
-                self.link(start, count, margins, &state[0, start - first], stride, work)
-                if summing:
-                    self.load_costs(start, count, costs)
-                    self.residuals(start, count, &state[0, start - first], stride, costs, margins)
-                    self.matrix.add_gradient(&tile, margins, self.width, &sums[0])
-                    sums[sums.shape[0] - 1] += fc_dot(costs, work, count)
-                start += count
+        cdef double* weights = scratch.take(size)
+        totals, kept = zeros(size + 1), empty((self.width, rows))
+        cdef double[::1] sums = totals
+        cdef double[:, ::1] state = kept
+        frame._to_weights(&x[0], self.width, weights)
+        self.add_rows(0, rows, weights, &state[0, 0], rows, &sums[0], False)
+        return frame.penalise(sums, x, ridge, lasso) + (totals[: x.shape[0]], kept)
 
     def product(self, Size start, Size stop, const double[:, ::1] direction,
                 const double[:, ::1] state, Size first, const double[::1] boost, double[::1] sums):

@@ -142,6 +142,9 @@ class Loss:
         sums: _Floats | None,
         rough: bool = ...,
     ) -> None: ...
+    def evaluate_standard(
+        self, frame: Frame, x: _Floats, ridge: _Floats, lasso: _Floats | None
+    ) -> tuple[float, float, _Floats, _Floats]: ...
     def product(
         self,
         start: int,

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg.blas import dasum
 
 from fastcvx._core.caching import cached_property
+from fastcvx._core.threads import MIN_BLOCK_WORK, checkpoint
 from fastcvx.linear.data.arrays import Array, Indices, aligned, exact_sum
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.penalty import NO_PENALTY, ColumnPenalty
@@ -153,6 +154,13 @@ class Problem:
         """The coordinates before the intercepts."""
         return self.scaling.count * self.sums.width
 
+    @cached_property
+    def _one_block(self) -> LocalSums | None:
+        """The sums, if a pass is too short to share out, so that one kernel call can do it all."""
+        if (local := self.sums.local) is None or local.kernel is None or local.defers:
+            return None
+        return local if local.work < 2 * MIN_BLOCK_WORK else None
+
     def evaluate(self, x: Vector, limit: float = BLUR) -> Point:
         """The margins are rounded by at most `limit`. The value is inf where anything overflows."""
         exact, blur = None, MARGIN_ROUNDING * self.largest_reach * float(dasum(x))
@@ -162,13 +170,18 @@ class Problem:
             if (blur := float(terms.sum())) > limit:
                 heavy = terms[: self.scaling.count] > limit / len(terms)
                 exact, blur = np.flatnonzero(heavy), float(terms[: len(heavy)] @ ~heavy)
-        totals, state = self.sums.evaluate(self.scaling.to_weights(x), exact)
-        if exact is not None:
-            parts = self.sums.total_at(LocalSums.exact_gradient, state, exact)
-            totals[:-1].reshape(-1, self.sums.width)[np.append(exact, -1)] = exact_sum(parts)
-        totals, lasso = aligned(totals), self.kinks and self.kinks.lasso
-        loss, value = self.scaling.frame.penalise(totals, aligned(x), self.ridge, lasso)
-        gradient = totals[: len(x)]
+        frame, terms = self.scaling.frame, (aligned(x), self.ridge, self.kinks and self.kinks.lasso)
+        if exact is None and (local := self._one_block) is not None:
+            checkpoint()
+            local.design.count()
+            loss, value, gradient, state = local.kernel.evaluate_standard(frame, *terms)
+        else:
+            totals, state = self.sums.evaluate(self.scaling.to_weights(x), exact)
+            if exact is not None:
+                parts = self.sums.total_at(LocalSums.exact_gradient, state, exact)
+                totals[:-1].reshape(-1, self.sums.width)[np.append(exact, -1)] = exact_sum(parts)
+            loss, value = frame.penalise(totals := aligned(totals), *terms)
+            gradient = totals[: len(x)]
         if self.faint:
             intercepts = gradient[self.weighted :]
             intercepts *= np.abs(intercepts) > ROUNDING * loss
