@@ -6,36 +6,23 @@ values are (width, rows), so that the link function runs along rows. Callers che
 
 from libc.math cimport INFINITY, NAN, fabs, floor, fma, log, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk, dtrsv, ssyrk, strsv
 from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
 from numpy import empty, zeros
 
-ctypedef Py_ssize_t Size
-
-ctypedef fused Real:
-    float
-    double
+include "linear/basics.pxi"
 
 ctypedef fused Target:
     float
     double
 
-ctypedef fused Index:
-    int32_t
-    int64_t
-
 cdef extern from "tiles.h" nogil:
     double fc_exp(double x)
     double fc_log1p(double x)
     void fc_prefetch(const void* address)
-    double fc_dot(const double* a, const double* b, Size n)
-    double fc_mixed_dot(const float* a, const double* b, Size n)
-    double fc_largest(const double* a, Size n)
     double fc_top(const double* a, Size n)
-    double fc_total(const double* a, Size n)
     void fc_dots(const void* a, bint single, int count, Size stride, const double* x, Size n,
                  double* out, Size ahead)
     void fc_combine(const void* a, bint single, int count, Size stride, const double* factors,
@@ -48,28 +35,6 @@ cdef extern from "tiles.h" nogil:
                                     const char* ahead, const char* end)
     void fc_move_rows(double* row, double* table, Size width, const int32_t* rows,
                       const double* values, Size count, bint back)
-    void fc_add_scaled(double factor, const double* a, Size n, double* out)
-
-
-cdef class Scratch:
-    """Zeroed work arrays that live as long as this object."""
-
-    cdef void** latest  # Each block starts with the address of the one before it.
-
-    cdef double* take(self, Size count) except NULL:
-        """Room for `count` values of eight bytes."""
-        cdef void** block = <void**>calloc(count + 3, 8)
-        if block == NULL:
-            raise MemoryError
-        block[0], self.latest = self.latest, block
-        return <double*>block + 2
-
-    def __dealloc__(self):
-        cdef void** block
-        while self.latest:
-            block, self.latest = self.latest, <void**>self.latest[0]
-            free(block)
-
 
 include "linear/frame.pxi"
 include "linear/matrix.pxi"
@@ -83,8 +48,6 @@ include "linear/loss.pxi"
 include "linear/logistic.pxi"
 include "linear/gram.pxi"
 include "linear/epochs.pxi"
-include "linear/coordinate.pxi"
-include "linear/gap.pxi"
 include "linear/factor.pxi"
 include "linear/hessian.pxi"
 include "linear/secants.pxi"

@@ -1,33 +1,3 @@
-cdef inline double sparse_inner(const Real* values, const Index* columns, Size length,
-                                const double* weights) noexcept nogil:
-    cdef Size e = 0
-    cdef double a = 0, b = 0, c = 0, d = 0
-    while e + 4 <= length:
-        a += values[e] * weights[columns[e]]
-        b += values[e + 1] * weights[columns[e + 1]]
-        c += values[e + 2] * weights[columns[e + 2]]
-        d += values[e + 3] * weights[columns[e + 3]]
-        e += 4
-    while e < length:
-        a += values[e] * weights[columns[e]]
-        e += 1
-    return (a + b) + (c + d)
-
-
-cdef inline void sparse_add(double factor, const Real* values, const Index* columns, Size length,
-                            double* out) noexcept nogil:
-    cdef Size e = 0
-    while e + 4 <= length:
-        out[columns[e]] += factor * values[e]
-        out[columns[e + 1]] += factor * values[e + 1]
-        out[columns[e + 2]] += factor * values[e + 2]
-        out[columns[e + 3]] += factor * values[e + 3]
-        e += 4
-    while e < length:
-        out[columns[e]] += factor * values[e]
-        e += 1
-
-
 cdef enum:
     # Cached weights are multiplied by runs of this many entries. Others are fetched as far ahead.
     ENTRY_RUN = 12

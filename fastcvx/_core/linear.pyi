@@ -162,47 +162,6 @@ class Logistic(Loss): ...
 class BinaryLogistic(Logistic): ...
 class MultinomialLogistic(Logistic): ...
 
-@disjoint_base
-class ColumnHessian:
-    def __init__(
-        self,
-        scales: _Floats,
-        roots: _Floats | None,
-        classes: _Sizes,
-        starts: _Sizes,
-        values: NDArray[np.float32],
-        rows: NDArray[np.int32],
-        units: _Floats,
-        lengths: _Floats,
-    ) -> None: ...
-    def fill(
-        self,
-        first: int,
-        last: int,
-        dense: _Floats,
-        values: _Floats,
-        rows: NDArray[np.int32],
-        starts: _Sizes,
-        columns: _Sizes,
-        diagonal: _Floats,
-        largest: _Floats,
-    ) -> None: ...
-    def add_to_trace(self, chosen: _Sizes, vector: _Floats, trace: _Floats) -> None: ...
-    def read_trace(self, chosen: _Sizes, trace: _Floats, out: _Floats) -> None: ...
-    def sweep(
-        self,
-        order: _Sizes,
-        repeats: int,
-        diagonal: _Floats,
-        ridge: _Floats,
-        lasso: _Floats,
-        bounds: _Floats | None,
-        linear: _Floats,
-        x: _Floats,
-        trace: _Floats,
-        moved: _Floats,
-    ) -> None: ...
-
 def has_repeats(
     indices: NDArray[Any], starts: NDArray[Any], columns: int, start: int, stop: int
 ) -> bool: ...
@@ -314,19 +273,6 @@ def logistic_dual_steps(
     weights: _Floats,
     gaps: _Floats,
 ) -> None: ...
-def matrix_sweep(
-    hessian: _Floats, lasso: _Floats, bounds: _Floats | None, x: _Floats, gradient: _Floats
-) -> float: ...
-def penalty_gap(
-    x: _Floats,
-    gradient: _Floats,
-    ridge: _Floats,
-    lasso: _Floats | None,
-    bounds: _Floats | None,
-    slack: _Floats | None,
-    loss: float,
-    distance: float,
-) -> float: ...
 def exact_product(left: _Floats, right: _Floats, out: _Floats) -> None: ...
 def hinge_duals(
     margins: _Floats,

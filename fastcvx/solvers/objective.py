@@ -186,7 +186,7 @@ class Objective:
         """Raise the dual, which the objective keeps, block by block, and give the primal point."""
         raise NotImplementedError
 
-    def coordinate_model(self, point: Point, coordinates: NDArray[np.intp]) -> Any:
+    def coordinate_model(self, point: Point, coordinates: NDArray[np.intp], kinks: Any) -> Any:
         """A `prox_newton.CoordinateModel` of f on these coordinates."""
         raise NotImplementedError
 

@@ -1,6 +1,7 @@
 """The elastic-net penalty of the estimators, with the conjugate that their proofs need."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -75,19 +76,23 @@ class Penalty:
         loss: float,
         distance: float = 0.0,
         slack: Vector | None = None,
+        shrinkage: Sequence[float] | None = None,
     ) -> float:
         """The duality gap of ``L + R`` at `x`, where L ≥ 0, found without subtracting values.
 
         The dual point is a plane below L, with the slope ``gradient − ridge·x``, that passes at
         most `distance` below ``L(x) = loss``. It is scaled down if that proves more. Each entry
         of its slope may move by its `slack`.
+
+        Scaling by 1 − ε lowers the plane by at most ε·loss. A `shrinkage` (a, b) says that it then
+        also passes within ``3·distance + a·ε² + b·ε``.
         """
         ridge, lasso = self.ridge, self.lasso
         if not isinstance(ridge, np.ndarray):
             ridge = np.broadcast_to(ridge, x.shape)
             lasso = None if lasso is None else np.broadcast_to(lasso, x.shape)
-        terms = ridge, lasso, self.bounds, slack
-        return float(_core.linear.penalty_gap(x, gradient, *terms, loss, distance))
+        terms = ridge, lasso, self.bounds, slack, loss, distance
+        return float(_core.lasso.penalty_gap(x, gradient, *terms, *shrinkage or (0.0, loss)))
 
     def bound(self, height: float, slope: Vector) -> float:
         """A lower bound on ``L + R``, given that ``L(x) ≥ max(0, height ± slope·x)``."""

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcvx import _core
-from fastcvx._core.caching import cached_property
 from fastcvx._core.threads import MIN_BLOCK_WORK, checkpoint, map_blocks, split, sum_blocks
 from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.cells import not_finite
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.data.storage import ColumnReader, Storage, stored
+from fastcvx.linear.data.storage import Storage, stored
 from fastcvx.solvers.objective import Vector
 
 # Up to one row in this many of a matrix that is stored by column may be copied.
@@ -339,37 +338,3 @@ class Rows:
 
         blocks = split(self.columns, self.work * self.rows / BLAS_SPEED, 50 * self.rows**2)
         return np.asarray(sum_blocks(part, blocks))
-
-    @cached_property
-    def _by_column(self) -> ColumnReader:
-        return self.storage.column_reader(self.chosen)
-
-    def standard_columns(self, scaling: Scaling) -> "Columns":
-        """The columns of `scaling` in column-major order."""
-        assert scaling.columns is not None
-        full = np.flatnonzero(np.logical_or(self.dense, scaling.center))
-        dense = np.ones((len(full) + scaling.intercept, self.rows))
-        sparse, places = self._by_column(scaling.columns, full, dense[: len(full)])
-        dense[: len(full)] -= scaling.center[full, None]
-        places = np.append(len(dense) + places, len(full))
-        places[full] = np.arange(len(full))
-        starts = sparse.indptr.astype(np.intp)
-        arrays = dense, sparse.data, sparse.indices.astype(np.int32, copy=False), starts
-        lengths = np.append(np.full(len(dense), self.rows), np.diff(starts))
-        places = places[: scaling.size]
-        return Columns(arrays, places, np.append(scaling.unit, 1), lengths[places])
-
-
-class Columns(NamedTuple):
-    """Standard columns as the `ColumnHessian` kernel reads them."""
-
-    arrays: tuple[Any, ...]
-    """Centred columns and the intercept as dense rows; then CSC values, rows and starts."""
-    places: Indices
-    """Each position's place among the dense columns or, past those, the sparse ones."""
-    units: Vector
-    lengths: Indices
-
-    def take(self, positions: Indices) -> "Columns":
-        places, units, lengths = self.places[positions], self.units[positions], self.lengths
-        return Columns(self.arrays, places, units, lengths[positions])

@@ -127,9 +127,13 @@ class Dense(Storage):
         empty = sp.csc_array((len(matrix if chosen is None else chosen), 0))
 
         def read(columns: Indices, full: Indices, out: Array) -> tuple[Any, Indices]:
+            if self.by_column:
+                part = matrix.T[columns[full]]
+                out[:] = part if chosen is None else part[:, chosen]
+                return empty, columns
             for start, stop in split(out.shape[1], 1000.0 * out.size):
                 rows = slice(start, stop) if chosen is None else chosen[start:stop, None]
-                out[:, start:stop] = matrix[rows, columns].T
+                out[:, start:stop] = matrix[rows, columns[full]].T
             return empty, columns
 
         return read

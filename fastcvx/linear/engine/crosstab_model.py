@@ -14,7 +14,6 @@ from scipy.optimize import brentq
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.fields import Slots, crosstab_work
 from fastcvx.linear.data.rows import BLAS_SPEED
-from fastcvx.linear.engine.column_model import RARE_DAMPING
 from fastcvx.linear.engine.crosstab import CALLS_WORK, DAMPING
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.sums import LocalSums
@@ -25,6 +24,9 @@ from fastcvx.solvers.penalty import Kinks
 
 # Past these many passes for a table, or for each step in the head, sweeps over columns do better.
 TABLE_PASSES, STEP_PASSES = 12, 4
+# A rare level's few rows may have no curvature yet. This share of its violation, as damping, lets
+# it move a margin by a few units at most, and fades as it nears its optimum.
+RARE_DAMPING = 0.15
 # A table serves until a weight has moved some margin by this much.
 STALE_MOVE = 0.05
 # The steps in the head end when one promises this share of the first's fall, or after so many.
@@ -103,7 +105,7 @@ class CrosstabModel(CoordinateModel):
     def __init__(
         self, problem: Problem, point: Point, kinks: Kinks, table: Table, coordinates: Indices
     ) -> None:
-        super().__init__(point.x[coordinates], kinks)
+        self.x, self.kinks = point.x[coordinates], kinks
         self._levels = _in_largest(problem, coordinates)
         self._head = np.delete(np.arange(len(coordinates)), self._levels)
         head = table.head.searchsorted(coordinates[self._head])

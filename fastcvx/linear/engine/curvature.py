@@ -143,14 +143,14 @@ class CurvatureBudget:
             self._exact, self._owed = earlier._exact, owed
         return serves
 
-    def _row_work(self, size: int) -> float:
+    def row_work(self, size: int) -> float:
         pairs = self._sums.loss.pairs
         return self._sums.gram_work(size, self._single) * min(pairs, PAIRS_PER_ROW) + 2 * pairs
 
     def _least_work(self, side: int) -> float:
         """The cost of factors of `side` from the smallest useful sketch."""
         size, dimension = self._problem.scaling.size, self._problem.dimension
-        least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self._row_work(size)
+        least = min(self._sums.rows, ROWS_PER_WEIGHT * dimension) * self.row_work(size)
         return least + dimension / side * factor_work(side)
 
     @property
@@ -196,7 +196,7 @@ class CurvatureBudget:
         if self._exact and side <= SMALL_SIDE:
             self._built(point, Sketch(sums), SMALL_COST)
             return point.cache.state
-        row_work = self._row_work(size)
+        row_work = self.row_work(size)
         affordable = min(
             self._first_budget / row_work, sums.spare_rows, MAX_ROWS_PER_WEIGHT * size * sums.width
         )

@@ -1,4 +1,4 @@
-"""What each way to the optimum of an L2 fit should cost, in the units of `threads.split`.
+"""What each way to the optimum should cost, in the units of `threads.split`.
 
 A forecast need only be right to a factor of two or so. Dual ascent, whose cost is the least
 certain, is also watched as it runs, and hands over once it looks dearer than the others.
@@ -8,10 +8,14 @@ import math
 
 import numpy as np
 
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.rows import BLAS_SPEED
-from fastcvx.linear.engine.curvature import SMALL_WORK, CurvatureBudget
+from fastcvx.linear.data.storage import SPARSE_WORK
+from fastcvx.linear.engine.curvature import ROWS_PER_WEIGHT, SMALL_WORK, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.sums import Sums
 from fastcvx.solvers.factor import factor_work
+from fastcvx.solvers.objective import Vector
 
 # On a diagonal, L-BFGS takes this many steps, and so many more for each unit of the root of the
 # coupling, until a crawl has paid for something better.
@@ -34,6 +38,18 @@ SWEEP_CALLS_WORK = 600_000
 # In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as
 # many more columns.
 EXACT_SPEED = 12
+
+# Under L1, a model on columns costs this much for each entry to build, and to sweep. A pair of a
+# row and a class costs the third to choose, and as much in each sweep if classes are coupled.
+FILL_WORK, ROUND_WORK, PAIR_WORK = 5, 2, 30
+# Until one has been seen, it is expected to take so many sweeps.
+USUAL_ROUNDS = 5
+# On dense data it keeps this many rows for each weight of a class, or what a pass would pay for.
+MODEL_ROWS_PER_WEIGHT = 20
+# Columns in use are the frequent ones: about this many times as full as the mean column.
+FULLNESS = 4
+# A model on a matrix takes so many factorisations, and this much work for each of its entries.
+FACTORISATIONS, MATRIX_ENTRY_WORK = 3, 20
 
 
 def exact_work(problem: Problem) -> float:
@@ -95,3 +111,40 @@ def dual_work(problem: Problem) -> float:
         squares = np.partition(problem.statistics.sizes**2, -rows)
         sweeps = min(sweeps, WIDE_SWEEPS * (squares.sum() / squares[:-rows].sum()) ** 0.5)
     return sweeps * sweep_work(problem)
+
+
+def model_rows(sums: Sums, sides: Indices) -> Vector:
+    """The rows that a model on columns keeps for classes with so many coordinates."""
+    if sums.local is None or not sums.local.design.dense:
+        return np.full(len(sides), math.inf)  # A sample would miss the rare columns.
+    affordable = sums.work / (sides.sum() * (FILL_WORK + ROUND_WORK * USUAL_ROUNDS))
+    return np.maximum(MODEL_ROWS_PER_WEIGHT * (sides + 10.0), affordable)
+
+
+def rounds_per_gram(work: float, sides: Indices) -> float:
+    """The sweeps over dense columns of this `work` that cost as much as a matrix for each class."""
+    factors = FACTORISATIONS * sum(map(factor_work, sides.tolist()))
+    return float(work * sides.mean() / BLAS_SPEED + factors / 2) / (ROUND_WORK * work)
+
+
+def column_model_work(problem: Problem, size: int, count: int, rounds: int) -> float:
+    """An L1 step on `count` coordinates of `size` columns, by `rounds` sweeps over them."""
+    sums, width = problem.sums, problem.sums.width
+    assert sums.local is not None
+    sides = np.full(width, count / width)
+    rows = min(sums.rows, model_rows(sums, sides)[0])
+    if sums.local.design.dense:
+        work = rows * count
+        rounds = min(rounds, USUAL_ROUNDS + int(rounds_per_gram(work, sides)))
+    else:
+        share = min(1, FULLNESS * size / sums.columns) * count / size
+        work = sums.rows * sums.local.design.entries * share * (SPARSE_WORK + 1)
+    pairs = sums.rows * width + rows * rounds * (width if width > 1 else 1 / 4)
+    return float(work * (FILL_WORK + ROUND_WORK * rounds) + PAIR_WORK * pairs)
+
+
+def matrix_model_work(problem: Problem, budget: CurvatureBudget, size: int, count: int) -> float:
+    """The same on a matrix for all the classes of those columns, which serves for two steps."""
+    side = size * problem.sums.width
+    build = min(problem.sums.rows, ROWS_PER_WEIGHT * side) * budget.row_work(size)
+    return build / 2 + FACTORISATIONS * factor_work(count) + MATRIX_ENTRY_WORK * side * side

@@ -20,6 +20,7 @@ from fastcvx.linear.engine.working_set import Legacy, WorkingSet
 from fastcvx.solvers.loop import RelativeGap
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
 from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedule, Vector
+from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import stalled
 
 # A run aims this much below its tolerance, so that the exact objective of its weights meets it too.
@@ -107,8 +108,8 @@ class LinearObjective(Objective):
         image = problem.loss_product(problem.sums, point.cache.state, vector)
         return image + problem.ridge * vector
 
-    def coordinate_model(self, point: Point, coordinates: Indices) -> CoordinateModel:
-        return self.working_set.model(point, coordinates)
+    def coordinate_model(self, point: Point, coordinates: Indices, kinks: Kinks) -> CoordinateModel:
+        return self.working_set.model(point, coordinates, kinks, self.goal.wanted(point))
 
     @cached_property
     def rival_work(self) -> float:

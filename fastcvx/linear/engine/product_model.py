@@ -14,7 +14,7 @@ from fastcvx.solvers.penalty import Kinks
 # A product is a round on chunks, so a long memory is cheap beside it. A model that needs more
 # products than these is better built anew.
 MEMORY, MAX_PRODUCTS = 20, 100
-# As `column_model.RARE_DAMPING`, but for a column's typical value and not its largest.
+# As `crosstab_model.RARE_DAMPING`, but for a column's typical value and not its largest.
 RARE_DAMPING = 0.5
 # The whole step leaves exact zeros, so it is taken unless it is this many times too long.
 MAX_OVERSHOOT = 1.8
@@ -29,7 +29,7 @@ class ProductModel(CoordinateModel):
     accuracy = 0.01
 
     def __init__(self, problem: Problem, point: Point, coordinates: Indices, kinks: Kinks) -> None:
-        super().__init__(point.x[coordinates], kinks)
+        self.x, self.kinks = point.x[coordinates], kinks
         self._problem, self._state, self._coordinates = problem, point.cache.state, coordinates
         self._gradient, sums = point.gradient[coordinates], problem.sums
         _, squares, sizes = sums.curved_moments(self._state, problem.scaling)

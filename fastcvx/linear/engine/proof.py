@@ -26,7 +26,7 @@ from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Problem
-from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.local import State
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
@@ -46,6 +46,9 @@ STEP_SHARE = 1 / 6
 MAX_PRODUCTS = 30
 # The step that balances more coordinates than this would take seconds.
 MAX_BALANCED = 2_500
+# A model that fits has odds of 1 against each label in the mean, so `shrinkage` is about this many
+# times the loss.
+USUAL_ODDS = 4
 
 
 class Proof(NamedTuple):
@@ -121,9 +124,10 @@ def _without(gradient: Vector, coordinates: Indices) -> Vector:
 
 def plain_gap(problem: Problem, point: Point) -> float:
     """The gap that the slopes would prove as they are, if the classes and free columns were
-    balanced."""
-    gradient = _without(point.gradient, _to_balance(problem, point, 0.0))
-    return problem.penalty.gap(point.x[: problem.weighted], gradient, point.cache.loss)
+    balanced and the odds against the labels were usual."""
+    gradient, loss = _without(point.gradient, _to_balance(problem, point, 0.0)), point.cache.loss
+    shrinkage = (USUAL_ODDS * loss, 0.0) if problem.sums.loss.kernel() else None
+    return problem.penalty.gap(point.x[: problem.weighted], gradient, loss, shrinkage=shrinkage)
 
 
 def prove(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
@@ -188,10 +192,17 @@ class _Gaps:
             sizes[exact] *= EXACT_SLACK
         return np.repeat(2 * ROUNDING * sizes, problem.sums.width)
 
+    @cached_property
+    def shrinkage(self) -> Any:
+        return self._problem.sums.total_at(LocalSums.shrinkage, self._point.cache.state).tolist()
+
     def __call__(self, gradient: Vector, distance: float, wanted: float, share: float) -> float:
         problem, point, loss = self._problem, self._point, self._point.cache.loss
         gap = partial(problem.penalty.gap, point.x[: problem.weighted], gradient, loss, distance)
         plain, self.excused = gap(), False
+        if plain > wanted and problem.by_column.l1:
+            gap = partial(gap, shrinkage=self.shrinkage)
+            plain = gap()
         if plain <= wanted or _is_held(problem, point, problem.least_grips, wanted):
             return plain
         most = 2 * ROUNDING * slope_mass(problem, loss) * problem.largest_reach

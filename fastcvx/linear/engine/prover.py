@@ -20,6 +20,9 @@ SKETCH_HEADROOM = 0.6
 WHOLE_HEADROOM = 1e-4
 # On deferred states a product costs more than a step, and the proof's vectors take scarce room.
 DEFERRED_HEADROOM = 1e-8
+# Under L1 the weights are off by about the gap over their gain, so a proof waits for that share of
+# the wanted gap, within these limits. Balancing the classes takes up the rest.
+L1_HEADROOM = 0.1, 0.6
 # Under L1 the plain proof goes first, until steps gain under this share of the value and no
 # longer halve its gap. Rounded margins then leave more gradient than the threshold allows.
 L1_SETTLED = 1e-14
@@ -53,7 +56,9 @@ class Prover:
         sketch = Sketch(problem.sums) if balances else self._budget.latest.sketch
         gap = plain_gap(problem, point) if problem.penalised or balances else math.inf
         proofs: list[Proof | None] = []
-        if gap <= wanted or (last and (problem.penalised or balances)):
+        if gap <= self._plain_headroom(point) * wanted or (
+            last and (problem.penalised or balances)
+        ):
             if not (balances or last) and (few := self._few_rows(point, sketch)) is not None:
                 proofs.append(prove(problem, point, Curvature(few), wanted))
             if not any(proof and proof.gap <= wanted for proof in proofs):
@@ -81,6 +86,12 @@ class Prover:
         if not long or count <= sums.loss.classes or point.cache.exact is not None:
             return None
         return sums.sketch(point.cache.state, count, self._budget.steps, None)
+
+    def _plain_headroom(self, point: Point) -> float:
+        if not self._problem.by_column.l1:
+            return 1.0
+        weights = point.x[: self._problem.weighted]
+        return min(max(float(weights.dot(weights)) / 4, L1_HEADROOM[0]), L1_HEADROOM[1])
 
     def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
         """The error below which a Newton proof is worth its products."""

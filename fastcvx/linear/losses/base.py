@@ -53,9 +53,13 @@ class Loss:
     def intercept_hessian(self, state: Array, costs: Costs, curvature: Array) -> Array:
         return np.asarray(curvature.sum(axis=1, keepdims=True))
 
-    def roots(self, state: Array, costs: Costs, curvature: Array) -> tuple[Array, Array | None]:
-        """s and r for which a row's second derivative is ``diag(s)·(I − rrᵀ)·diag(s)``."""
-        return np.sqrt(curvature), None
+    def shares(self, state: Array) -> Array | None:
+        """The p for which a row's second derivative is ``diag(p) − ppᵀ``; None for one margin."""
+        return None
+
+    def shrinkage(self, state: Array, labels: Any, costs: Costs) -> Vector:
+        """(a, b) as `Penalty.gap` takes them, or infinities if the loss has no such bound."""
+        return np.full(2, math.inf)
 
     def null_model(self, class_mass: Vector, intercept: bool) -> tuple[Vector, float | None]:
         """The best margins for all rows alike, or a guess; and their loss, if that is known."""

@@ -18,6 +18,9 @@ Mask = NDArray[np.bool_]
 
 # How many Gram rows a thinned Hessian spends on each row of data, over all pairs of classes.
 PAIRS_PER_ROW = 3
+# A label that is less likely than the first has odds too long for a bound by χ². Below the second,
+# rounding may have left none of its probability.
+UNLIKELY, LOST = 1e-4, 1e-12
 
 
 class LogisticLoss(Loss):
@@ -49,6 +52,21 @@ class LogisticLoss(Loss):
         """Rows of `width` values as each later class minus the first."""
         raise NotImplementedError
 
+    def misses(self, state: Array, labels: Labels) -> Vector:
+        """The probability of all rivals together."""
+        raise NotImplementedError
+
+    def shrinkage(self, state: Array, labels: Labels, costs: Costs) -> Vector:
+        """Scaled slopes move the probabilities towards the label. A share ε of that way has a χ²
+        of ε² times the odds against the label. With a correction beside it, each counts double."""
+        hits = 1 - (misses := self.misses(state, labels))
+        odds, linear = costs * misses / hits, 0.0
+        if (least := hits.min()) < UNLIKELY:
+            odd = np.flatnonzero(hits < UNLIKELY)
+            losses = np.broadcast_to(costs, len(hits))[odd] @ (1 - np.log(hits[odd]))
+            odds[odd], linear = 0, losses if least > LOST else math.inf
+        return np.array([2 * odds.sum(), linear])
+
     def null_model(self, class_mass: Vector, intercept: bool) -> tuple[Vector, float]:
         if not intercept:
             return np.zeros(self.width), float(class_mass.sum()) * math.log(self.classes)
@@ -67,6 +85,9 @@ class Binomial(LogisticLoss):
 
     def probabilities(self, state: Array, labels: Labels) -> Array:
         return np.where(labels[:, None] == np.arange(2), 1 - state.T, state.T)
+
+    def misses(self, state: Array, labels: Labels) -> Vector:
+        return np.asarray(state[0])
 
     def rivals(self, labels: Labels) -> Mask:
         return np.ones((1, len(labels)), bool)
@@ -122,9 +143,8 @@ class Multinomial(LogisticLoss):
         np.fill_diagonal(hessian, -hessian.sum(axis=1))
         return np.asarray(hessian)
 
-    def roots(self, state: Array, costs: Costs, curvature: Array) -> tuple[Array, Array]:
-        roots = np.sqrt(state)
-        return roots * np.sqrt(costs), roots
+    def shares(self, state: Array) -> Array:
+        return state
 
     def level(self, margins: Array) -> Array:
         return np.asarray(margins.max(axis=1, keepdims=True))
@@ -171,6 +191,11 @@ class Multinomial(LogisticLoss):
 
     def probabilities(self, state: Array, labels: Labels) -> Array:
         return state.T
+
+    def misses(self, state: Array, labels: Labels) -> Vector:
+        """Rounded up, as the label's probability may have been."""
+        hits = state[labels, np.arange(len(labels))]
+        return np.asarray(1 - hits * (1 - self.width * math.ulp(1.0)))
 
     def rivals(self, labels: Labels) -> Mask:
         return np.asarray(labels != np.arange(self.width)[:, None])

@@ -277,6 +277,9 @@ class LocalSums:
         """The same for the second derivative in each margin."""
         return self._pass.curvature(state)
 
+    def shrinkage(self, state: State) -> Vector:
+        return self.loss.shrinkage(state, self.terms.labels, self.terms.costs)
+
     def magnitudes(self, state: State, scaling: Scaling) -> Vector:
         """For each standard position, the sum of the sizes of the terms of its gradients."""
         slopes = functools.reduce(np.add, np.abs(self.slopes(state)))
@@ -353,5 +356,8 @@ class LocalSums:
 
         return self._sum_runs(state, add, (self.width, self.width), self.work, 0)
 
-    def hessian_roots(self, state: State) -> tuple[Array, Array | None]:
-        return self.loss.roots(*self._second(state))
+    def hessian_factors(self, state: State) -> tuple[Vector, Array | None]:
+        """c and p for which row i's second derivative is ``cᵢ·(diag(pᵢ) − pᵢpᵢᵀ)``, or cᵢ alone."""
+        if (shares := self.loss.shares(state)) is None:
+            return self.curvature(state)[0], None
+        return np.full(self.rows, self.terms.costs), shares

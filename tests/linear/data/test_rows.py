@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastcvx.linear.data.blocks import Blocks, Field, Numbers
+from fastcvx.linear.data.column_copy import ColumnCopy
 from fastcvx.linear.data.dummies import with_fields
 from fastcvx.linear.data.fields import moments
 from fastcvx.linear.data.inputs import check_targets
@@ -82,6 +83,7 @@ def test_sums_in_standard_coordinates(each_build, monkeypatch, pair, step):
     center = rng.normal(size=rows.columns) * (rng.random(rows.columns) < 0.05)
     scaling = Scaling(center, rng.random(rows.columns), True)
     standard, weights = (X - center) * scaling.unit, rng.random((2, len(X)))
+    whole = scaling
     if step:
         scaling, standard = scaling.take(np.arange(0, rows.columns, step)), standard[:, ::step]
     sums = [weights[0] @ each for each in (standard, standard**2, abs(standard))]
@@ -92,10 +94,14 @@ def test_sums_in_standard_coordinates(each_build, monkeypatch, pair, step):
     assert_allclose(rows.squares(scaling, weights), standard.T**2 @ weights.T, atol=1e-10)
     assert_allclose(rows.row_squares(scaling), (standard**2).sum(axis=1))
     if step:
-        columns = rows.standard_columns(scaling)
-        dense, *sparse = columns.arrays
-        every = np.vstack([dense, sp.csr_array(tuple(sparse), (scaling.count, len(X))).toarray()])
-        assert_allclose(every[columns.places].T * columns.units, standard, atol=1e-12)
+        copy, positions = ColumnCopy(rows), scaling.positions
+        for part in positions[::2], positions:
+            dense, peaks, *sparse, places, units = copy.arrays(whole, part)
+        sparse = sp.csr_array(tuple(sparse), (len(sparse[2]) - 1, len(X))).toarray()
+        every = np.vstack([dense, sparse])[places[positions]]
+        assert_allclose(every.T * np.append(units, 1)[positions], standard, atol=1e-12)
+        full = places[positions] < len(dense)
+        assert_array_equal(peaks[places[positions][full]], abs(every[full]).max(axis=1))
 
 
 @pytest.mark.parametrize("form", [lambda X: None, np.array, np.asfortranarray, sp.csr_array])

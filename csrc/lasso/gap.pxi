@@ -1,12 +1,15 @@
 def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] ridge,
                 const double[:] lasso, const double[:, :] bounds, const double[::1] slack,
-                double loss, double distance):
+                double loss, double distance, double square, double linear):
     """The duality gap at x for the penalty R = Σ ridge·x²/2 + lasso·|x|, or inf.
 
     `gradient` is v + ridge·x, where v = Xᵀ(residuals of the dual point), and `distance` bounds
     that point's divergence from the model's probabilities. Scaling the residuals by ρ ≤ 1 gives
         gap ≤ ρ·distance + (1 − ρ)·loss + R(x) + R*(−ρv) + ρ·vᵀx,
-    taken at ρ = 1 and at the largest ρ where R* is 0. Each v may move by its rounding `slack`.
+    taken at ρ = 1 and at the largest ρ where R* is 0. The first two terms bound the divergence
+    of the scaled point, and so does 3·distance + square·(1 − ρ)² + linear·(1 − ρ).
+
+    Each v may move by its rounding `slack`.
     A bound's multiplier cancels a pull towards it, at the price of that pull times the way there.
     """
     cdef Size j
@@ -16,6 +19,8 @@ def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] r
     with nogil:
         for j in range(x.shape[0]):
             weight = lasso[j] if sparsifying else 0
+            if x[j] == 0 and fabs(gradient[j]) <= weight:
+                continue
             room = slack[j] if rounded else 0
             # Split the gradient into −(a subgradient of lasso·|x|) and what is left over.
             if x[j] == 0:
@@ -43,5 +48,6 @@ def penalty_gap(const double[:] x, const double[::1] gradient, const double[:] r
                 share = weight / fabs(dual)
             penalty += ridge[j] * x[j] * x[j] / 2 + weight * fabs(x[j])
             inner += dual * x[j]
-    cdef double scaled = share * (distance + inner) + (1 - share) * loss + penalty
-    return max(0.0, min(whole if whole == whole else INFINITY, scaled))
+    cdef double rest = 1 - share
+    distance = min(share * distance + rest * loss, 3 * distance + (square * rest + linear) * rest)
+    return max(0.0, min(whole if whole == whole else INFINITY, distance + share * inner + penalty))
