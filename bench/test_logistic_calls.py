@@ -14,7 +14,7 @@ from bench.test_logistic import FEATURES
 
 EPOCHS = 10
 MAX_PASSES = {"gd": 50, "newton": 18, "newton-cg": 17, "lbfgs": 11, "sgd": 16}
-SGD_DATA = {"dense": "tall-easy", "sparse": "news-binary"}
+SGD_DATA = ["tall-easy", "news-binary", "a9a", "counts", "grams", "clicks"]
 STORAGE = {
     "C": np.ascontiguousarray,
     "Fortran": np.asfortranarray,
@@ -47,14 +47,14 @@ def test_storage(regression, storage, rows, max_passes):
     regression(converged_fit(STORAGE[storage](X), y), max_passes)
 
 
-def sgd(library, storage):
-    X, y, settings = workloads.load(SGD_DATA[storage])
+def sgd(library, name):
+    X, y, settings = workloads.load(name)
     if library == "fastcvx":
         model = fc.LogisticRegression(solver="sgd", tol=1e-15, max_iter=EPOCHS, **settings)
     else:
-        alpha = 1 / (settings["C"] * len(y))
+        alpha, free = 1 / (settings["C"] * len(y)), settings["fit_intercept"]
         model = linear_model.SGDClassifier(
-            "log_loss", alpha=alpha, fit_intercept=False, tol=None, max_iter=EPOCHS, random_state=0
+            "log_loss", alpha=alpha, fit_intercept=free, tol=None, max_iter=EPOCHS, random_state=0
         )
 
     def run():
@@ -68,11 +68,10 @@ def sgd(library, storage):
     return Job(run, check)
 
 
-@pytest.mark.parametrize("storage", SGD_DATA)
-def test_sgd_epochs_against_scikit_learn(compare, storage):
-    name = SGD_DATA[storage]
+@pytest.mark.parametrize("name", SGD_DATA)
+def test_sgd_epochs_against_scikit_learn(compare, name):
     workloads.load(name)  # Skips if the data is missing.
-    ours, peer = (measure(sgd, library, storage) for library in ("fastcvx", "scikit-learn"))
+    ours, peer = (measure(sgd, library, name) for library in ("fastcvx", "scikit-learn"))
     compare(f"{name}, {EPOCHS} SGD epochs", ours, {"SGDClassifier": peer}, target=2, group=FEATURES)
 
 

@@ -3,7 +3,7 @@ cdef enum:
 
 
 cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop,
-                               const double[::1] weights, double[:, ::1] out) except -1:
+                               const double[::1] weights, double[:, :] out) except -1:
     cdef Size i, p, count
     cdef Size[COLUMN_ROWS] rows
     cdef double[COLUMN_ROWS] values
@@ -28,8 +28,11 @@ cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop
 
 
 def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[::1] weights,
-                double[:, ::1] out):
-    """Add Σ w·x, Σ w·x² and Σ w·|x| of each standard column x to the three rows of `out`."""
+                double[:, :] out):
+    """Add Σ w·x, Σ w·x² and Σ w·|x| of each standard column x to the three rows of `out`.
+
+    It is in C order for dense rows, and else in Fortran's, so that an entry meets one cache line.
+    """
     if matrix.by_column:
         add_moments_by_column(matrix, frame, start, stop, weights, out)
         return
@@ -49,7 +52,7 @@ def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[
             weight = weights[i] if weighted else 1
             if row.positions:
                 for e in range(row.length):
-                    p, value = row.positions[e], row.values[e]
+                    p, value = 3 * row.positions[e], row.values[e]
                     first[p] += weight * value
                     second[p] += weight * value * value
                     absolute[p] += weight * fabs(value)

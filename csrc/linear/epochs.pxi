@@ -188,3 +188,35 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
                 margins[k] = cost * (before[k + skipped] - dual[i, k + skipped])
                 weights[matrix.columns, k] += intercept_square * margins[k]
             matrix.add_transposed(&tile, margins, width, &weights[0, 0])
+
+
+def loss_and_gaps(Loss loss, Size start, Size stop, const double[:, ::1] weights,
+                  const double[:, ::1] dual, double[:, ::1] state, double[::1] gaps):
+    """The loss of these rows. Fills in their state, and the `gaps` that a dual step would find."""
+    cdef Size width = loss.width, most = loss.matrix.tile_rows(width), count, i, k
+    cdef Scratch scratch = Scratch()
+    cdef Tile tile = loss.matrix.new_tile(width, scratch)
+    cdef double* margins = scratch.take(most * (width + 4))
+    cdef double* costs = margins + most * width
+    cdef double* work = costs + most
+    cdef double total = 0, p, q, gap
+    with nogil:
+        while start < stop:
+            count = min(most, stop - start)
+            loss.matrix.load(start, count, &tile)
+            loss.load_margins(&tile, &weights[0, 0], margins)
+            loss.link(start, count, margins, &state[0, start], state.shape[1], work)
+            loss.load_costs(start, count, costs)
+            total += fc_dot(costs, work, count)
+            for i in range(start, start + count):
+                if width == 1:
+                    p, q = state[0, i], dual[i, 1 - loss.sides[i]]
+                    gap = (p - q) * (p - q) / (max(p, q) * (1 - min(p, q)) + 1e-300)
+                else:
+                    gap = 0
+                    for k in range(width):
+                        p, q = state[k, i], dual[i, k]
+                        gap += (p - q) * (p - q) / max(p, q + 1e-300)
+                gaps[i] = costs[i - start] * gap / 2
+            start += count
+    return total

@@ -264,6 +264,15 @@ def stochastic_steps(
     x: _Floats,
     total: _Floats,
 ) -> None: ...
+def loss_and_gaps(
+    loss: Loss,
+    start: int,
+    stop: int,
+    weights: _Floats,
+    dual: _Floats,
+    state: _Floats,
+    gaps: _Floats,
+) -> float: ...
 def logistic_dual_steps(
     loss: Loss,
     order: _Sizes,

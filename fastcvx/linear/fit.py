@@ -246,7 +246,9 @@ class Fitter:
             value = point.cache.loss + penalty.value(weights[:-1])
             ended = moved(ended, replace(point, value=value))
         blur = point.cache.blur * slope_mass(problem, point.cache.loss)
-        if point.cache.exact is not None or not is_trusted(blur, point.value, tol):
+        cut_short = ended.ending.status is Status.MAX_ITER
+        reached = max(tol, 1 - ended.bound / point.value) if cut_short and ended.bound >= 0 else tol
+        if point.cache.exact is not None or not is_trusted(blur, point.value, reached):
             terms = problem.sums, penalty.value(weights[:-1]), weights, self.statistics.sizes
             ended = confirm(ended, *terms, tol, self._names)
         return weights, ended

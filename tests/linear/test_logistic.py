@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 
 import fastcvx as fc
+from fastcvx.linear.engine import first_order
 
 from .reference import base_data, model_objective, objective, optimum, random_problem, scikit_learn
 
@@ -145,6 +146,29 @@ def test_wide_sparse_data(classes, intercept):
     best = scikit_learn_objective(X, y, **settings)
     for solver in ("auto", "lbfgs", "newton-cg", "sgd"):
         assert_optimal(fc.LogisticRegression(**settings, solver=solver).fit(X, y), X, y, best=best)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_implicit_epochs_prove_their_gap_when_cut_short(classes):
+    X, y = wide_sparse(classes)
+    rng = np.random.default_rng(0)
+    rows = rng.random(500), rng.normal(size=500 if classes == 2 else (500, classes))
+    best = model_objective(fc.LogisticRegression(solver="lbfgs").fit(X, y, *rows), X, y, *rows)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = fc.LogisticRegression(solver="sgd", tol=1e-15, max_iter=5).fit(X, y, *rows)
+    fun, gap = model.result_.fun, model.result_.gap
+    assert fun == pytest.approx(model_objective(model, X, y, *rows), rel=1e-10)
+    assert fun - best <= gap < 0.01 * best and model.result_.passes < 12
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+@pytest.mark.parametrize("settings", [{}, {"l1_ratio": 1}, {"bounds": (-0.5, 0.5)}])
+def test_first_order_solvers_prove_ordinary_data_without_another_method(
+    monkeypatch, solver, settings
+):
+    monkeypatch.setattr(first_order, "second_order", lambda *_: iter(()))
+    model = fc.LogisticRegression(solver=solver, max_iter=150, **settings).fit(*base_data())
+    assert model.result_.success
 
 
 @pytest.mark.parametrize("classes", [2, 3])

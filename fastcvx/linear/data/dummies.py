@@ -30,10 +30,11 @@ def _cuts(rows: Rows, blocks: list[tuple[int, int]]) -> Indices | None:
     if not all(_core.linear.survey_dummies(*arrays, *block, before) for block in blocks):
         return None
     before[-1], cuts = columns, [0]
+    np.maximum.accumulate(before, out=before)
     while (start := cuts[-1]) < columns:
         if len(cuts) > CELLS_PER_ENTRY * rows.entries + 1:
             return None
-        cuts.append(start + max(int((before[start:] >= start).argmax()), 1))
+        cuts.append(max(int(before.searchsorted(before.dtype.type(start))), start + 1))
     return np.array(cuts)
 
 

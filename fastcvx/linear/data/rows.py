@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -298,11 +299,13 @@ class Rows:
     def moments(self, scaling: Scaling, weights: Vector | None) -> Array:
         """Σ w·x, Σ w·x² and Σ w·|x| of each standard column x, as three rows."""
         add, frame = _core.linear.add_moments, scaling.frame
-        return self.sum_rows(
-            lambda start, stop, out: add(self.kernel, frame, start, stop, weights, out),
-            (3, scaling.size),
+        laid = methodcaller("reshape", (3, -1), order="C" if self.dense else "F")
+        sums = self.sum_rows(
+            lambda start, stop, out: add(self.kernel, frame, start, stop, weights, laid(out)),
+            3 * scaling.size,
             3 * self.work + 20 * self.rows,
         )
+        return np.ascontiguousarray(laid(sums))
 
     def squares(self, scaling: Scaling, weights: Array) -> Array:
         """Σᵢ weights[k, i]·xᵢₚ² for each standard column p, with shape (size, K)."""

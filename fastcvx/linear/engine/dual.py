@@ -16,7 +16,7 @@ from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.proof import rounding_error
 from fastcvx.linear.losses.logistic import LogisticLoss
 from fastcvx.linear.sums import LocalSums
-from fastcvx.solvers.objective import Point, Schedule, Vector
+from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.revisits import worklist
 
@@ -35,9 +35,6 @@ class DualEpochs:
     A free intercept would tie all the rows together, so it is held by a proximal term around its
     last value instead, which is the method of multipliers.
     """
-
-    # These steps size themselves. Any decay tells `sgd` not to adjust them.
-    schedule = Schedule(1.0, decay=1.0)
 
     def __init__(self, problem: Problem, sums: LocalSums, wanted: Callable[[Point], float]) -> None:
         self._problem, self._wanted, self.wanted = problem, wanted, 0.0
@@ -97,32 +94,32 @@ class DualEpochs:
         for hardest, repeats in worklist(self._gaps, row_work(self._problem)):
             self._sweep(np.tile(rng.permutation(hardest), repeats))
 
-    def epoch(
-        self, x: Vector, step: float, anchor: Point, rng: np.random.Generator
-    ) -> tuple[Vector, Vector]:
-        """One sweep, as an epoch of "sgd": each step is an implicit stochastic gradient step
-        whose control variate is the row's last residual."""
-        self._full_sweep(anchor, rng)
-        x = self._problem.scaling.from_weights(self._weights)
-        return x, x
-
     def run(
         self, point: Point, rng: np.random.Generator, evaluate: Callable[[Vector], Point]
     ) -> Point:
         """A few sweeps, fewer if the gap nears the wanted one, and then the primal point."""
-        l2, wanted = self._problem.by_column.l2, self._wanted(point)
-        self.wanted = wanted
+        self.wanted = wanted = self._wanted(point)
         for _ in range(SWEEPS):
             self._full_sweep(point, rng)
-            estimate = l2 * self._gaps.sum()
+            estimate = self.estimate
             self._revisit(rng)
             if estimate < PAUSE_WITHIN * wanted:
                 break
         following = evaluate(self._problem.scaling.from_weights(self._weights))
         following.remaining = estimate
-        if estimate < PROVE_WITHIN * wanted:
-            following.bound = self.lower_bound() - rounding_error(self._problem, following, wanted)
+        following.bound = self.bound_near(following, wanted)
         return following
+
+    @property
+    def estimate(self) -> float:
+        """The gap as the latest steps met it."""
+        return float(self._problem.by_column.l2 * self._gaps.sum())
+
+    def bound_near(self, point: Point, wanted: float) -> float:
+        """The proven bound, or -inf if `point` looks too far from the `wanted` gap."""
+        if not point.remaining < PROVE_WITHIN * wanted:
+            return -math.inf
+        return self.lower_bound() - rounding_error(self._problem, point, min(wanted, point.value))
 
     def lower_bound(self) -> float:
         """The dual objective, ``Σ cᵢ·entropy(qᵢ) + Σ rᵢᵀoffsetᵢ − ‖Xᵀr‖²/(2·l2)``.

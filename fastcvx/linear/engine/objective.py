@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -10,12 +11,12 @@ from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.engine import forecast
 from fastcvx.linear.engine.curvature import SMALL_SIDE, CurvatureBudget
 from fastcvx.linear.engine.dual import DualEpochs
-from fastcvx.linear.engine.metric import bound_metric
+from fastcvx.linear.engine.metric import bound_metric, is_full
 from fastcvx.linear.engine.problem import BLUR, Problem
 from fastcvx.linear.engine.proof import margin_error
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.relay import RelayedEpochs, can_relay
-from fastcvx.linear.engine.stochastic import StochasticEpochs
+from fastcvx.linear.engine.stochastic import ImplicitEpochs, StochasticEpochs
 from fastcvx.linear.engine.working_set import Legacy, WorkingSet
 from fastcvx.solvers.loop import RelativeGap
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
@@ -28,8 +29,8 @@ SPARED = 0.01
 # Margins are as exact as that needs, down to this rounding, which ordinary data stays below.
 LEAST_BLUR = 1e-13
 DEFAULT_TOL = 1e-6
-# "sgd" cannot hand over, so it takes dual steps only up to this coupling, where they never crawl.
-FIRM = 300
+# "sgd" cannot hand over, so it takes dual steps only where this many sweeps should do.
+FIRM = 150
 # Rounding errors mostly cancel over the rows, but not by the first factor and seldom by the second,
 # which a long run is held to. A look at them costs a pass, so it comes once in so many steps.
 HOPELESS, LEAST_HOPELESS, CHECK_EVERY = 1e3, 30, 10
@@ -82,7 +83,10 @@ class LinearObjective(Objective):
     def lower_bound(self, point: Point, wanted: float) -> float:
         if point.value - point.bound <= wanted < math.inf:
             return point.bound
-        bound = self._prover.lower_bound(point, wanted)
+        if len(point.gradient):
+            bound = self._prover.lower_bound(point, wanted)
+        else:
+            bound = cast(ImplicitEpochs, self.stochastic).bound_near(point, wanted)
         if self.problem.penalised:
             return max(bound, 0.0)
         return bound if bound > 0 else -math.inf
@@ -117,15 +121,20 @@ class LinearObjective(Objective):
         terms = self.problem, self.budget
         return min(forecast.primal_work(*terms), forecast.row_space_work(*terms))
 
+    @property
+    def _takes_dual_steps(self) -> bool:
+        problem, local = self.problem, self.problem.sums.local
+        if problem.kinks or not problem.by_column.l2 or not problem.by_column.plain:
+            return False
+        if problem.sums.loss.kernel() is None:
+            return False
+        return can_relay(problem) if local is None else local.design.row_major
+
     @cached_property
     def dual(self) -> DualEpochs | None:
         """Dual ascent, if it applies and should be the fastest."""
         problem, local = self.problem, self.problem.sums.local
-        if problem.kinks or not problem.by_column.l2 or not problem.by_column.plain:
-            return None
-        if problem.sums.loss.kernel() is None:
-            return None
-        if not (can_relay(problem) if local is None else local.design.row_major):
+        if not self._takes_dual_steps:
             return None
         small = problem.dimension <= SMALL_SIDE or forecast.affords_exact(problem)
         fastest = not small and forecast.dual_work(problem) < forecast.DOUBT * self.rival_work
@@ -139,14 +148,19 @@ class LinearObjective(Objective):
         return self.dual.run(point, rng, self.evaluate)
 
     @cached_property
-    def _stochastic(self) -> StochasticEpochs | DualEpochs:
-        firm = self.dual is not None and forecast.coupling(self.problem) < FIRM
-        return (firm and self.dual) or StochasticEpochs(self.problem, self.seed)
+    def stochastic(self) -> StochasticEpochs | ImplicitEpochs:
+        """Implicit steps serve where the metric of the others is only a diagonal, or dear."""
+        problem, local = self.problem, self.problem.sums.local
+        if local is not None and self._takes_dual_steps:
+            firm = forecast.dual_work(problem) < FIRM * forecast.sweep_work(problem)
+            if firm and (not is_full(problem) or self.dual is not None):
+                return ImplicitEpochs(problem, local, self.goal.wanted)
+        return StochasticEpochs(problem, self.seed)
 
     def schedule(self) -> Schedule:
-        return self._stochastic.schedule
+        return self.stochastic.schedule
 
     def stochastic_epoch(
         self, x: Vector, schedule: Schedule, epoch: int, anchor: Point, rng: np.random.Generator
     ) -> tuple[Vector, Vector]:
-        return self._stochastic.epoch(x, schedule.size, anchor, rng)
+        return self.stochastic.epoch(x, schedule.size, anchor, rng)

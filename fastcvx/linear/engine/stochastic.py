@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 from scipy.linalg import pinvh
+from scipy.linalg.blas import dasum
 
 from fastcvx import _core
-from fastcvx._core.threads import split
+from fastcvx._core.threads import map_blocks, split
+from fastcvx.linear.engine.dual import DualEpochs
 from fastcvx.linear.engine.metric import bound_diagonal, bound_matrix, is_full
-from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.problem import BLUR, MARGIN_ROUNDING, Evaluation, Problem
 from fastcvx.solvers.factor import FLAT
 from fastcvx.solvers.objective import Point, Schedule, Vector
 
@@ -20,6 +22,9 @@ LEAST_BATCH = 16
 # A batch is at least this many runs of adjacent rows, in case they are sorted. These are the
 # longest runs, for rows that are stored whole and for columns.
 LEAST_RUNS, ROW_RUN, COLUMN_RUN = 4, 32, 256
+# An implicit epoch skips the rows whose gap is under this share of the mean. They are often most of
+# the rows, and hold about a twentieth of the gap.
+SETTLED = 0.3
 
 
 class StochasticEpochs:
@@ -75,3 +80,41 @@ class StochasticEpochs:
                 *(problem.ridge, *(problem.kinks or (None, None)), self._inverse, x, total),
             )
         return x, total / batches
+
+
+class ImplicitEpochs(DualEpochs):
+    """Dual steps as epochs: each is an implicit stochastic gradient step, whose control variate is
+    the row's last residual. They need no gradient, and their dual point proves the gap."""
+
+    # These steps size themselves. Any decay tells `sgd` not to adjust them.
+    schedule = Schedule(1.0, decay=1.0)
+    _measured = False
+
+    def epoch(
+        self, x: Vector, step: float, anchor: Point, rng: np.random.Generator
+    ) -> tuple[Vector, Vector]:
+        self._measured = not len(anchor.gradient)
+        self._full_sweep(anchor, rng)
+        x = self._problem.scaling.from_weights(self._weights)
+        return x, x
+
+    def _visit_all(self, rng: np.random.Generator) -> None:
+        least = SETTLED * self._gaps.mean() * self._measured
+        self._sweep(rng.permutation(np.flatnonzero(~(self._gaps < least))))
+
+    def without_gradient(self, x: Vector) -> Point | None:
+        """The point from half a pass, unless it needs the care of `Problem.evaluate`."""
+        problem, sums = self._problem, self._sums
+        blur = MARGIN_ROUNDING * problem.largest_reach * float(dasum(x))
+        if self._dual is None or not (blur <= BLUR and dasum(x[: problem.weighted])):
+            return None
+        state = np.empty((sums.width, sums.rows))
+        terms = problem.scaling.to_weights(x), self._dual, state, self._gaps
+
+        def add(block: tuple[int, int]) -> float:
+            return _core.linear.loss_and_gaps(sums.kernel, *block, *terms)
+
+        sums.design.count(0.5)
+        loss = problem.by_column.l2 * sum(map_blocks(add, split(sums.rows, sums.work)))
+        value = loss + problem.penalty.value(x)
+        return Point(x, value, np.zeros(0), cache=Evaluation(loss, state, blur))
