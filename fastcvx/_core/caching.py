@@ -19,4 +19,6 @@ class cached_property(Generic[Value]):
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        # Going through `vars` would slow every later look-up of the instance's attributes.
+        object.__setattr__(instance, self._compute.__name__, value := self._compute(instance))
+        return value

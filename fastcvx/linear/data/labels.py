@@ -40,13 +40,11 @@ def encode_labels(y: Any, rows: int) -> tuple[NDArray[Any], NDArray[Any]]:
         raise ValueError(f"y has {len(y)} labels but X has {rows} rows")
     if y.dtype.kind not in "biuf":
         return _encode_few_words(y) or _encode_objects(y)
-    is_other = y != y[0]
-    pair = y.take((0, is_other.argmax()))
-    first, other = pair.tolist()
-    is_pair = np.count_nonzero(y == pair[1]) == np.count_nonzero(is_other)
+    is_other = y != (first := y[0])
+    is_pair = np.count_nonzero(y == (other := y[is_other.argmax()])) == np.count_nonzero(is_other)
     if is_pair and math.isfinite(first) and math.isfinite(other):
-        classes, codes = (pair, is_other) if first < other else (pair[::-1].copy(), ~is_other)
-        return classes, codes.view(np.int8)
+        codes = is_other if first < other else ~is_other
+        return np.array(sorted([first, other]), y.dtype), codes.view(np.int8)
     if y.dtype.kind == "f" and (fractional := check_reals("y", y) != np.floor(y)).any():
         row = fractional.argmax()
         problem = f"is {y[row]}, but a classifier needs discrete classes"

@@ -64,7 +64,7 @@ def affords_exact(problem: Problem) -> bool:
     local, smooth = problem.sums.local, problem.penalised and problem.kinks is None
     if not smooth or local is None or local.kernel is None or local.defers or len(problem.free):
         return False
-    return exact_work(problem) <= SMALL_WORK
+    return exact_work(problem) + local.work <= SMALL_WORK
 
 
 def coupling(problem: Problem) -> float:
