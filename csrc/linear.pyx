@@ -33,6 +33,9 @@ cdef extern from "tiles.h" nogil:
     const char* fc_multiply_singles(const float* x, Size across, Size down, Size count, Size depth,
                                     const float* vectors, Size stride, Size width, double* out,
                                     const char* ahead, const char* end)
+    void fc_add_moments(const void* a, bint single, Size count, Size stride, Size n,
+                        const double* center, const double* unit, const double* weights,
+                        double* out, Size step, Size ahead)
     void fc_move_rows(double* row, double* table, Size width, const int32_t* rows,
                       const double* values, Size count, bint back)
 

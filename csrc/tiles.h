@@ -77,6 +77,32 @@ FC_INLINE void fc_add_run(const void *from, int single, ptrdiff_t n, double *to)
 FC_MULTIPLY(fc_multiply, double, fc_lanes)
 FC_MULTIPLY(fc_multiply_singles, float, fc_single_lanes)
 
+/* Add the sums of w·x, w·x² and w·|x| over `count` rows to three rows of `out`, for the n standard
+   columns x = (a − center)·unit. NULL weights are all 1. */
+static void fc_add_moments(const void *a, int single, ptrdiff_t count, ptrdiff_t stride,
+                           ptrdiff_t n, const double *center, const double *unit,
+                           const double *weights, double *out, ptrdiff_t step, ptrdiff_t ahead) {
+    ptrdiff_t i = 0;
+    for (; i + FC_LANES <= n; i += FC_LANES) {
+        fc_lanes sum[3] = {0}, shift = fc_load(center + i), scale = fc_load(unit + i);
+        FC_EACH(count) {
+            fc_lanes x = (FC_OF(v) - shift) * scale, weighted = weights ? weights[v] * x : x;
+            FC_AHEAD(v);
+            sum[0] += weighted, sum[1] += weighted * x, sum[2] += fc_larger(weighted, -weighted);
+        }
+        FC_EACH(3) fc_store(out + v * step + i, fc_load(out + v * step + i) + sum[v]);
+    }
+    FC_TAIL(i, n) {
+        double sum[3] = {0};
+        FC_EACH(count) {
+            double x = (fc_real(a, v * stride + i, single) - center[i]) * unit[i];
+            double weighted = weights ? weights[v] * x : x;
+            sum[0] += weighted, sum[1] += weighted * x, sum[2] += fabs(weighted);
+        }
+        FC_EACH(3) out[v * step + i] += sum[v];
+    }
+}
+
 /* row += the sum over j < count of values[j]·table[rows[j]], or `back`, table[rows[j]] +=
    values[j]·row. Rows of any `width` are taken up to a multiple of 4, where `row` holds zeros. */
 static inline void fc_move_rows(double *row, double *table, ptrdiff_t width, const int32_t *rows,

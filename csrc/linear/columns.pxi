@@ -27,6 +27,26 @@ cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop
     return 0
 
 
+cdef int add_moments_by_tile(Matrix matrix, Frame frame, Size start, Size stop,
+                             const double[::1] weights, double[:, ::1] out) except -1:
+    """Of all the columns of a dense matrix that is stored by row."""
+    cdef Scratch scratch = Scratch()
+    cdef Size k
+    cdef Tile tile = matrix.new_tile(1, scratch)
+    cdef const double* factors = NULL if weights is None else &weights[0]
+    with nogil:
+        while start < stop:
+            matrix.load(start, min(matrix.tile_rows(1), stop - start), &tile)
+            fc_add_moments(tile.values, tile.single, tile.count, tile.stride, frame.count,
+                           &frame.center[0], &frame.unit[0], factors + start if factors else NULL,
+                           &out[0, 0], out.shape[1], tile.first_ahead)
+            for k in range(3 * frame.intercept):
+                out[k, frame.count] += (fc_total(factors + start, tile.count) if factors
+                                        else tile.count)
+            start += tile.count
+    return 0
+
+
 def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[::1] weights,
                 double[:, :] out):
     """Add Σ w·x, Σ w·x² and Σ w·|x| of each standard column x to the three rows of `out`.
@@ -35,6 +55,9 @@ def add_moments(Matrix matrix, Frame frame, Size start, Size stop, const double[
     """
     if matrix.by_column:
         add_moments_by_column(matrix, frame, start, stop, weights, out)
+        return
+    if matrix.dense and not frame.chosen:
+        add_moments_by_tile(matrix, frame, start, stop, weights, out)
         return
     cdef Scratch scratch = Scratch()
     cdef Row row = matrix.new_row(frame, scratch)

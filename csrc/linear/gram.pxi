@@ -1,6 +1,7 @@
 cdef enum:
     GRAM_ROWS = 256
     GRAM_SCAN = 1024
+    UNPACKED_SIDE = 16  # Up to this side, BLAS would spend longer packing than multiplying.
 
 
 cdef struct Thinning:
@@ -128,7 +129,7 @@ cdef inline void add_by_column(Matrix matrix, Frame frame, const Size* rows, con
     for i in range(count * frame.intercept):
         buffer[frame.count * count + i] = <Real>roots[i]
     if Real is double:
-        if frame.size <= 16:  # BLAS would spend longer packing than multiplying.
+        if frame.size <= UNPACKED_SIDE:
             for p in range(frame.size):
                 add_inner_products(buffer, min(p + 4 & ~3, frame.size), count, count,
                                    buffer + p * count, out + p * frame.size, 0)
@@ -145,7 +146,7 @@ cdef inline void add_chosen(Matrix matrix, Frame frame, const Size* rows, double
     if not by_entry:
         for i in range(count):
             weights[i] = sqrt(weights[i])
-    if matrix.by_column:
+    if matrix.by_column or (matrix.dense and frame.size <= UNPACKED_SIDE):
         add_by_column(matrix, frame, rows, weights, count, column, buffer, out)
         return
     for i in range(count):

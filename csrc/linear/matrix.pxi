@@ -111,7 +111,7 @@ cdef class Matrix:
 
     cdef void standard_column(self, const Size* rows, Size count, Frame frame, Size position,
                               double* out) noexcept nogil:
-        """One position of `frame` in these ascending rows. Only if `by_column`."""
+        """One position of `frame` in these ascending rows. Only if `dense`."""
 
     cdef void margins(self, Tile* tile, const double* weights, Size width,
                       double* out) noexcept nogil:

@@ -8,7 +8,7 @@ import pytest
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.objective import LinearObjective
-from fastcvx.linear.engine.proof import prove
+from fastcvx.linear.engine.proof import prove, prove_by_step
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.sums import LocalSums
@@ -57,6 +57,19 @@ def test_no_bound_passes_the_optimum(seed, classes, C, l1_ratio):
                     proof = prove(problem, point, curvature, wanted)
                 highest = max(highest, proof.bound - proof.error if proof else highest)
     assert best * (1 - 1e-8) <= highest <= best * (1 + 1e-14)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("classes", [2, 3])
+def test_no_step_proves_more_than_the_optimum(seed, classes):
+    (problem, best, near), rng = drawn(seed, classes, 1, 0), np.random.default_rng(seed)
+    bounds = []
+    for distance in [0, 1e-6, 1e-4, 1e-3, 0.01, 0.1, 1]:
+        point = problem.evaluate(near + distance * rng.normal(size=len(near)))
+        step = LinearObjective(problem).budget.exact(point)(-point.gradient)
+        proofs = (prove_by_step(problem, point, size * step, 1e-6) for size in (1, 0, 0.9, 2))
+        bounds += [proof.bound - proof.error for proof in proofs if proof]
+    assert best * (1 - 1e-8) <= max(bounds) <= best * (1 + 1e-14)
 
 
 def test_a_proof_changes_nothing():

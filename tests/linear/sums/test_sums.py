@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import logsumexp, softmax
 
+from fastcvx import _core
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.losses.logistic import logistic_loss
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("each_build")
 
 @pytest.mark.parametrize("storage", [np.array, np.asfortranarray, sp.csr_array])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize(("columns", "classes"), [(1, 2), (7, 3), (41, 2), (18, 5)])
+@pytest.mark.parametrize(("columns", "classes"), [(1, 2), (7, 3), (13, 2), (41, 2), (18, 5)])
 @pytest.mark.parametrize("some_rows", [False, True])
 def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
     rng = np.random.default_rng(columns)
@@ -54,6 +55,17 @@ def test_loss_gradient_and_hessian(storage, dtype, columns, classes, some_rows):
     np.testing.assert_allclose(data.diagonal(state, scaling), hessian.diagonal(), atol=1e-10)
     np.testing.assert_allclose(data.intercept_hessian(state), second.sum(axis=0), atol=1e-10)
     np.testing.assert_allclose(data.row_squares(scaling), (Z**2).sum(axis=1))
+    means = [costs @ each[:, :-1] / costs.sum() for each in (Z, Z**2, abs(Z))]
+    np.testing.assert_allclose(data.moments(scaling)[:, :-1], means, atol=1e-13)
+
+    ridge, lasso = rng.random((2, scaling.size)).repeat(width, axis=1)
+    _, value, slopes, _ = data.kernel.evaluate_standard(scaling.frame, x, ridge, lasso)
+    assert value == pytest.approx(loss + ridge @ x**2 / 2 + lasso @ abs(x), rel=1e-13)
+    np.testing.assert_allclose(slopes, gradient.ravel() + ridge * x, atol=1e-10)
+    exact = _core.linear.ExactHessian(data.kernel, scaling.frame, ridge)
+    step = np.linalg.solve(hessian + np.diag(ridge), gradient := gradient.ravel())
+    assert exact.update(state, gradient, 0.0, 0.0)[1] == pytest.approx(gradient @ step / 2)
+    np.testing.assert_allclose(exact.solve(gradient), step, atol=1e-8)
 
 
 @pytest.mark.parametrize("classes", [2, 3])
