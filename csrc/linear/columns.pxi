@@ -28,7 +28,7 @@ cdef int add_moments_by_column(Matrix matrix, Frame frame, Size start, Size stop
 
 
 cdef int add_moments_by_tile(Matrix matrix, Frame frame, Size start, Size stop,
-                             const double[::1] weights, double[:, ::1] out) except -1:
+                             const double[::1] weights, double[:, :] out) except -1:
     """Of all the columns of a dense matrix that is stored by row."""
     cdef Scratch scratch = Scratch()
     cdef Size k
