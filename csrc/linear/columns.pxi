@@ -124,6 +124,17 @@ def row_squares(Matrix matrix, Frame frame, Size start, Size stop, double[::1] o
             out[i] = fc_dot(row.values, row.values, row.length)
 
 
+def copy_rows(Matrix matrix, Frame frame, Size start, Size stop, float[:, ::1] out):
+    """out[i] = xᵢ in standard coordinates, without the intercept. The matrix is dense."""
+    cdef Scratch scratch = Scratch()
+    cdef Row row = matrix.new_row(frame, scratch)
+    cdef Size i
+    with nogil:
+        for i in range(start, stop):
+            matrix.standard_row(i, frame, &row)
+            convert(row.values, 1, NULL, frame.count, &out[i, 0])
+
+
 def sort_by_column(Matrix matrix, Frame frame, Size start, Size stop, Size[::1] ends,
                    int32_t[::1] rows, double[::1] values):
     """Write each entry of these rows at ends[its position], which then rises by one.

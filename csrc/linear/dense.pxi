@@ -78,18 +78,24 @@ cdef inline bint move_few(Tile* tile, Size columns, bint back, const double* vec
     return True
 
 
+cdef inline void multiply(Tile* tile, const void* x, Size across, Size down, Size count, Size depth,
+                          const void* vectors, Size stride, Size width, double* out) noexcept nogil:
+    """`fc_multiply` in the precision of the tile, while the next is fetched."""
+    if tile.single:
+        tile.ahead = fc_multiply_singles(<float*>x, across, down, count, depth, <float*>vectors,
+                                         stride, width, out, tile.ahead, tile.end)
+    else:
+        tile.ahead = fc_multiply(<double*>x, across, down, count, depth, <double*>vectors, stride,
+                                 width, out, tile.ahead, tile.end)
+
+
 cdef inline void move_vectors(Tile* tile, Size columns, bint back, const void* vectors,
                               Size stride, Size width, double* out) noexcept nogil:
-    """The same for `width` vectors side by side, which have the precision of the tile."""
+    """`move_vector` for `width` vectors side by side, in the precision of the tile."""
     cdef Size across = tile.stride if tile.by_column == back else 1
     cdef Size down = 1 if tile.by_column == back else tile.stride
     cdef Size count = columns if back else tile.count, depth = tile.count if back else columns
-    if tile.single:
-        tile.ahead = fc_multiply_singles(<float*>tile.values, across, down, count, depth,
-                                         <float*>vectors, stride, width, out, tile.ahead, tile.end)
-    else:
-        tile.ahead = fc_multiply(<double*>tile.values, across, down, count, depth,
-                                 <double*>vectors, stride, width, out, tile.ahead, tile.end)
+    multiply(tile, tile.values, across, down, count, depth, vectors, stride, width, out)
 
 
 cdef class Dense(Matrix):
@@ -140,6 +146,8 @@ cdef class Dense(Matrix):
         cdef Tile tile
         cdef Size rows = padded(min(self.tile_rows(width), self.rows))
         tile.copied, tile.narrowed = width > 1 or not self.in_place, NULL
+        # With more vectors than columns, X is cheaper to transpose than the margins.
+        tile.turned = width > self.columns
         tile.single = (rough and width > 1) if tile.copied else self.item_size == 4
         tile.buffer = scratch.take(tile.copied * rows * padded(self.columns))
         cdef Size lanes = padded(width) if width > 1 else 0
@@ -168,7 +176,7 @@ cdef class Dense(Matrix):
 
     cdef void fill(self, Tile* tile, Target* out) noexcept nogil:
         cdef Size i, j, line, start = tile.start, count = tile.count, step = self.row_step
-        if not self.by_column:
+        if not tile.by_column:
             for i in range(count):
                 if self.chosen:
                     self.prefetch(start + i + 8)
@@ -188,7 +196,8 @@ cdef class Dense(Matrix):
 
     cdef void load(self, Size start, Size count, Tile* tile) noexcept nogil:
         cdef Size row_bytes = self.row_step * self.item_size
-        tile.start, tile.count, tile.by_column = start, count, self.by_column
+        tile.start, tile.count = start, count
+        tile.by_column = self.by_column or (tile.turned and count > 1)
         tile.first_ahead = tile.second_ahead = 0
         if not tile.copied:
             tile.values = self.data + start * row_bytes
@@ -199,7 +208,7 @@ cdef class Dense(Matrix):
                 tile.first_ahead = count * self.row_step
                 tile.second_ahead = 2 * tile.first_ahead
             return
-        tile.values, tile.stride = tile.buffer, padded(count if self.by_column else self.columns)
+        tile.values, tile.stride = tile.buffer, padded(count if tile.by_column else self.columns)
         tile.ahead = tile.end = self.data
         if not self.chosen and 0 < self.row_step <= 2 * self.columns:
             tile.ahead = self.data + (start + count) * row_bytes
@@ -214,14 +223,17 @@ cdef class Dense(Matrix):
         cdef Size i, k, stride = padded(width)
         if move_few(tile, self.columns, False, weights, width, out):
             return
+        for i in range(self.columns if tile.single and tile.narrowed != weights else 0):
+            convert(weights + i * width, 1, NULL, width, tile.weights + i * stride)
+        tile.narrowed = weights
+        cdef const void* vectors = <const void*>tile.weights if tile.single else weights
+        stride = stride if tile.single else width
+        if tile.by_column and tile.count > 8:  # The margins come out in their own order.
+            multiply(tile, vectors, 1, stride, width, self.columns, tile.values, tile.stride,
+                     tile.count, out)
+            return
         memset(tile.by_row, 0, tile.count * width * sizeof(double))
-        if tile.single:
-            for i in range(0 if tile.narrowed == weights else self.columns):
-                convert(weights + i * width, 1, NULL, width, tile.weights + i * stride)
-            tile.narrowed = weights
-            move_vectors(tile, self.columns, False, tile.weights, stride, width, tile.by_row)
-        else:
-            move_vectors(tile, self.columns, False, weights, width, width, tile.by_row)
+        move_vectors(tile, self.columns, False, vectors, stride, width, tile.by_row)
         for k in range(width):
             for i in range(tile.count):
                 out[k * tile.count + i] += tile.by_row[i * width + k]
@@ -231,7 +243,6 @@ cdef class Dense(Matrix):
         cdef Size i, stride = padded(width)
         if move_few(tile, self.columns, True, factors, width, out):
             return
-        memset(tile.by_row, 0, tile.count * stride * sizeof(double))
         for i in range(tile.count):
             if tile.single:
                 narrow(factors + i, tile.count, width, <float*>tile.by_row + i * stride)

@@ -174,6 +174,8 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
             fc_prefetch(&squares[ahead])
             fc_prefetch(&gaps[ahead])
             matrix.load(i, 1, &tile)
+            tile.first_ahead *= order[min(visit + 1, last)] - i  # A dense tile fetches ahead.
+            tile.second_ahead = tile.first_ahead
             loss.load_margins(&tile, &weights[0, 0], margins)
             loss.load_costs(i, 1, &cost)
             coupling = cost * (squares[i] + intercept_square)

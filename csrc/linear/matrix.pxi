@@ -9,7 +9,7 @@ cdef struct Tile:
     # Dense values: `stride` lies between rows, or between columns if `by_column`.
     const void* values
     Size stride
-    bint by_column, single, copied
+    bint by_column, single, copied, turned
     # How far on the values to prefetch lie, while multiplying and while adding the transpose.
     Size first_ahead, second_ahead
     double* buffer
@@ -71,6 +71,7 @@ cdef class Matrix:
         """A `rough` tile may multiply in float32, by weights that must not change meanwhile."""
         cdef Tile tile
         tile.buffer = scratch.take(width + 4)
+        tile.first_ahead = 0
         tile.cached = self.columns * width <= CACHED_WEIGHTS
         return tile
 

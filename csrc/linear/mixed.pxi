@@ -129,6 +129,7 @@ cdef class Mixed(Matrix):
     cdef Tile new_tile(self, Size width, Scratch scratch, bint rough=False) except *:
         cdef Tile tile
         cdef Size p
+        tile.first_ahead = 0
         tile.buffer = scratch.take((self.widest + 1) * width)
         tile.ones = <int32_t*>scratch.take(self.field_count * self.tile_rows(width) // 2 + 1)
         tile.parts = <Tile*>scratch.take(self.part_count * sizeof(Tile) // 8)

@@ -183,7 +183,9 @@ def run(
             except StopIteration as stop:
                 ending = stop.value if isinstance(stop.value, Ending) else Ending(Status.CALLBACK)
                 if not passed:
-                    bracket.add(point.value, objective.lower_bound(point, math.inf))
+                    last = objective.lower_bound(point, math.inf)  # It may refine the value.
+                    bracket.add(point.value, last)
+                    values[-1] = point.value
                     bound, at_stall = bracket.bound, ending.status is Status.STALLED
                     passed = goal.met(point, point.value - bound, at_stall=at_stall)
                 break

@@ -135,6 +135,18 @@ class Rows:
             narrow = stored(narrow).of_rows(self.chosen)
         return Rows(narrow, None, self.meter)
 
+    def standard_copy(self, scaling: Scaling) -> "Rows":
+        """A row-major copy in standard coordinates. Only a dense one, in float32, has centres."""
+        self.count()
+        if not self.dense:
+            return Rows(stored(self.to_matrix()).scaled(scaling.unit), None, self.meter)
+        out, frame = np.empty((self.rows, self.columns), np.float32), scaling.frame
+        map_blocks(
+            lambda block: _core.linear.copy_rows(self.kernel, frame, *block, out),
+            split(self.rows, 4 * self.work),
+        )
+        return Rows(out, None, self.meter)
+
     def beside(self, values: Array) -> "Rows":
         """These rows with the columns of `values` after their own, on the same meter."""
         return Rows(stored(self.to_matrix()).beside(values), None, self.meter)

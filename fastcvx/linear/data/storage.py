@@ -76,6 +76,12 @@ class Storage(ABC):
     @abstractmethod
     def to_array(self) -> Any: ...
 
+    def scaled(self, units: Array) -> Any:
+        """The matrix as CSR, with each column multiplied by its unit."""
+        read, none = self.column_reader(None), np.zeros(0, np.intp)
+        by_column = read(np.arange(len(units)), none, np.zeros((0, 0)))[0]
+        return Sparse(by_column.tocsr()).scaled(units)
+
     def without_repeats(self) -> Any:
         """The matrix itself, unless a row holds a column twice."""
         return self.matrix
@@ -155,6 +161,12 @@ class Sparse(Storage):
 
     def to_array(self) -> Any:
         return self.matrix.toarray()
+
+    def scaled(self, units: Array) -> Any:
+        matrix, used = self.matrix, slice(self.matrix.indptr[-1])
+        values = units.take(matrix.indices[used])
+        values *= matrix.data[used]
+        return sp.csr_array((values, matrix.indices[used], matrix.indptr), matrix.shape)
 
     def without_repeats(self) -> Any:
         matrix, (rows, columns) = self.matrix, self.matrix.shape

@@ -13,12 +13,12 @@ import numpy as np
 
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.scaling import Scaling
-from fastcvx.linear.engine import crosstab
+from fastcvx.linear.engine import crosstab, estimates
+from fastcvx.linear.engine.pace import Pace
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.losses.base import LOOSE_PIN
 from fastcvx.linear.losses.logistic import PAIRS_PER_ROW
 from fastcvx.linear.sums.local import LEAST_CHANCE, Sketch, State
-from fastcvx.solvers.block_factor import BlockCholesky
 from fastcvx.solvers.factor import (
     DAMPING,
     MAX_REFINED,
@@ -66,9 +66,10 @@ MAX_MOVE = 10
 # Along a flat direction, L1's pull moves the weights by at most this many times their size. The
 # pull of rounding then moves them by next to nothing.
 MAX_FLAT_MOVE = 10
-# Columns so large that the ridge is under this share of their curvature, as timestamps are, may be
-# all but parallel. A few of them get a factor of their own inside a diagonal.
-LARGE_RIDGE = 1e-9
+# A Gram matrix that the margins share costs this many factorisations, with its inverse.
+POOLED_FACTORS = 2
+# So many rows give the diagonal to a tenth, if no column rests on a few of them.
+DIAGONAL_ROWS = 1_000
 # Pivots below these are spoilt by the rounding of float32, and by damping and pins in float64.
 SINGLE_PIVOT, DOUBLE_PIVOT = 1e-5, LOOSE_PIN / 2
 
@@ -93,6 +94,7 @@ class CurvatureBudget:
     latest : Curvature
     pass_work : float
         The cost of one step.
+    pace : Pace
     steps : int
         The gradients and products that the method has taken, which its objective counts here.
     close_columns : bool
@@ -109,7 +111,7 @@ class CurvatureBudget:
         self._always_exact, self.close_columns = False, True
         self._lengths: Vector | None = None
         self._built_value, self._built_steps, self._built_cost = math.inf, 0, 0.0
-        self._owed = 0.0
+        self._owed, self.pace, self._apart = 0.0, Pace(), False
 
     @property
     def _in_single(self) -> bool:
@@ -120,6 +122,8 @@ class CurvatureBudget:
         if self._built_value == math.inf:
             return True
         steps = self.steps - self._built_steps
+        if steps < 2 * self._built_cost and self.pace.steps_left() < self._built_cost:
+            return False  # The run should end for less than a new estimate.
         if steps >= SLOW_STEPS + GROWTH * max(self._built_cost, self._effort) * (not self._exact):
             self._effort = min(GROWTH * self._effort, MAX_EFFORT)
             return True
@@ -154,8 +158,10 @@ class CurvatureBudget:
         return least + dimension / side * factor_work(side)
 
     @property
-    def _affordable_passes(self) -> int:
-        return max(MAX_FIRST_COST * self._effort, 2 * self.steps)
+    def _affordable_passes(self) -> float:
+        """A long run may spend twice its steps so far, unless it should end for less."""
+        left = max(self.pace.steps_left(), self.steps / 2) if self.steps else 0
+        return max(MAX_FIRST_COST * self._effort, min(2 * self.steps, left))
 
     def affords_factor(self, side: int | None = None) -> bool:
         """Whether factors of `side`, by default one for each margin, are within the budget."""
@@ -166,7 +172,7 @@ class CurvatureBudget:
         if side <= SMALL_SIDE:
             return True
         if side > size and self.affords_factor():
-            budget //= WHOLE_SHARE
+            budget /= WHOLE_SHARE
         return self._least_work(side) <= budget * self.pass_work
 
     def crosstab_plan(self) -> crosstab.Plan | None:
@@ -186,8 +192,11 @@ class CurvatureBudget:
         """The cost of the next estimate, or None if that is only a diagonal."""
         if (plan := self.crosstab_plan()) is not None:
             return plan.work
-        sides = filter(self.affords_factor, (self._problem.dimension, self._problem.scaling.size))
-        return next(map(self._least_work, sides), None)
+        if self.affords_factor(self._problem.dimension):
+            return self._least_work(self._problem.dimension)
+        if self._affords_pooled():
+            return self._pooled_work()
+        return self._least_work(self._problem.scaling.size) if self.affords_factor() else None
 
     def _draw(self, point: Point, size: int, side: int) -> State:
         """Choose the rows for factors of `side` on `size` positions, and give their state."""
@@ -206,13 +215,8 @@ class CurvatureBudget:
         sketch = Sketch(sums)
         # Thinning samples the rows of each pair, so it needs their lengths even if all are kept.
         if not self._exact and (not most or (uneven and sums.loss.thins)):
-            if uneven and self._lengths is None:
-                # Long standard rows hold the rare columns and the outliers.
-                self._lengths = sums.row_squares(self._problem.scaling)
-            self._seed += 1
             # No row's chance is far below the mean, so this many draws keep them all.
-            count = int((2 + 1 / LEAST_CHANCE) * sums.rows if most else rows)
-            sketch = sums.sketch(point.cache.state, count, self._seed, self._lengths)
+            sketch = self._sketch(point, int((2 + 1 / LEAST_CHANCE) * sums.rows if most else rows))
         work = sketch.sums.rows * row_work + size * sums.width / side * factor_work(side)
         cost = SMALL_COST if work < SMALL_WORK else (work + STEP_WORK) / self.pass_work
         self._built(point, sketch, cost)
@@ -268,19 +272,20 @@ class CurvatureBudget:
 
     def at(self, point: Point) -> Curvature:
         """The latest estimate of the whole Hessian, rebuilt if that is due."""
+        self.pace.note(self.steps, point.value)
         if self.latest.solve is None or self.due(point):
             damping: Vector | float = DAMPING * point.cache.loss
             if (plan := self.crosstab_plan()) is not None:
                 self._exact = False
                 self._built(point, Sketch(self._sums), plan.work / self.pass_work)
-                solve = self._centred(crosstab.whole_inverse(self._problem, point, plan))
+                solve = crosstab.whole_inverse(self._problem, point, plan)
+                solve = estimates.centred(self._problem, solve)
             elif self.affords_factor(self._problem.dimension):
                 solve = factor = self._whole(point, self._sums.loss.undershoot)
                 damping = factor.damping
-            elif self.affords_factor():
-                solve = self._by_margin(point)
             else:
-                solve = self._diagonal(point)
+                solve = estimates.centred(self._problem, self._partial(point))
+                self._exact = False
             self.latest = Curvature(self.latest.sketch, solve, damping)
         return self.latest
 
@@ -311,52 +316,47 @@ class CurvatureBudget:
         self.latest = Curvature(self.latest.sketch, factor, factor.damping)
         return factor
 
-    def _by_margin(self, point: Point) -> LinearMap:
-        scaling, width = self._problem.scaling, self._sums.width
-        state = self._draw(point, scaling.size, scaling.size)
-        self._exact = False
-        typical = self._sums.mass / self._sums.rows if self._effort < ROUGH_EFFORT else None
-        halves = self.latest.sketch.sums.class_hessians(state, scaling, typical)
-        return self._centred(BlockCholesky(halves, typical, self._problem.ridge[::width]))
-
-    def _diagonal(self, point: Point) -> LinearMap:
-        problem, sums, self._exact = self._problem, self._sums, False
-        diagonal = sums.diagonal(point.cache.state, problem.scaling)
-        # On wide data most directions feel only the penalty, and a full diagonal misjudges them.
-        diagonal *= min(1, sums.rows / sums.columns)
-        diagonal += problem.ridge
+    def _partial(self, point: Point) -> LinearMap:
+        """The best of `estimates` that is worth its cost."""
+        problem, sums, size = self._problem, self._sums, self._problem.scaling.size
+        if self._pools():
+            rows = max(ROWS_PER_WEIGHT * size, self._first_budget / sums.gram_work(size, True))
+            sketch = self._sketch(point, int(rows)) if 2 * rows < sums.rows else Sketch(sums)
+            self._built(point, Sketch(sums), self._pooled_work() / self.pass_work + SLOW_STEPS)
+            return estimates.pooled(problem, point, sketch)
+        if self.affords_factor():
+            self._draw(point, size, size)
+            single = self._effort < ROUGH_EFFORT
+            return estimates.by_margin(problem, point, self.latest.sketch, single)
+        sampled = problem.statistics.even and min(sums.rows / 2, sums.spare_rows) > DIAGONAL_ROWS
+        sketch = self._sketch(point, DIAGONAL_ROWS) if sampled and sums.local else Sketch(sums)
         self._built(point, Sketch(sums), max(DIAGONAL_COST, 2 * self.steps))
-        # Without a penalty a rare column's curvature can vanish while its gradient does not.
-        floor = np.full(
-            problem.dimension, 0.0 if problem.penalised else np.abs(point.gradient).max()
-        )
-        if problem.penalised and len(free := problem.coordinates(problem.free)):
-            floor[free] = np.abs(point.gradient[free]).max()
-        inverse = 1 / np.maximum(diagonal, floor + 1e-100 * sums.mass)
-        least = (problem.ridge / diagonal)[: problem.weighted : sums.width]
-        large = np.flatnonzero(least < LARGE_RIDGE)
-        if not (problem.by_column.l2 and 1 < len(large) <= SMALL_SIDE):
-            return self._centred(lambda vector: inverse * vector)
-        scaling = problem.scaling.take(large)
-        inside = problem.coordinates(scaling.positions)
-        block = sums.hessian(point.cache.state, scaling) + np.diag(problem.ridge[inside])
-        sums.loss.pin(block)
-        factor = Cholesky(block)
+        return estimates.diagonal(problem, point, sketch)
 
-        def solve(vector: Vector) -> Vector:
-            solution = inverse * vector
-            solution[inside] = factor(vector[inside])
-            return solution
+    def _pooled_work(self) -> float:
+        size = self._problem.scaling.size
+        rows = min(self._sums.rows, ROWS_PER_WEIGHT * size)
+        return rows * self._sums.gram_work(size, True) + POOLED_FACTORS * factor_work(size)
 
-        return self._centred(solve)
+    def _affords_pooled(self) -> bool:
+        sums, budget = self._sums, self._affordable_passes * self.pass_work
+        # Sparse columns belong to some classes more than to others, which pooling would hide.
+        dense = sums.local is not None and sums.local.design.dense
+        fits = dense and self._problem.scaling.size <= MAX_FACTOR_SIDE
+        return fits and sums.width > 1 and self._pooled_work() <= budget
 
-    def _centred(self, solve: LinearMap) -> LinearMap:
-        """Keep steps free of the shifts that the loss ignores, as the optimum is."""
-        loss = self._sums.loss
+    def _pools(self) -> bool:
+        """Whether the margins share a Gram matrix. They do until that has taken as many steps as
+        factors of their own would cost, and looks like taking more."""
+        if self.affords_factor():
+            cost = self._least_work(self._problem.scaling.size) / self.pass_work
+            slow = self.steps >= cost and self.pace.steps_left() > cost + SLOW_STEPS
+            self._apart |= slow or self._effort >= ROUGH_EFFORT
+        return not self._apart and self._affords_pooled()
 
-        def centred(vector: Vector) -> Vector:
-            solution = solve(vector)
-            loss.centre(solution.reshape(-1, loss.width))
-            return solution
-
-        return centred
+    def _sketch(self, point: Point, count: int) -> Sketch:
+        if self._lengths is None and (self._effort > 1 or not self._problem.statistics.even):
+            # Long standard rows hold the rare columns and the outliers.
+            self._lengths = self._sums.row_squares(self._problem.scaling)
+        self._seed += 1
+        return self._sums.sketch(point.cache.state, count, self._seed, self._lengths)

@@ -20,7 +20,7 @@ from fastcvx.solvers.objective import Point, Vector
 from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.revisits import worklist
 
-# Full sweeps between two evaluations of the primal.
+# Full sweeps between two evaluations of the primal, or a third of those so far if that is more.
 SWEEPS = 4
 # The intercept acts as a column with this share of a row's square. More would slow every step.
 INTERCEPT_SHARE = 0.1
@@ -43,11 +43,18 @@ class DualEpochs:
         self._squares = self._row_squares()
         typical = float(np.average(self._squares, weights=sums.terms.weights))
         self._intercept_square = INTERCEPT_SHARE * (typical or 1) * problem.scaling.intercept
-        self._gaps = np.zeros(sums.rows)
+        self._gaps, self._sweeps = np.zeros(sums.rows), 0
         self._dual: Array | None = None
 
     def _row_squares(self) -> Vector:
-        return self._sums.design.row_squares(Scaling.identity(self._sums.columns))
+        return self._swept.design.row_squares(Scaling.identity(self._sums.columns))
+
+    @property
+    def _swept(self) -> LocalSums:
+        return self._sums
+
+    def _x(self) -> Vector:
+        return self._problem.scaling.from_weights(self._weights)
 
     def _transposed_times(self, residuals: Array) -> Array:
         return self._sums.design.transposed_times(residuals)
@@ -75,7 +82,7 @@ class DualEpochs:
         self._sums.design.count(share)
         for start, stop in split(len(order), 4 * share * self._sums.work, math.inf):
             _core.linear.logistic_dual_steps(
-                *(self._sums.kernel, order[start:stop], self._squares, self._intercept_square),
+                *(self._swept.kernel, order[start:stop], self._squares, self._intercept_square),
                 *(self._dual, self._weights, self._gaps),
             )
 
@@ -99,13 +106,15 @@ class DualEpochs:
     ) -> Point:
         """A few sweeps, fewer if the gap nears the wanted one, and then the primal point."""
         self.wanted = wanted = self._wanted(point)
-        for _ in range(SWEEPS):
+        for _ in range(max(SWEEPS, self._sweeps // 3)):
+            # Revisits come first, as they upset the other rows' margins until a sweep mends them.
+            if self._sweeps:
+                self._revisit(rng)
             self._full_sweep(point, rng)
-            estimate = self.estimate
-            self._revisit(rng)
+            estimate, self._sweeps = self.estimate, self._sweeps + 1
             if estimate < PAUSE_WITHIN * wanted:
                 break
-        following = evaluate(self._problem.scaling.from_weights(self._weights))
+        following = evaluate(self._x())
         following.remaining = estimate
         following.bound = self.bound_near(following, wanted)
         return following
@@ -140,3 +149,48 @@ class DualEpochs:
         weights = self._transposed_times(residuals)[:-1]
         linear = 0 if sums.terms.offset is None else np.vdot(residuals, sums.terms.offset)
         return problem.by_column.l2 * Penalty(1.0).bound(float(entropy + linear), weights.ravel())
+
+
+class ShrunkEpochs(DualEpochs):
+    """The same on a copy of the rows in the coordinates of `frame`, whose units are at most 1.
+
+    A column that many rows share ties them together as an intercept does. A proximal term of
+    1/unit² − 1 around its last weight makes it act as a shorter one. Dense copies are float32,
+    which halves the time of a sweep; the proof still reads the rows themselves.
+    """
+
+    def __init__(
+        self, problem: Problem, sums: LocalSums, wanted: Callable[[Point], float], frame: Scaling
+    ) -> None:
+        self._frame, self._held = frame, np.flatnonzero(frame.unit < 1)
+        self._units = frame.unit[self._held, None]
+        copy = sums.on(sums.design.standard_copy(frame), sums.terms.offset)
+        self._copy = copy.with_strength(sums.strength / problem.by_column.l2)
+        super().__init__(problem, sums, wanted)
+
+    @property
+    def _swept(self) -> LocalSums:
+        return self._copy
+
+    def _x(self) -> Vector:
+        return self._problem.scaling.from_weights(self._frame.to_weights(self._weights.ravel()))
+
+    def _start(self, point: Point) -> Array:
+        dual, frame = super()._start(point), self._frame
+        if frame.center.any():  # Centred columns also feel the classes' imbalance.
+            excess = self._costs @ dual - self._sums.class_mass
+            self._weights[:-1] += np.outer(frame.center, excess[-self._sums.width :])
+            self._weights[-1] = point.x[-self._sums.width :] - frame.center @ self._weights[:-1]
+        self._weights = frame.from_weights(self._weights).reshape(self._weights.shape)
+        self._anchor = self._weights[self._held]
+        return dual
+
+    def _visit_all(self, rng: np.random.Generator) -> None:
+        self._anchor, earlier = self._weights[self._held], self._anchor
+        self._weights[self._held] += (1 - self._units**2) * (self._anchor - earlier)
+        super()._visit_all(rng)
+
+    @property
+    def estimate(self) -> float:
+        pulls = (1 / self._units - self._units) * (self._weights[self._held] - self._anchor)
+        return super().estimate + self._problem.by_column.l2 * float(np.vdot(pulls, pulls)) / 2

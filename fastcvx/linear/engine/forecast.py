@@ -9,11 +9,12 @@ import math
 import numpy as np
 
 from fastcvx.linear.data.arrays import Indices
-from fastcvx.linear.data.rows import BLAS_SPEED
+from fastcvx.linear.data.rows import BLAS_SPEED, CACHED_WORK, Rows
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.storage import SPARSE_WORK
 from fastcvx.linear.engine.curvature import ROWS_PER_WEIGHT, SMALL_WORK, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
-from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.solvers.factor import factor_work
 from fastcvx.solvers.objective import Vector
 
@@ -30,7 +31,7 @@ MAX_ROW_SPACE, SECOND_FIT_WORK = 5_000, 2_000_000
 LEAST_SWEEPS, SWEEPS_PER_COUPLING, WIDE_SWEEPS = 6, 0.5, 12
 # A sweep runs on one thread. It also pays for each row and each of its classes, and reads dense
 # weights once for each row where a pass reads them once for a tile.
-SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 20, 2
+SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 35, 2
 # Only dual ascent can be abandoned early, so it is tried even if it looks this many times dearer.
 DOUBT = 1.5
 # The interpreter's share of a sweep and its revisits.
@@ -67,6 +68,16 @@ def affords_exact(problem: Problem) -> bool:
     return exact_work(problem) + local.work <= SMALL_WORK
 
 
+# Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
+# is bound by memory, and a copy in float32 pays for itself within so many steps.
+SINGLE_WIDTH, COPY_STEPS = 5, 24
+# A proximal term on a column has this share of the curvature that the rows' own columns leave to
+# it. A row's curvature is taken to be the inverse of the second number, as rare classes have.
+HELD_SHARE, FLATNESS = 0.12, 40
+# A copy of sparse rows pays if that leaves them at most this share of their square.
+SHRUNK_ENOUGH = 0.85
+
+
 def coupling(problem: Problem) -> float:
     """The mean of ``cᵢ·‖xᵢ‖²/l2``: how far a row's dual variable moves its own margin."""
     sums, statistics = problem.sums, problem.statistics
@@ -91,6 +102,24 @@ def row_space_work(problem: Problem, budget: CurvatureBudget) -> float:
     return SECOND_FIT_WORK + products + primal_work(problem, budget) * sums.rows / sums.columns
 
 
+def allows_single(problem: Problem) -> bool:
+    """Whether steps may be taken in float32. Those that follow free columns must all be exact."""
+    sums = problem.sums.local
+    if sums is None or not sums.design.dense or sums.work < SMALL_WORK:
+        return False
+    return problem.penalised and not len(problem.free) and problem.suits_single
+
+
+def bound_by_arithmetic(sums: LocalSums) -> bool:
+    return min(sums.width, sums.columns / 4) >= SINGLE_WIDTH
+
+
+def repays_copy(sums: LocalSums, budget: CurvatureBudget) -> bool:
+    """Whether a run has so many steps before it that a float32 copy of X would save time."""
+    streamed = sums.design.storage.row_bytes > 4 * sums.columns and sums.work > CACHED_WORK
+    return streamed and min(2 * budget.steps, budget.pace.steps_left()) > COPY_STEPS
+
+
 def row_work(problem: Problem) -> float:
     """One row's step of dual ascent."""
     sums = problem.sums
@@ -101,6 +130,29 @@ def row_work(problem: Problem) -> float:
 
 def sweep_work(problem: Problem) -> float:
     return SERIAL * problem.sums.rows * row_work(problem) + SWEEP_CALLS_WORK
+
+
+def dual_frame(problem: Problem, design: Rows) -> Scaling | None:
+    """The coordinates of a copy of the rows for dual ascent, or None if a copy would not pay."""
+    sums, statistics = problem.sums, problem.statistics
+    center = statistics.center * design.dense
+    squares = statistics.spread**2 + (statistics.center - center) ** 2
+    least = FLATNESS * problem.by_column.l2 * sums.rows / sums.mass
+
+    def kept(curvatures: Vector) -> Vector:
+        shares = 1 / np.maximum(HELD_SHARE * curvatures, 1)
+        growth = (squares.sum() + least) / (squares @ shares + least)  # The rows become shorter.
+        return 1 / np.maximum(HELD_SHARE * growth * curvatures, 1)
+
+    shares = kept(sums.rows * squares / (squares.sum() + least))
+    if not (design.dense or squares @ shares < SHRUNK_ENOUGH * squares.sum()):
+        return None
+    if not problem.suits_single:
+        return None
+    if shares.min() < 1:  # A column that is large in only a few rows does not tie the others.
+        frame = Scaling(center, np.ones(sums.columns), False)
+        shares = kept(design.squares(frame, 1 / (design.row_squares(frame) + least)[None])[:, 0])
+    return Scaling(center, np.sqrt(shares), True)
 
 
 def dual_work(problem: Problem) -> float:

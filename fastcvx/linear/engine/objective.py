@@ -1,6 +1,7 @@
 """One run on a `Problem`, as methods see it. Its parts know the problem, and not this object."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
@@ -8,19 +9,20 @@ import numpy as np
 
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine import forecast
 from fastcvx.linear.engine.curvature import SMALL_SIDE, CurvatureBudget
-from fastcvx.linear.engine.dual import DualEpochs
+from fastcvx.linear.engine.dual import DualEpochs, ShrunkEpochs
 from fastcvx.linear.engine.metric import bound_metric, is_full
 from fastcvx.linear.engine.problem import BLUR, Problem
-from fastcvx.linear.engine.proof import margin_error
+from fastcvx.linear.engine.proof import margin_error, plain_gap
 from fastcvx.linear.engine.prover import Prover
 from fastcvx.linear.engine.relay import RelayedEpochs, can_relay
 from fastcvx.linear.engine.stochastic import ImplicitEpochs, StochasticEpochs
 from fastcvx.linear.engine.working_set import Legacy, WorkingSet
 from fastcvx.solvers.loop import RelativeGap
 from fastcvx.solvers.methods.prox_newton import CoordinateModel
-from fastcvx.solvers.objective import LinearMap, Objective, Offer, Point, Schedule, Vector
+from fastcvx.solvers.objective import Iterates, LinearMap, Objective, Offer, Point, Schedule, Vector
 from fastcvx.solvers.penalty import Kinks
 from fastcvx.solvers.status import stalled
 
@@ -34,6 +36,9 @@ FIRM = 150
 # Rounding errors mostly cancel over the rows, but not by the first factor and seldom by the second,
 # which a long run is held to. A look at them costs a pass, so it comes once in so many steps.
 HOPELESS, LEAST_HOPELESS, CHECK_EVERY = 1e3, 30, 10
+# Float32 rounds this many times as much as float64. A step seldom divides the error by more than
+# the second number.
+SINGLE_NOISE, NEXT_GAIN = 2.0**29, 30
 
 
 class Goal(RelativeGap):
@@ -67,6 +72,8 @@ class LinearObjective(Objective):
         self._prover = Prover(problem, self.budget, curvature)
         self.goal = Goal(tol, self._prover.error_share)
         self._latest: Point | None = None
+        self._rough: Problem | None = None
+        self._inexact: Point | None = None
         self._cancelling = 0
         self._finite, self._blur = False, min(max(SPARED * tol, LEAST_BLUR), BLUR) if tol else BLUR
 
@@ -74,13 +81,56 @@ class LinearObjective(Objective):
         if self._latest is None or x is not self._latest.x:
             self._latest = None  # Its state is freed before the next is made.
             self.budget.steps += 1
-            self._latest = self.problem.evaluate(x, self._blur)
+            self._latest = (self._rough or self.problem).evaluate(x, self._blur)
             if self._latest.value == math.inf and not self._finite:
                 self.problem.sums.require_finite()
                 self._finite = True
         return self._latest
 
+    def roughly(self, method: Callable[[Vector], Iterates], x0: Vector) -> Iterates:
+        """The iterates of `method`, in float32 for as long as that pays and hides no progress.
+
+        A point that could end the run is evaluated again, so its value and its proof are exact.
+        The values of the others are raised by their rounding, so that none lies below a bound.
+        """
+        problem, local, steps = self.problem, self.problem.sums.local, method(x0)
+        if local is None or not forecast.allows_single(problem):
+            return (yield from steps)
+        if jagged := forecast.bound_by_arithmetic(local):
+            self._rough = replace(problem, sums=local.roughly())
+        for point in steps:
+            # The errors of the rows' margins are independent, so they mostly cancel in the value.
+            blur = point.cache.blur / local.width / local.rows**0.5
+            noise = SINGLE_NOISE * (math.ulp(1.0) + blur)
+            # Rounded data, unlike rounded sums, leave the objective smooth.
+            floor = point.value * (NEXT_GAIN * noise if jagged else noise**1.5)
+            wanted = self.goal.wanted(point)
+            near = point.remaining <= wanted and plain_gap(problem, point) <= wanted
+            near |= point.remaining <= max(floor / NEXT_GAIN, wanted / NEXT_GAIN**2)
+            if self._rough and near:
+                self._sharpen(point)
+            self._inexact = self._rough and replace(point, value=point.value * (1 + noise))
+            yield self._inexact or point
+            if near or point.remaining <= floor:
+                self._rough = None
+                return (yield from steps)
+            if self._rough is None and forecast.repays_copy(local, self.budget):
+                copy = local.design.standard_copy(Scaling.identity(local.columns))
+                self._rough = replace(problem, sums=local.on(copy, local.terms.offset))
+                self.budget.pass_work -= local.work / 2
+        self._rough = self._latest = None  # Rounding may be what stalled it.
+        return (yield from method(point.x))
+
+    def _sharpen(self, point: Point) -> None:
+        self._rough = self._inexact = self._latest = None
+        exact = self.evaluate(point.x)
+        point.value, point.gradient, point.cache = exact.value, exact.gradient, exact.cache
+
     def lower_bound(self, point: Point, wanted: float) -> float:
+        if point is self._inexact:
+            if wanted < math.inf:
+                return 0.0
+            self._sharpen(point)
         if point.value - point.bound <= wanted < math.inf:
             return point.bound
         if len(point.gradient):
@@ -128,7 +178,7 @@ class LinearObjective(Objective):
             return False
         if problem.sums.loss.kernel() is None:
             return False
-        return can_relay(problem) if local is None else local.design.row_major
+        return local is not None or can_relay(problem)
 
     @cached_property
     def dual(self) -> DualEpochs | None:
@@ -137,11 +187,13 @@ class LinearObjective(Objective):
         if not self._takes_dual_steps:
             return None
         small = problem.dimension <= SMALL_SIDE or forecast.affords_exact(problem)
-        fastest = not small and forecast.dual_work(problem) < forecast.DOUBT * self.rival_work
-        if not fastest:
+        if small or not forecast.dual_work(problem) < forecast.DOUBT * self.rival_work:
             return None
-        wanted = self.goal.wanted
-        return DualEpochs(problem, local, wanted) if local else RelayedEpochs(problem, wanted)
+        if local is None:
+            return RelayedEpochs(problem, self.goal.wanted)
+        if (frame := forecast.dual_frame(problem, local.design)) is not None:
+            return ShrunkEpochs(problem, local, self.goal.wanted, frame)
+        return DualEpochs(problem, local, self.goal.wanted) if local.design.row_major else None
 
     def dual_epoch(self, point: Point, rng: np.random.Generator) -> Point:
         assert self.dual is not None
@@ -151,7 +203,7 @@ class LinearObjective(Objective):
     def stochastic(self) -> StochasticEpochs | ImplicitEpochs:
         """Implicit steps serve where the metric of the others is only a diagonal, or dear."""
         problem, local = self.problem, self.problem.sums.local
-        if local is not None and self._takes_dual_steps:
+        if local is not None and local.design.row_major and self._takes_dual_steps:
             firm = forecast.dual_work(problem) < FIRM * forecast.sweep_work(problem)
             if firm and (not is_full(problem) or self.dual is not None):
                 return ImplicitEpochs(problem, local, self.goal.wanted)

@@ -25,6 +25,8 @@ MAX_SIDE = 20_000
 MARGIN_ROUNDING = math.ulp(1.0)
 # Margins are kept within this of the truth, which a line search takes for noise in the value.
 BLUR = Objective.value_noise
+# Three factors of up to this size, or down to its inverse, leave room for a sum in float32.
+SINGLE_RANGE = 1e10
 
 
 def check_side(side: int, purpose: str, advice: str) -> None:
@@ -109,6 +111,13 @@ class Problem:
         if penalty.plain and (largest := float(sizes[sizes.argmax()])):
             return [penalty.l2**0.5 / largest, penalty.l1 / largest]
         return list(self.grips.min(axis=1).tolist())
+
+    @cached_property
+    def suits_single(self) -> bool:
+        """Whether products of the columns, their weights and the costs stay within float32."""
+        sizes = self.statistics.sizes
+        scales = np.append(sizes[sizes > 0], self.sums.mass / self.sums.rows)
+        return bool(scales.min() > 1 / SINGLE_RANGE and scales.max() < SINGLE_RANGE)
 
     @cached_property
     def faint(self) -> bool:

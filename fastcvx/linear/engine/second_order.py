@@ -1,5 +1,7 @@
 """The method that every other way to the optimum starts from or falls back on."""
 
+from functools import partial
+
 from fastcvx.linear.engine.exact import exact_steps
 from fastcvx.linear.engine.forecast import affords_exact
 from fastcvx.linear.engine.objective import LinearObjective
@@ -22,6 +24,6 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
         return exact_steps(objective, x0)
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
     if room >= FEWEST_PAIRS or objective.budget.crosstab_plan() is None:
-        return lbfgs(objective, x0)
+        return objective.roughly(partial(lbfgs, objective), x0)
     sparing = lbfgs(objective, x0, max(int(room), 1))
     return hand_over(sparing, shrinks(*SPARING_PACE), lambda best: lbfgs(objective, best.x))

@@ -31,6 +31,9 @@ FEW_CLASSES, CLASS_ROWS = 8, 1_000
 # A row's chance to join a sketch is at least this share of the mean. That caps the boosts, which
 # a dual correction on those rows pays for.
 LEAST_CHANCE = 1 / 8
+# A margin's block keeps this many rows for each column, by a quantum that is found in so many
+# rounds. A row that weighs up to this multiple of the ridge does little harm if it is missed.
+BLOCK_ROWS, QUANTUM_ROUNDS, HIDDEN_WEIGHT = 2.5, 4, 3.0
 
 
 class Sketch(NamedTuple):
@@ -59,11 +62,13 @@ class LocalSums:
         How many times as often a thinned Hessian keeps each row.
     defers : bool
         Whether states are `Deferred`.
+    rough : bool
+        Whether `evaluate` may multiply in float32.
     """
 
     boost: Vector | None = None
     emphasis: Vector | None = None
-    defers = False
+    defers = rough = False
 
     def __init__(self, design: Rows, loss: Loss, terms: Terms) -> None:
         self.rows, self.columns, self.fields = design.rows, design.columns, design.fields
@@ -109,6 +114,11 @@ class LocalSums:
             return self
         other = copy.copy(self)
         other.defers = True
+        return other
+
+    def roughly(self) -> Self:
+        other = copy.copy(self)
+        other.rough = True
         return other
 
     def with_loss(self, loss: Loss) -> Self:
@@ -244,7 +254,7 @@ class LocalSums:
         precision, so that they may cancel.
         """
         if exact is None:
-            return self._pass.evaluate(weights, self.defers)
+            return self._pass.evaluate(weights, self.defers, self.rough)
         rest = weights.copy()
         rest[exact] = rest[-1] = 0
         offset = 0.0 if self.terms.offset is None else self.terms.offset
@@ -339,11 +349,28 @@ class LocalSums:
         grams = functools.partial(self._grams, scaling, single)
         return self.loss.hessian(grams, *self._second(state), thinned)
 
-    def class_hessians(self, state: State, scaling: Scaling, typical: float | None) -> Any:
-        """`Rows.gram_halves` of thinned estimates of the Hessian's block for each margin."""
+    def class_hessians(
+        self, state: State, scaling: Scaling, typical: float | None, square: float
+    ) -> Any:
+        """`Rows.gram_halves` of thinned estimates of the Hessian's block for each margin.
+
+        A block of too few rows is all but singular, unless the ridge hides them. `square` is a
+        row's squared length in the inverse of the ridge.
+        """
         curvature, pairs = self.curvature(state), np.arange(self.width).repeat(2)
-        terms = Pairs(curvature, None, pairs.reshape(-1, 2), thinning_quanta(curvature))
+        most = thinning_quanta(curvature)
+        least, quanta = np.minimum(HIDDEN_WEIGHT / square, most), most
+        for _ in range(QUANTUM_ROUNDS if (least < most).any() else 0):
+            kept = np.minimum(curvature, quanta[:, None]).sum(axis=1)
+            quanta = np.clip(kept / (BLOCK_ROWS * scaling.size), least, most)
+        terms = Pairs(curvature, None, pairs.reshape(-1, 2), quanta)
         return self.design.gram_halves(scaling, terms, self.emphasis, typical)
+
+    def pooled_hessian(self, state: State, scaling: Scaling, typical: float) -> tuple[Any, Vector]:
+        """The same for the sum of those blocks, and each one's share of the curvature."""
+        curvature = self.curvature(state)
+        terms, masses = Pairs(curvature.sum(axis=0, keepdims=True)), curvature.sum(axis=1)
+        return self.design.gram_halves(scaling, terms, None, typical), masses / (masses.sum() or 1)
 
     def intercept_hessian(self, state: State) -> Array:
         if not self.defers:

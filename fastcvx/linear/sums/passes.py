@@ -83,14 +83,14 @@ class FusedPass:
         self._design, self._work, self._width = design, pass_work(design, loss.width), loss.width
         self.kernel = loss.kernel()(design.kernel, terms.labels, loss.width, *terms[1:])
 
-    def evaluate(self, weights: Array, defer: bool) -> tuple[Vector, Any]:
+    def evaluate(self, weights: Array, defer: bool, rough: bool) -> tuple[Vector, Any]:
         rows, weights = self._design.rows, aligned(weights)
         state: Any = (
             Deferred(self.kernel, weights, rows) if defer else np.empty((self._width, rows))
         )
 
         def add(start: int, stop: int, out: Vector) -> None:
-            self.kernel.evaluate(start, stop, weights, state, 0, out)
+            self.kernel.evaluate(start, stop, weights, state, 0, out, rough)
 
         return self._design.sum_rows(
             state.add if defer else add, weights.size + 1, self._work
@@ -141,7 +141,7 @@ class NumpyPass:
     def _signed(self, values: Vector) -> Vector:
         return np.where(self._terms.labels, values, -values)
 
-    def evaluate(self, weights: Array, defer: bool) -> tuple[Vector, Array]:
+    def evaluate(self, weights: Array, defer: bool, rough: bool) -> tuple[Vector, Array]:
         margins, offset = self._design.times(weights), self._terms.offset
         state = self._signed((margins if offset is None else margins + offset)[:, 0])[None]
         loss = np.sum(self._terms.costs * self._loss.value(state[0]))
