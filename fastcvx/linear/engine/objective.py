@@ -109,7 +109,7 @@ class LinearObjective(Objective):
             near |= point.remaining <= max(floor / NEXT_GAIN, wanted / NEXT_GAIN**2)
             if self._rough and near:
                 self._sharpen(point)
-            self._inexact = self._rough and replace(point, value=point.value * (1 + noise))
+            self._inexact = replace(point, value=point.value * (1 + noise)) if self._rough else None
             yield self._inexact or point
             if near or point.remaining <= floor:
                 self._rough = None
