@@ -1,4 +1,4 @@
-"""L1 on sparse chunks: the columns in play are copied to one worker, and fitted there in memory.
+"""L1 or bounds on sparse chunks: the columns in play are copied to one worker, and fitted there.
 
 Coordinate descent needs them together. Without it, each of some hundred products is a pass.
 """
@@ -32,7 +32,7 @@ COPY_SHARE = 0.1
 
 def suits_copy(problem: Problem) -> bool:
     sums = problem.sums
-    if sums.local is not None or not problem.by_column.l1 or len(problem.free):
+    if sums.local is not None or problem.kinks is None or len(problem.free):
         return False
     fits = chunked.ROW_BYTES * sums.rows < chunked.HELD_BYTES
     return cast(chunked.ChunkedSums, sums).sparse and fits and problem.dimension > SMALL_SIZE

@@ -5,6 +5,7 @@ as many passes as L-BFGS.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -80,6 +81,12 @@ class RelayedEpochs(DualEpochs):
 
     def _row_squares(self) -> Vector:
         return self._lengths
+
+    def _start(self, point: Point) -> Array:
+        """From no weights, as the rows that would give those of `point` a dual are not here."""
+        x = point.x.copy()
+        x[: self._problem.weighted] = 0
+        return super()._start(replace(point, x=x))
 
     def _transposed_times(self, residuals: Array) -> Array:
         steps = [partial(_transposed_times, own) for own in np.split(residuals, self._starts[1:-1])]

@@ -112,9 +112,10 @@ def test_wide_sparse_chunks_take_few_passes(monkeypatch, classes, l1_ratio, held
     X, y = random_problem(0, 200, 210, classes, density=0.03)
     rng, X, y = np.random.default_rng(0), sp.csr_array(X[np.argsort(y)]), np.sort(y)
     weights, offset = rng.integers(0, 4, 200) / 2, rng.normal(size=(200, classes // 3 * 2 + 1))
-    model = fc.LogisticRegression(l1_ratio=l1_ratio).fit(
-        cut(X, 22 if most < 500 else 100), y, weights, offset
-    )
+    model = fc.LogisticRegression(C=0.5, l1_ratio=l1_ratio, warm_start=True)
+    if classes == 3:
+        model.fit(X, y, weights, offset)
+    model.set_params(C=1).fit(cut(X, 22 if most < 500 else 100), y, weights, offset)
     tight = fc.LogisticRegression(l1_ratio=l1_ratio, tol=1e-10).fit(X, y, weights, offset)
     value, best = (model_objective(each, X, y, weights, offset) for each in (model, tight))
     assert model.result_.fun == pytest.approx(value, rel=1e-10)
