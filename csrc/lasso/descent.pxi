@@ -8,6 +8,8 @@ cdef double LEAST_OWN = 1e-6, LEAST_BEND = 1e-13
 # A coordinate is swept again if it gained the first multiple of the usual gain for its cost, and
 # stays on that list down to the second, as its gain is low just after its partner has waited.
 cdef double JOINS = 3, STAYS = 0.2
+# A gap within this factor of the wanted one is near it.
+cdef double NEAR = 100
 
 
 cdef class Descent:
@@ -37,7 +39,7 @@ cdef class Descent:
     cdef double* coupled
     cdef double* steps[2]
     cdef double* traces[2]
-    cdef Size size, count, intercepts
+    cdef Size size, count, intercepts, last_round
     cdef double slack, worst, squares, fall, last_fall
     cdef readonly double gap
     cdef readonly Size rounds
@@ -291,6 +293,10 @@ cdef class Descent:
                 self.gap = self.slack + self.worst * (penalty + self.worst * odds)
                 self.gap = min(self.gap, self.squares) if self.squares else INFINITY
                 done = not self.last_fall > accuracy * (self.fall + self.last_fall)
+                # Near the goal, a few more rounds cost less than another model.
+                if done and self.gap < NEAR * enough:
+                    self.last_round = self.last_round or 2 * self.rounds + 2
+                    done = self.rounds >= self.last_round
                 done = done or self.gap < enough
         return done
 

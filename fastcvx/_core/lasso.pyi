@@ -26,6 +26,7 @@ def penalty_gap(
     distance: float,
     square: float,
     linear: float,
+    doubt: float,
 ) -> float: ...
 def minimise_matrix(
     hessian: _Array,

@@ -1,5 +1,6 @@
 """From sums and settings to optimal weights: the start, the run, and what holds of its end."""
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,23 +10,23 @@ import numpy as np
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.schema import Schema
+from fastcvx.linear.engine.memory import Memory
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
 from fastcvx.linear.engine.objective import DEFAULT_TOL, LinearObjective
 from fastcvx.linear.engine.problem import Problem, check_side
 from fastcvx.linear.engine.proof import loose_columns, slope_mass
 from fastcvx.linear.engine.publish import confirm, imprecise, is_trusted, moved
-from fastcvx.linear.engine.start import best_start, draw_sample, first_guess
-from fastcvx.linear.engine.threshold import strongest
-from fastcvx.linear.engine.working_set import Legacy
-from fastcvx.linear.penalty import ColumnPenalty, PenaltyShape
-from fastcvx.linear.statistics.collinearity import (
-    find_relations,
-    free_relations,
-    share_among_copies,
+from fastcvx.linear.engine.start import (
+    best_start,
+    draw_sample,
+    first_guess,
 )
+from fastcvx.linear.engine.threshold import strongest
+from fastcvx.linear.penalty import ColumnPenalty, PenaltyShape
+from fastcvx.linear.statistics.collinearity import TIE, find_relations, free_relations
 from fastcvx.linear.statistics.null_space import NullSpace, affords_matrix
 from fastcvx.linear.statistics.resolution import doubtful_directions, hidden_gain
-from fastcvx.linear.statistics.ties import DummySets
+from fastcvx.linear.statistics.ties import Copies, DummySets
 from fastcvx.linear.statistics.unpenalised import run_with_free_columns
 from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
@@ -42,6 +43,8 @@ AUTO_ALIASES = ("liblinear", "sag", "saga", "newton-cholesky")
 SGD_TOL = 1e-2
 # The square of the sum of the costs must neither overflow nor underflow.
 MAX_MASS = 1e150
+# The root mean square of a standard column is 1, but for rounding.
+WIDEST = 1.001
 PLAIN = PenaltyShape()
 
 
@@ -94,16 +97,6 @@ class Settings:
         return l1, l2
 
 
-@dataclass
-class Memory:
-    """What the latest fit of a path leaves to the next. Its objective is ``C·loss + penalty``."""
-
-    weights: Array | None = None
-    loss: float = math.inf
-    penalty: float = 0.0
-    legacy: Legacy | None = None
-
-
 class Fitter:
     """One data set, ready to be fitted at any C. No `schema` means unnamed numbers."""
 
@@ -114,15 +107,31 @@ class Fitter:
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0
         self._dummies: DummySets | None = None
+        self._copies = Copies()
+        self._latest: Problem | None = None
         self._doubtful: dict[bytes, Array | None] = {}
         self._sample = draw_sample(self.sums, settings.seed)
         if self._sample is not None:
             self.statistics = self._sample.run(ColumnStatistics.measure, settings.intercept)
+        self._widest = math.inf
         if self._sample is None or not self.statistics.even:
             self.statistics = ColumnStatistics.measure(self.sums, settings.intercept)
+            self._widest = WIDEST
         self._by_column = settings.shape.resolve(self.schema, sums, self.statistics)
         if self._by_column.bounds is not None and settings.solver in SMOOTH:
             raise ValueError(f"solver={settings.solver!r} cannot take bounds: {KINKED_ADVICE}")
+
+    def narrowed(self, columns: Indices) -> "Fitter":
+        """The same on a copy of these columns, none of which is held at zero or has bounds."""
+        other, sums, shape = copy.copy(self), self.sums.local, self._by_column
+        assert sums is not None
+        other.sums = sums.on(sums.design.of_columns(columns), sums.terms.offset)
+        other.statistics = self.statistics.take(columns)
+        own = (each[columns] if np.ndim(each) else each for each in (shape.factors, shape.scales))
+        other._by_column, other.schema = ColumnPenalty(0.0, 0.0, *own), Schema(len(columns))
+        other._names = other._sample = other._dummies = other._latest = None
+        other._copies, other._doubtful = Copies(), {}
+        return other
 
     def references(self, C: float) -> Indices:
         """The columns that a fit at `C` holds at zero, as reference levels."""
@@ -143,16 +152,31 @@ class Fitter:
                 "1e150; C=inf fits without a penalty"
             )
         l1, l2 = self.settings.penalty(C)
+        if l1 and not l2 and self._latest is not None:
+            return self._latest.on(sums)
         shape = self._by_column.holding(self.references(C), sums.columns)
         by_column = ColumnPenalty(l1, l2, shape.factors, shape.scales, shape.bounds, shape.held)
-        return Problem.of(sums, self.statistics, by_column)
+        problem = Problem.of(sums, self.statistics, by_column, widest=self._widest)
+        self._latest = problem if l1 and not l2 else None
+        return problem
+
+    def prepare_for_path(self) -> None:
+        """Make the passes that only many L1 fits repay."""
+        if self.settings.l1_ratio and self._widest == math.inf:
+            squares = self.sums.moments(self.statistics.scaling())[1]
+            self._widest, self._latest = WIDEST * math.sqrt(squares.max()), None
 
     def solve(
-        self, C: float, start: Array | None = None, memory: Memory | None = None
+        self,
+        C: float,
+        start: Array | None = None,
+        memory: Memory | None = None,
+        slopes: Array | None = None,
     ) -> tuple[Array, Result]:
         """The optimal weights, of shape (columns + 1, width), and the run that found them.
 
-        The fits of a path share one `memory`, which each brings up to date.
+        The fits of a path share one `memory`, which each brings up to date. They may come with a
+        guess at the `slopes` at their `start`.
         """
         problem, settings = self.problem(C), self.settings
         legacy = None if memory is None else memory.legacy
@@ -161,7 +185,7 @@ class Fitter:
         relations = separation = None
         # Trial steps may overflow. Such points have the value inf, and the methods back off.
         with np.errstate(all="ignore"):
-            x0, solver = self._start(objective, start, memory), settings.solver
+            x0, solver = self._start(objective, start, memory, slopes), settings.solver
             if problem.penalised and not len(problem.free):
                 steps = iterates(solver, objective, x0)
                 options |= {"horizon": horizon(solver), "callback": objective.watch}
@@ -174,15 +198,14 @@ class Fitter:
                 )
             if ended.bound > 0 or ended.ending.status is Status.STALLED:
                 ended = self._resolved(problem, ended, relations)
+            last = ended.point
             if problem.by_column.l1 and not problem.by_column.l2:
-                ended = _shared(problem, ended)
+                ended = self._shared(problem, ended)
             weights, ended = self._public(problem, ended)
         if problem.penalised and ended.bound < 0 and separation is None:
             ended = replace(ended, bound=0.0)
         if memory is not None:
-            loss = ended.point.cache.loss
-            memory.loss, memory.penalty = loss / problem.sums.strength, ended.point.value - loss
-            memory.weights, memory.legacy = weights, objective.working_set.legacy()
+            memory.keep(objective, last, ended, weights)
         result = ended.result()
         result.x = weights[: problem.scaling.size].T.flatten()
         result.passes, self._reported = self.sums.passes - self._reported, self.sums.passes
@@ -191,21 +214,28 @@ class Fitter:
         return weights, result
 
     def _start(
-        self, objective: LinearObjective, start: Array | None, memory: Memory | None
+        self,
+        objective: LinearObjective,
+        start: Array | None,
+        memory: Memory | None,
+        slopes: Array | None,
     ) -> Vector:
-        guess = None
-        if start is not None:
-            guess = objective.problem.scaling.from_weights(start)
-        elif self.settings.solver == "auto" and self.settings.max_iter != 0:
-            guess = first_guess(objective, self._sample)
-        x0, problem = best_start(objective, guess), objective.problem
-        if memory is None or memory.weights is None:
-            return x0
-        # Between nearly dependent columns, an extrapolation can be far worse than none.
-        known = problem.sums.strength * memory.loss + problem.penalised * memory.penalty
-        if objective.evaluate(x0).value <= (1 + self.settings.tol) * known:
-            return x0
-        return best_start(objective, problem.scaling.from_weights(memory.weights))
+        chooses = self.settings.solver == "auto" and self.settings.max_iter != 0
+        if start is None:
+            return best_start(objective, first_guess(objective, self._sample) if chooses else None)
+        return (memory or Memory()).start(objective, start, slopes if chooses else None)
+
+    def _shared(self, problem: Problem, ended: Run) -> Run:
+        """`ended` with its weights shared among copies, if that leaves its objective as it is."""
+        point = ended.point
+        if (x := self._copies.shared(problem, point)) is point.x:
+            return ended
+        blur = TIE * float(np.abs(x - point.x).sum()) * slope_mass(problem, point.cache.loss)
+        if is_trusted(blur, point.value, self.settings.tol) and point.cache.exact is None:
+            value = point.cache.loss + problem.penalty.value(x)
+            return moved(ended, replace(point, x=x, value=value))
+        point = problem.evaluate(x)
+        return moved(ended, point) if point.value <= (1 + ROUNDING) * ended.point.value else ended
 
     def _resolved(self, problem: Problem, ended: Run, relations: NullSpace | None) -> Run:
         """`ended`, less its bound if nearly dependent columns hid more than it may leave."""
@@ -252,10 +282,3 @@ class Fitter:
             terms = problem.sums, penalty.value(weights[:-1]), weights, self.statistics.sizes
             ended = confirm(ended, *terms, tol, self._names)
         return weights, ended
-
-
-def _shared(problem: Problem, ended: Run) -> Run:
-    """`ended` with its weights shared among copies, if that leaves its objective as it is."""
-    x = share_among_copies(problem, ended.point)
-    point = ended.point if x is ended.point.x else problem.evaluate(x)
-    return moved(ended, point) if point.value <= (1 + ROUNDING) * ended.point.value else ended

@@ -77,12 +77,13 @@ class Penalty:
         distance: float = 0.0,
         slack: Vector | None = None,
         shrinkage: Sequence[float] | None = None,
+        doubt: float = 0.0,
     ) -> float:
         """The duality gap of ``L + R`` at `x`, where L ≥ 0, found without subtracting values.
 
         The dual point is a plane below L, with the slope ``gradient − ridge·x``, that passes at
         most `distance` below ``L(x) = loss``. It is scaled down if that proves more. Each entry
-        of its slope may move by its `slack`.
+        of its slope may move by its `slack`, and, if there are no bounds, may be off by `doubt`.
 
         Scaling by 1 − ε lowers the plane by at most ε·loss. A `shrinkage` (a, b) says that it then
         also passes within ``3·distance + a·ε² + b·ε``.
@@ -92,7 +93,7 @@ class Penalty:
             ridge = np.broadcast_to(ridge, x.shape)
             lasso = None if lasso is None else np.broadcast_to(lasso, x.shape)
         terms = ridge, lasso, self.bounds, slack, loss, distance
-        return float(_core.lasso.penalty_gap(x, gradient, *terms, *shrinkage or (0.0, loss)))
+        return float(_core.lasso.penalty_gap(x, gradient, *terms, *shrinkage or (0.0, loss), doubt))
 
     def bound(self, height: float, slope: Vector) -> float:
         """A lower bound on ``L + R``, given that ``L(x) ≥ max(0, height ± slope·x)``."""

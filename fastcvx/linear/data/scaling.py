@@ -41,7 +41,7 @@ class Scaling:
         return _core.linear.Frame(center, unit, columns, self.all_columns, self.intercept)
 
     @cached_property
-    def _inverse_unit(self) -> Array:
+    def inverse_unit(self) -> Array:
         return 1 / np.where(self.unit > 0, self.unit, np.inf)[:, None]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Scaling:
     def from_weights(self, weights: Array) -> Vector:
         """The standard coordinates of `weights`."""
         x = np.empty_like(weights, order="C")
-        np.multiply(weights[:-1], self._inverse_unit, out=x[:-1])
+        np.multiply(weights[:-1], self.inverse_unit, out=x[:-1])
         x[-1] = weights[-1] + self.center @ weights[:-1]
         return x[: self.size].ravel()
 

@@ -31,7 +31,7 @@ from fastcvx.solvers.objective import LinearMap, Point, Vector
 
 # Costs are in the units of `threads.split`. These are the interpreter's share of an iteration,
 # without L1 and with the many calls of its inner loop, and the vector work for each weight.
-STEP_WORK, L1_STEP_WORK, WEIGHT_WORK = 120_000, 720_000, 20
+STEP_WORK, L1_STEP_WORK, WEIGHT_WORK = 120_000, 400_000, 20
 # Below this an exact float64 Hessian is built, so that small fits do not depend on a sample.
 SMALL_WORK = 1_000_000
 # Such a Hessian counts as this many steps, and a diagonal as at least so many.

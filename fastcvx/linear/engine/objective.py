@@ -69,8 +69,8 @@ class LinearObjective(Objective):
         self.budget = CurvatureBudget(problem, seed)
         self.working_set = WorkingSet(problem, self.budget, legacy)
         curvature = self.budget.at if self.prox is None else self.working_set.curvature
-        self._prover = Prover(problem, self.budget, curvature)
-        self.goal = Goal(tol, self._prover.error_share)
+        self.prover = Prover(problem, self.budget, curvature)
+        self.goal = Goal(tol, self.prover.error_share)
         self._latest: Point | None = None
         self._rough: Problem | None = None
         self._inexact: Point | None = None
@@ -134,7 +134,7 @@ class LinearObjective(Objective):
         if point.value - point.bound <= wanted < math.inf:
             return point.bound
         if len(point.gradient):
-            bound = self._prover.lower_bound(point, wanted)
+            bound = self.prover.lower_bound(point, wanted)
         else:
             bound = cast(ImplicitEpochs, self.stochastic).bound_near(point, wanted)
         if self.problem.penalised:

@@ -1,7 +1,7 @@
 """Rows × loss × penalty in standard coordinates: the value that every part of a fit is given."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ MARGIN_ROUNDING = math.ulp(1.0)
 BLUR = Objective.value_noise
 # Three factors of up to this size, or down to its inverse, leave room for a sum in float32.
 SINGLE_RANGE = 1e10
+
+_OF_PENALTY = "largest_reach", "least_grips", "penalty", "penalised", "free"
 
 
 def check_side(side: int, purpose: str, advice: str) -> None:
@@ -61,6 +63,8 @@ class Problem:
     ridge : ndarray of shape (dimension,)
     kinks : Kinks or None
         With `ridge`, the penalty in standard coordinates. None says that it is smooth.
+    widest : float
+        A bound on the root mean square of each standard column, which a sample does not give.
     """
 
     sums: Sums
@@ -69,6 +73,7 @@ class Problem:
     by_column: ColumnPenalty
     ridge: Vector
     kinks: Kinks | None
+    widest: float = math.inf
 
     @classmethod
     def of(
@@ -77,10 +82,17 @@ class Problem:
         statistics: ColumnStatistics,
         by_column: ColumnPenalty = NO_PENALTY,
         scaling: Scaling | None = None,
+        widest: float = math.inf,
     ) -> "Problem":
         scaling = scaling or by_column.scaling(statistics, sums.mass)
         standard = by_column.standard(scaling, sums.width, sums.mass)
-        return cls(sums, statistics, scaling, by_column, *standard)
+        return cls(sums, statistics, scaling, by_column, *standard, widest)
+
+    def on(self, sums: Sums) -> "Problem":
+        """The same at the strength of `sums`. Only without L2 does that leave the units alone."""
+        other = Problem(sums, *(getattr(self, field.name) for field in fields(self)[1:]))
+        vars(other).update({name: getattr(self, name) for name in _OF_PENALTY})
+        return other
 
     def stiffer(self, ridge: float) -> "Problem":
         """The same with more ridge on the standard weights."""

@@ -28,6 +28,7 @@ from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.problem import MARGIN_ROUNDING, Problem
 from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.local import State
+from fastcvx.linear.sums.passes import DIVERGENCE_PER_CHI_SQUARE, SAFE_SHARE
 from fastcvx.solvers.factor import Cholesky
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import ROUNDING
@@ -52,11 +53,15 @@ USUAL_ODDS = 4
 
 
 class Proof(NamedTuple):
-    """The optimum is at least ``bound − error``. `gap` is value − bound, free of cancellation."""
+    """The optimum is at least ``bound − error``. `gap` is value − bound, free of cancellation.
+
+    `distance` bounds the divergence of its dual point from the slopes, before any scaling.
+    """
 
     bound: float
     error: float
     gap: float
+    distance: float
 
 
 def slope_mass(problem: Problem, loss: float) -> float:
@@ -155,7 +160,29 @@ def prove_by_step(problem: Problem, point: Point, step: Vector, wanted: float) -
     if not (distance < math.inf and _is_balanced(problem, point, gradient)):
         return None
     gap = problem.penalty.gap(point.x[: problem.weighted], gradient, point.cache.loss, distance)
-    return Proof(point.value - gap, rounding_error(problem, point, wanted), gap)
+    return Proof(point.value - gap, rounding_error(problem, point, wanted), gap, distance)
+
+
+def prove_without_pass(problem: Problem, point: Point, wanted: float) -> Proof | None:
+    """The same where only the classes need balancing. What that does to the other gradients is not
+    measured but bounded, by Cauchy and Schwarz. It suits a logistic loss without bounds."""
+    sums, (loss, state, *_), first = problem.sums, point.cache, problem.weighted
+    if not 0 < loss < math.inf:
+        return None
+    hessian, imbalance = sums.intercept_hessian(state), point.gradient[first:]
+    sums.loss.pin(pinned := hessian.copy())
+    shift = Cholesky(pinned)(imbalance)
+    left, square = point.gradient.copy(), abs(float(shift @ imbalance))
+    left[first:] -= hessian @ shift
+    if not (2 * abs(shift[idamax(shift)]) <= SAFE_SHARE and _is_balanced(problem, point, left)):
+        return None
+    distance, doubt = DIVERGENCE_PER_CHI_SQUARE * square, math.sqrt(square * sums.mass) / 2
+    terms = point.x[:first], left, loss, distance, None
+    gap = problem.penalty.gap(*terms, doubt=problem.widest * doubt)
+    if gap > wanted:
+        shrinkage = sums.total_at(LocalSums.shrinkage, state).tolist()
+        gap = problem.penalty.gap(*terms, shrinkage, problem.widest * doubt)
+    return Proof(point.value - gap, rounding_error(problem, point, wanted), gap, distance)
 
 
 def _attempt(problem: Problem, point: Point, curvature: Curvature, wanted: float) -> Proof | None:
@@ -173,7 +200,7 @@ def _attempt(problem: Problem, point: Point, curvature: Curvature, wanted: float
     if gap_of.excused and (problem.kinks is not None or point.cache.exact is not None):
         # Under L1, or between close columns, the way to the optimum may have next to no curvature.
         error += float(gap_of.slack @ np.abs(point.x))
-    return Proof(point.value - gap, error, gap)
+    return Proof(point.value - gap, error, gap, distance)
 
 
 class _Gaps:

@@ -1,13 +1,19 @@
 """When a proof is worth trying, and what the latest one says of the direction of the weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fastcvx.linear.engine.curvature import Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
-from fastcvx.linear.engine.proof import Proof, balanced_columns, plain_gap, prove
+from fastcvx.linear.engine.proof import (
+    Proof,
+    balanced_columns,
+    plain_gap,
+    prove,
+    prove_without_pass,
+)
 from fastcvx.linear.sums.local import Sketch
 from fastcvx.solvers.loop import ROUNDING
 from fastcvx.solvers.objective import Point
@@ -42,7 +48,7 @@ class Prover:
     ) -> None:
         self._problem, self._budget, self._curvature = problem, budget, curvature
         self._retry_below = self._last_gap = math.inf
-        self._proven: tuple[Point | None, float] = None, math.inf
+        self._proven: tuple[Point | None, Proof | None] = None, None
 
     def lower_bound(self, point: Point, wanted: float) -> float:
         """A proven bound, or -inf if `wanted` looks out of reach. inf asks for the best one."""
@@ -56,13 +62,13 @@ class Prover:
         sketch = Sketch(problem.sums) if balances else self._budget.latest.sketch
         gap = plain_gap(problem, point) if problem.penalised or balances else math.inf
         proofs: list[Proof | None] = []
-        if gap <= self._plain_headroom(point) * wanted or (
-            last and (problem.penalised or balances)
-        ):
-            if not (balances or last) and (few := self._few_rows(point, sketch)) is not None:
-                proofs.append(prove(problem, point, Curvature(few), wanted))
-            if not any(proof and proof.gap <= wanted for proof in proofs):
-                proofs.append(prove(problem, point, Curvature(sketch), wanted))
+        if last and (problem.penalised or balances):
+            proofs.append(prove(problem, point, Curvature(sketch), wanted))
+        elif gap <= self._plain_headroom(point) * wanted:
+            for proof in self._plain_proofs(point, sketch, wanted, balances):
+                proofs.append(proof)
+                if proof and proof.gap <= wanted:
+                    break
         self._retry_below *= RELENTING
         stuck, self._last_gap = not gap < self._last_gap / 2, gap
         short = not any(proof and proof.gap <= wanted for proof in proofs)
@@ -73,13 +79,29 @@ class Prover:
         best = max(filter(None, proofs), key=lambda each: each.bound - each.error, default=None)
         if best is None:
             return -math.inf
-        self._proven = point, best.gap
+        self._proven = point, best
         return best.bound - best.error
+
+    def proof_at(self, point: Point) -> Proof | None:
+        """The latest proof, if it was made at `point`."""
+        return self._proven[1] if self._proven[0] is point else None
+
+    def _plain_proofs(
+        self, point: Point, sketch: Sketch, wanted: float, balances: bool
+    ) -> Iterator[Proof | None]:
+        """Proofs that only balance the slopes, from the cheapest to the tightest."""
+        problem = self._problem
+        if problem.by_column.l1 and problem.scaling.intercept and not balances:
+            simple = problem.by_column.bounds is None and point.cache.exact is None
+            if simple and problem.widest < math.inf and problem.sums.loss.kernel():
+                yield prove_without_pass(problem, point, wanted)
+            if (few := self._few_rows(point, sketch)) is not None:
+                yield prove(problem, point, Curvature(few), wanted)
+        yield prove(problem, point, Curvature(sketch), wanted)
 
     def _few_rows(self, point: Point, sketch: Sketch) -> Sketch | None:
         """Rows to balance the classes on, if those of `sketch` would take a long pass."""
-        problem, sums = self._problem, self._problem.sums
-        if not problem.by_column.l1 or not problem.scaling.intercept or sums.local is None:
+        if (sums := self._problem.sums).local is None:
             return None
         count = int(min(FEW_ROWS * sums.rows, sums.spare_rows))
         long = sketch.sums.work > max(LONG_PASS, LONG_ROW * sums.rows, sums.work / 2)
@@ -113,7 +135,7 @@ class Prover:
         if np.count_nonzero(weights):
             error = point.remaining if point.remaining < math.inf else plain_gap(problem, point)
             error = min(error, point.value - point.bound)
-            error = min(error, self._proven[1] if self._proven[0] is point else math.inf)
+            error = min(error, proof.gap if (proof := self.proof_at(point)) else math.inf)
             return float(np.divide(4 * error, loss * weights.dot(weights))) if error else 0.0
         noise = ROUNDING * loss * problem.reach
         pull = np.abs(gradient)

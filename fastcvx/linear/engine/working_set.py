@@ -50,7 +50,7 @@ class Legacy(NamedTuple):
     """What an L1 run at the C of `strength` leaves to the next one of a path."""
 
     budget: CurvatureBudget
-    strength: float
+    problem: Problem
     positions: Indices
     hessian: Array | None
     by_columns: ColumnModel | None
@@ -77,17 +77,29 @@ class WorkingSet:
         return self._problem.kinks or Kinks(np.zeros(self._problem.dimension))
 
     def legacy(self) -> Legacy | None:
-        """Only under pure L1 is the whole Hessian in proportion to C, and so of use again."""
-        if self._previous is None:
-            return self._legacy
-        hessian = self._hessian if self._root is None and not self._problem.by_column.l2 else None
-        return Legacy(self._budget, self._sums.strength, self._positions, hessian, self._by_columns)
+        if self._problem.by_column.l1 and self._legacy is None:
+            hessian = self._hessian if self._root is None else None
+            return Legacy(self._budget, self._problem, self._positions, hessian, self._by_columns)
+        return self._legacy
 
     def _inherit(self, legacy: Legacy, point: Point) -> None:
-        leap, self._legacy = self._sums.strength / legacy.strength, None
+        """The loss's part of the Hessian is in proportion to C."""
+        problem, old, positions = self._problem, legacy.problem, legacy.positions
+        leap, self._legacy = self._sums.strength / old.sums.strength, None
         usable = legacy.hessian is not None and 1 < leap < MAX_LEAP and point.cache.exact is None
-        if self._budget.resume(legacy.budget, point, usable) and legacy.hessian is not None:
-            self._positions, self._hessian = legacy.positions, leap * legacy.hessian
+        if not self._budget.resume(legacy.budget, point, usable) or legacy.hessian is None:
+            return
+        self._positions, self._hessian = positions, leap * legacy.hessian
+        if problem.by_column.l2:
+            inside, diagonal = problem.coordinates(positions), np.diag_indices_from(self._hessian)
+            units = np.append(np.nan_to_num(problem.scaling.unit / old.scaling.unit, nan=1), 1)
+            units = units[inside // self._sums.width]
+            self._hessian *= np.outer(units, units)
+            self._hessian[diagonal] += problem.ridge[inside] - leap * old.ridge[inside] * units**2
+
+    def forget_point(self) -> None:
+        """The latest model was at a guessed point, so the step from it tells nothing."""
+        self._previous = None
 
     def model(
         self, point: Point, coordinates: Indices, kinks: Kinks, wanted: float = 0.0

@@ -1,16 +1,20 @@
 """Warm starts: each fit begins where the fits at smaller C point."""
 
 import functools
+import itertools
 import math
 import threading
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fastcvx.linear.data.arrays import Array
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.schema import Schema
-from fastcvx.linear.fit import Fitter, Memory
+from fastcvx.linear.engine.memory import Memory
+from fastcvx.linear.fit import Fitter
+from fastcvx.linear.search.screen import Screen
 from fastcvx.linear.statistics.separation import separation_advice
 from fastcvx.solvers.objective import Vector
 from fastcvx.solvers.progress import Progress
@@ -23,6 +27,11 @@ RULES = [(1, 1.0), *((fits, power) for fits in (2, 3) for power in (-1.0, -1e-3,
 REMEMBERED = 4
 # Far beyond close fits, a polynomial would only magnify their errors. This much is allowed.
 MAX_MAGNIFICATION = 1000
+# Slopes are guessed too if the last three fits are within this factor of the next C.
+MAX_SPAN = 3
+# After so many fits on a part of the columns have failed, one is made on all of them.
+MAX_TRIES = 3
+EVERY = slice(None)
 
 
 def first_failure(Cs: Vector, results: Sequence[Result], schema: Schema) -> tuple[Result, str]:
@@ -53,26 +62,77 @@ class PathProgress(Progress):
         self.close()
 
 
+class Fit(NamedTuple):
+    C: float
+    weights: Array
+    slopes: Array | None = None
+
+
 class Follower:
-    """Fits one data set at one C after another, and remembers its last few optima."""
+    """Fits one data set at one C after another, and remembers its last few optima.
+
+    Those are on the columns that it fits, which a `Screen` may cut down to a part.
+    """
 
     def __init__(self, fitter: Fitter, progress: PathProgress) -> None:
         self.fitter, self._progress = fitter, progress
-        self._memory = Memory()
-        self._recent: list[tuple[float, Array]] = []
+        fitter.prepare_for_path()
+        self._screen, self._passes = Screen.of(fitter), 0.0
+        self._part, self._memory = fitter, Memory()
+        self._places: Indices | slice = EVERY
+        self._recent: list[Fit] = []
 
     def fit(self, C: float) -> tuple[Array, Result]:
         """As `Fitter.solve`. It forgets the fits at this C or more."""
-        recent, start = [fit for fit in self._recent if fit[0] < C], None
-        if recent:
-            Cs, known = map(np.array, zip(*recent, strict=True))
-            start = _extrapolate(Cs, known, C, np.append(self.fitter.statistics.spread, 0)[:, None])
-            if self.fitter.settings.l1_ratio:
-                start[:-1] *= np.sign(start[:-1]) == np.sign(known[-1, :-1])
-        weights, result = self.fitter.solve(C, start, self._memory)
-        self._recent = [*recent, (C, weights)][-REMEMBERED:]
+        self._recent, screen = [fit for fit in self._recent if fit.C < C], self._screen
+        for tries in itertools.count():
+            if screen is not None:
+                self._choose(screen, C, tries)
+            start, slopes = self._guess(C) if self._recent else (None, None)
+            weights, result = self._part.solve(C, start, self._memory, slopes)
+            whole = self._part is self.fitter
+            if screen is None or (screen.holds(C, self._memory) and (result.success or whole)):
+                break
+        self._recent = [*self._recent, Fit(C, weights, self._memory.slopes)][-REMEMBERED:]
+        if not whole:
+            weights = self._whole(weights)
+            result.x = weights[: len(weights) - (not self.fitter.settings.intercept)].T.flatten()
+        passes = self.fitter.sums.passes
+        result.passes, self._passes = passes - self._passes, passes
         self._progress.add(result)
         return weights, result
+
+    def _choose(self, screen: Screen, C: float, tries: int) -> None:
+        """Go on with the columns that a fit at `C` needs, after so many `tries` in vain."""
+        before = screen.columns
+        if self._recent and tries < MAX_TRIES:
+            screen.choose(C, lambda: self._whole(self._recent[-1].weights))
+        if not self._recent or (tries and screen.columns is before):
+            screen.columns = None
+        if (columns := screen.columns) is not before:
+            places = EVERY if columns is None else np.append(columns, -1)
+            self._recent = [Fit(fit.C, self._whole(fit.weights)[places]) for fit in self._recent]
+            self._part = self.fitter if columns is None else self.fitter.narrowed(columns)
+            self._places, self._memory = places, Memory()
+
+    def _whole(self, weights: Array) -> Array:
+        whole = np.zeros((self.fitter.sums.columns + 1, weights.shape[1]))
+        whole[self._places] = weights
+        return whole
+
+    def _guess(self, C: float) -> tuple[Array, Array | None]:
+        """The weights at `C`, and after close L1 fits their slopes too."""
+        Cs, known, slopes = zip(*self._recent, strict=True)
+        if len(Cs) > 2 and MAX_SPAN * Cs[-3] > C and all(each is not None for each in slopes[-3:]):
+            a, b, c = _lagrange(list(np.log(Cs[-3:]) - math.log(C)), 0.0)
+            if abs(a) + abs(b) + abs(c) < MAX_MAGNIFICATION:
+                start, guess = (a * at[-3] + b * at[-2] + c * at[-1] for at in (known, slopes))
+                return start, guess
+        spread = np.append(self._part.statistics.spread, 0)[:, None]
+        start = _extrapolate(np.array(Cs), np.array(known), C, spread)
+        if self.fitter.settings.l1_ratio:
+            start[:-1] *= np.sign(start[:-1]) == np.sign(known[-1][:-1])
+        return start, None
 
     def fill(self, Cs: Vector, weights: Array) -> list[Result]:
         """Fit each of `Cs`, from the smallest up, into its place in `weights`."""
@@ -122,5 +182,8 @@ def _rules(Cs: tuple[float, ...]) -> Array:
 def _shares(Cs: Sequence[float], power: float) -> Vector:
     """Lagrange's weights at the last of `Cs`, for a polynomial in ``C**power`` through the rest."""
     *nodes, at = np.array(Cs) ** power
-    factors = [[(at - b) / (a - b) for b in nodes if b is not a] for a in nodes]
-    return np.array([math.prod(row) for row in factors], dtype=np.float64)
+    return np.array(_lagrange(nodes, at), dtype=np.float64)
+
+
+def _lagrange(nodes: Sequence[float], at: float) -> list[float]:
+    return [math.prod((at - b) / (a - b) for b in nodes if b is not a) for a in nodes]

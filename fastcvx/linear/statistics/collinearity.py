@@ -1,11 +1,9 @@
 """Of the optima that collinear columns allow, the one with the shortest weights in user units."""
 
-import functools
-
 import numpy as np
 from scipy import linalg
 
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.arrays import Array
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.statistics.null_space import (
@@ -21,7 +19,7 @@ from fastcvx.linear.statistics.null_space import (
 )
 from fastcvx.linear.statistics.resolution import NEGLIGIBLE
 from fastcvx.linear.sums import Sums
-from fastcvx.solvers.objective import Point, Vector
+from fastcvx.solvers.objective import Vector
 
 # Sums of equal columns tie to this share, whatever the order in which they were added.
 TIE = 1e-11
@@ -135,41 +133,3 @@ def _shortest_by_products(flat: NullProjection, x: Array) -> Array:
         part = np.where(inverse_metric > 0, weights, 0.0)
         weights += centred(approach(product, product(part), inverse_metric) - part)
     return x
-
-
-def _groups(keys: Vector) -> tuple[Indices, Indices]:
-    """The places of the positive keys that tie with another up to rounding, and their groups."""
-    order = np.argsort(keys, kind="stable")
-    groups = np.cumsum(np.diff(keys[order], prepend=0) > TIE * keys[order], dtype=np.intp)
-    tied = (np.bincount(groups)[groups] > 1) & (groups > 0)
-    return order[tied], groups[tied]
-
-
-def share_among_copies(problem: Problem, point: Point) -> Vector:
-    """The weights of `point`, spread evenly over columns that are equal, or equal and opposite.
-
-    A pure L1 penalty is indifferent to that split. Such columns have tied gradients, so only a
-    fit with ties pays for the pass that tells them from other columns. Columns that one huge
-    row dominates tie too, so the caller must check the objective.
-    """
-    scaling, width, x = problem.scaling, problem.sums.width, point.x
-    slopes = functools.reduce(
-        np.maximum, np.abs(point.gradient).reshape(-1, width)[: scaling.count].T
-    )
-    assert problem.kinks is not None
-    lasso = problem.kinks.lasso[: problem.weighted : width]
-    near = np.flatnonzero((slopes > lasso / 2) & (lasso > 0))
-    columns = near[_groups(slopes[near])[0]]
-    by_column = x.reshape(-1, width).copy()
-    if not by_column[columns].any():
-        return x
-    probe = np.zeros(scaling.size)
-    probe[columns] = np.random.default_rng(0).normal(size=len(columns))
-    marks = Gram(problem.sums, scaling).product(probe)[0][columns]
-    # By their lasso, because L1 does prefer the larger of two columns that differ by a factor.
-    places, groups = _groups(np.abs(marks) / lasso[columns])
-    columns, signs = columns[places], np.sign(marks[places])[:, None]
-    totals = np.zeros((len(marks) + 1, width))
-    np.add.at(totals, groups, signs * by_column[columns])
-    by_column[columns] = signs * totals[groups] / np.bincount(groups)[groups, None]
-    return problem.feasible(by_column.ravel())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.arrays import Array, aligned
+from fastcvx.linear.data.arrays import Array, Indices, aligned
 from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.data.schema import ColumnError
 from fastcvx.linear.sums import Sums
@@ -38,6 +38,10 @@ class ColumnStatistics:
         with np.errstate(all="ignore"):
             found, even = _measure(data, Scaling.identity(data.columns), intercept, RETRIES)
         return cls(found[0], found[1], found[2], even, intercept)
+
+    def take(self, columns: Indices) -> "ColumnStatistics":
+        parts = self.center[columns], self.spread[columns], self.sizes[columns]
+        return ColumnStatistics(*parts, self.even, self.intercept)
 
     def scaling(self, least: Vector | float = 0.0) -> Scaling:
         """Units in which the larger of a column's spread and `least` is 1."""

@@ -13,8 +13,8 @@ from fastcvx.solvers.objective import Vector
 
 # The cost of one margin's exp and log, in the units of `threads.split`.
 LINK_WORK = 6
-# KL(q‖p) ≤ χ²/(2(1 − s)) when no probability moves by more than the kernel's safe share s = ¼.
-DIVERGENCE_PER_CHI_SQUARE = 2 / 3
+# KL(q‖p) ≤ χ²/(2(1 − s)) when no probability moves by more than the kernel's safe share s.
+SAFE_SHARE, DIVERGENCE_PER_CHI_SQUARE = 1 / 4, 2 / 3
 # So many values of a state stay in cache between the kernels that write and read them.
 RUN_VALUES = 2**15
 

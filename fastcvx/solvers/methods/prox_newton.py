@@ -107,6 +107,14 @@ def _target(objective: Objective, point: Point, chosen: Indices, kinks: Kinks) -
     return model.x
 
 
+def propose(objective: Objective, point: Point, kinks: Kinks) -> Vector:
+    """Where a whole step from `point` would end."""
+    x, (chosen, _) = point.x.copy(), _working_set(point, kinks, 1.0)
+    if len(chosen):
+        x[chosen] = _target(objective, point, chosen, kinks)
+    return x
+
+
 def _search(
     objective: Objective, point: Point, chosen: Indices, target: Vector, kinks: Kinks
 ) -> Point | None:
