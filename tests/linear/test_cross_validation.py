@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastcvx as fc
 from fastcvx._core import threads
-from fastcvx.linear.sums import LocalSums
+from fastcvx.linear.engine.problem import Problem
 
 from .reference import scikit_learn
 
@@ -318,7 +318,7 @@ def test_same_bits_for_any_n_jobs(rows, Cs):
 def test_an_interrupt_stops_the_other_folds_and_leaves_the_model_whole(monkeypatch):
     X, y = data()
     model = fc.LogisticRegressionCV(Cs=CS, n_jobs=2).fit(X, y)
-    before, evaluate, passes, started = model.scores_, LocalSums.evaluate, [], threading.Event()
+    before, evaluate, passes, started = model.scores_, Problem.evaluate, [], threading.Event()
 
     def slow(self, *weights):
         if threading.current_thread() is threading.main_thread():
@@ -328,7 +328,7 @@ def test_an_interrupt_stops_the_other_folds_and_leaves_the_model_whole(monkeypat
         passes.append(time.sleep(0.02))
         return evaluate(self, *weights)
 
-    monkeypatch.setattr(LocalSums, "evaluate", slow)
+    monkeypatch.setattr(Problem, "evaluate", slow)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(Cs=200).fit(X, y)
     assert 0 < len(passes) < 50
