@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dsyrk, dtrsv, ssyrk, strsv
 from scipy.linalg.cython_lapack cimport dpotrf, spotrf
 
-from numpy import empty, zeros
+from numpy import ascontiguousarray, empty, zeros
 
 include "linear/basics.pxi"
 

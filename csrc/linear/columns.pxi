@@ -33,17 +33,20 @@ cdef int add_moments_by_tile(Matrix matrix, Frame frame, Size start, Size stop,
     cdef Scratch scratch = Scratch()
     cdef Size k
     cdef Tile tile = matrix.new_tile(1, scratch)
-    cdef const double* factors = NULL if weights is None else &weights[0]
+    cdef const double* factors = NULL
+    if weights is not None:
+        factors = &weights[0] + start
     with nogil:
         while start < stop:
             matrix.load(start, min(matrix.tile_rows(1), stop - start), &tile)
             fc_add_moments(tile.values, tile.single, tile.count, tile.stride, frame.count,
-                           &frame.center[0], &frame.unit[0], factors + start if factors else NULL,
+                           &frame.center[0], &frame.unit[0], factors,
                            &out[0, 0], out.shape[1], tile.first_ahead)
             for k in range(3 * frame.intercept):
-                out[k, frame.count] += (fc_total(factors + start, tile.count) if factors
-                                        else tile.count)
+                out[k, frame.count] += fc_total(factors, tile.count) if factors else tile.count
             start += tile.count
+            if factors:
+                factors += tile.count
     return 0
 
 

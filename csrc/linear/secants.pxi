@@ -54,7 +54,7 @@ cdef class Secants:
                 out[k] = -gradient[k]
             add_combination(changes, used, size, size, self.weights, &out[0], 0)
         if preconditioner is not None:
-            out = result = preconditioner(result)
+            out = result = ascontiguousarray(preconditioner(result), float)
         with nogil:
             for k in range(size):
                 out[k] *= scale

@@ -39,6 +39,8 @@ SWEEP_CALLS_WORK = 600_000
 # In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as
 # many more columns.
 EXACT_SPEED = 12
+# Estimates skip the zeros of sparse rows, so a dense copy pays only at this share of the size.
+SPARSE_EXACT_SHARE = 0.25
 
 # Under L1, a model on columns costs this much for each entry to build, and to sweep. A pair of a
 # row and a class costs the third to choose, and as much in each sweep if classes are coupled.
@@ -65,7 +67,8 @@ def affords_exact(problem: Problem) -> bool:
     local, smooth = problem.sums.local, problem.penalised and problem.kinks is None
     if not smooth or local is None or local.kernel is None or local.defers or len(problem.free):
         return False
-    return exact_work(problem) + local.work <= SMALL_WORK
+    share = 1 if local.design.dense else SPARSE_EXACT_SHARE
+    return exact_work(problem) + local.work <= share * SMALL_WORK
 
 
 # Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
