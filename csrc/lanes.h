@@ -85,13 +85,6 @@ static inline double fc_total(const double *a, ptrdiff_t n) {
     return sum;
 }
 
-static inline double fc_mixed_dot(const float *a, const double *b, ptrdiff_t n) {
-    double sum = 0;
-    FC_SIMD_SUM(sum)
-    for (ptrdiff_t i = 0; i < n; i++) sum += a[i] * b[i];
-    return sum;
-}
-
 static inline double fc_top(const double *a, ptrdiff_t n) {
     fc_lanes tops = (fc_lanes){0} + a[0];
     double each[FC_LANES], top = a[0];

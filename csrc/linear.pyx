@@ -23,10 +23,6 @@ cdef extern from "tiles.h" nogil:
     double fc_log1p(double x)
     void fc_prefetch(const void* address)
     double fc_top(const double* a, Size n)
-    void fc_dots(const void* a, bint single, int count, Size stride, const double* x, Size n,
-                 double* out, Size ahead)
-    void fc_combine(const void* a, bint single, int count, Size stride, const double* factors,
-                    Size n, double* out, Size ahead)
     const char* fc_multiply(const double* x, Size across, Size down, Size count, Size depth,
                             const double* vectors, Size stride, Size width, double* out,
                             const char* ahead, const char* end)

@@ -18,18 +18,17 @@ cdef struct Column:
 cdef inline double read(const Column* column, const double* vector) noexcept nogil:
     if column.places:
         return column.unit * sparse_inner(column.values, column.places, column.length, vector)
-    return column.unit * fc_mixed_dot(column.values, vector, column.length)
+    cdef double total = 0
+    fc_dots(column.values, True, 1, 0, vector, column.length, &total, column.length)
+    return column.unit * total
 
 
 cdef inline void write(const Column* column, double step, double* vector) noexcept nogil:
-    cdef Size e
-    cdef const float* values = column.values
     step *= column.unit
     if column.places:
-        sparse_add(step, values, column.places, column.length, vector)
+        sparse_add(step, column.values, column.places, column.length, vector)
     else:
-        for e in range(column.length):
-            vector[e] += step * values[e]
+        fc_combine(column.values, True, 1, 0, &step, column.length, vector, 0)
 
 
 cdef inline double cost_of(const Column* column) noexcept nogil:

@@ -49,13 +49,14 @@ cdef class Descent:
         self.scratch, self.source, self.pairs = Scratch(), source, source.pairs
         self.all, self.columns, self.starts = source.all, source.columns, source.starts
         self.size, self.count, self.intercepts = size, count, intercept
-        self.gains = self.scratch.take(8 * size + 5 * count)
+        self.gains = self.scratch.take(8 * size + 3 * count + 2 * self.pairs.rows)
         self.steps[0], self.steps[1] = self.gains + size, self.gains + 2 * size
         self.order, self.again = <Size*>self.gains + 3 * size, <Size*>self.gains + 4 * size
         self.ranks, self.kinks = <Size*>self.gains + 5 * size, <Kink*>(self.gains + 6 * size)
         self.trace = self.gains + 8 * size
         self.traces[0], self.traces[1] = self.trace + count, self.trace + 2 * count
-        self.image, self.coupled = self.trace + 3 * count, self.trace + 4 * count
+        self.image = self.trace + 3 * count
+        self.coupled = self.image + self.pairs.rows
         for c in range(size):
             self.ranks[source.origins[c]], self.order[c] = c, c
 
@@ -100,17 +101,28 @@ cdef class Descent:
             self.squares += excess * excess / (2 * self.columns[j].ridge)
 
     cdef void solve_class(self, Size k, double* vector) noexcept nogil:
+        """Its columns lie side by side, so four at a time share the reading of `vector`."""
         cdef Gram* gram = &self.grams[k]
-        cdef Size j, first = self.starts[k]
-        cdef Column* column
-        for j in range(gram.size):
-            column, self.gains[j] = &self.columns[first + j], gram.all[j].x
-            gram.gradient[j] = column.linear + column.ridge * gram.all[j].x + read(column, vector)
-            self.note(first + j, gram.gradient[j])
+        cdef Column* own = self.columns + self.starts[k]
+        cdef Size j, size = gram.size, whole = size - size % 4, length = own.length if size else 0
+        cdef double* steps = self.gains
+        cdef double slope
+        memset(gram.gradient, 0, size * sizeof(double))
+        for j in range(0, whole, 4):
+            fc_dots(own[j].values, True, 4, length, vector, length, gram.gradient + j, 4 * length)
+        for j in range(size):
+            steps[j] = gram.all[j].x
+            slope = gram.gradient[j] * own[j].unit if j < whole else read(own + j, vector)
+            gram.gradient[j] = slope + own[j].linear + own[j].ridge * gram.all[j].x
+            self.note(self.starts[k] + j, gram.gradient[j])
         self.last_fall += minimise_gram(gram)
-        for j in range(gram.size):
-            if gram.all[j].x != self.gains[j]:
-                write(&self.columns[first + j], gram.all[j].x - self.gains[j], vector)
+        for j in range(size):
+            steps[j] = (gram.all[j].x - steps[j]) * (own[j].unit if j < whole else 1.0)
+            if j >= whole:
+                write(own + j, steps[j], vector)
+        for j in range(0, whole, 4):
+            if steps[j] or steps[j + 1] or steps[j + 2] or steps[j + 3]:
+                fc_combine(own[j].values, True, 4, length, steps + j, length, vector, 0)
 
     cdef double sweep(self, const Size* order, Size count, Size intercept, double* vector,
                       bint noted) noexcept nogil:
@@ -169,18 +181,18 @@ cdef class Descent:
             self.last_fall += self.sweep(order, count, intercept, vector, False)
 
     cdef void visit(self, Size k) noexcept nogil:
-        cdef Size e, first = self.pairs.starts[k], last = self.pairs.starts[k + 1]
-        cdef double* vector = self.trace + first
+        cdef Size first = self.pairs.starts[k], last = self.pairs.starts[k + 1]
+        cdef double* vector = self.coupled if self.pairs.coupled else self.trace
+        if self.starts[k] == self.starts[k + 1]:
+            return
         if self.pairs.coupled:
-            self.pairs.couple(first, last, self.trace, self.image)
-            vector = self.coupled + first
-            memcpy(vector, self.image + first, (last - first) * sizeof(double))
+            self.pairs.couple(first, last, self.trace, self.image, vector)
         if self.grams:
             self.solve_class(k, vector)
         else:
             self.sweep_class(k, vector)
         if self.pairs.coupled:
-            self.pairs.add(first, last, self.coupled, self.image, self.trace)
+            self.pairs.add(first, last, vector, self.image, self.trace)
 
     cdef void shift_groups(self, Coordinate* group, double* ones) noexcept nogil:
         """Where a column has all its classes here, only the penalty feels a shift of them all."""
@@ -232,12 +244,7 @@ cdef class Descent:
                 bends[0] += ridge * first * first
                 bends[1] += ridge * first * second
                 bends[2] += ridge * second * second
-        for a in range(2):
-            self.pairs.sum_links(self.traces[a])
-            self.pairs.couple(0, count, self.traces[a], self.image)
-            slopes[a] += fc_dot(self.image, self.trace, count)
-            bends[a] += fc_dot(self.image, self.traces[0], count)
-        bends[2] += fc_dot(self.image, self.traces[1], count)
+        self.pairs.add_products(self.trace, self.traces[0], self.traces[1], slopes, bends)
         # The second step is made conjugate to the first.
         ridge = bends[1] / bends[0]
         second = bends[2] - ridge * bends[1]
@@ -259,6 +266,8 @@ cdef class Descent:
             slope = first * self.traces[0][e] + second * self.traces[1][e]
             self.trace[e] += slope
             self.traces[1][e] = self.traces[0][e] + slope
+            self.traces[0][e] = self.trace[e]
+        self.pairs.follow(first, second)
 
     def run(self, Size rounds, double accuracy, double enough, double odds):
         """Make up to so many `rounds`. True once one adds at most the share `accuracy` to the fall,
@@ -282,8 +291,6 @@ cdef class Descent:
                 for j in range(self.size):
                     self.steps[0][j] = self.all[j].x
                     penalty += self.all[j].lasso * fabs(self.all[j].x)
-                memcpy(self.traces[0], self.trace, self.count * sizeof(double))
-                self.pairs.sum_links(self.trace)
                 self.slack = self.worst = self.squares = 0
                 for k in range(width):
                     self.visit(k)

@@ -38,7 +38,10 @@ cdef double quantum_of(const double* scores, Size rows, double wanted,
 
 cdef class Pairs:
     """Class k has the pairs from starts[k] on. A pair's slot is twice its row, plus 1 if its class
-    is the row's likeliest. That one's link may be huge, so sums keep it apart from the others."""
+    is the row's likeliest. That one's link may be huge, so sums keep it apart from the others.
+
+    `sums` has each slot's sum of links times the trace, and then those of two steps.
+    """
 
     cdef Scratch scratch
     cdef const double[::1] costs
@@ -79,7 +82,7 @@ cdef class Pairs:
                 count += kept[i] > 0
         self.slots = <int32_t*>self.scratch.take(count // 2 + 1)
         self.scales = self.scratch.take(count + 1)
-        self.links = self.scratch.take(self.coupled * (count + 2 * self.rows))
+        self.links = self.scratch.take(self.coupled * (count + 6 * self.rows))
         self.sums = self.links + self.coupled * count
         with nogil:
             self.list_pairs(kept, sizes, others, tops)
@@ -144,31 +147,68 @@ cdef class Pairs:
                 e += 1
             self.starts[k + 1] = e
 
-    cdef void sum_links(self, const double* trace) noexcept nogil:
-        cdef Size e
-        if self.coupled:
-            memset(self.sums, 0, 2 * self.rows * sizeof(double))
-            for e in range(self.starts[self.width]):
-                self.sums[self.slots[e]] += self.links[e] * trace[e]
-
-    cdef void couple(self, Size first, Size last, const double* trace,
-                     double* out) noexcept nogil:
-        """out ← the second derivative times `trace` on these pairs, after `sum_links`."""
+    cdef void couple(self, Size first, Size last, const double* trace, double* image,
+                     double* copy) noexcept nogil:
+        """Write the second derivative times the `trace` on these pairs, twice."""
         cdef Size e
         cdef int32_t slot
         cdef double rest
-        if not self.coupled:
-            memcpy(out + first, trace + first, (last - first) * sizeof(double))
-            return
         for e in range(first, last):
             slot = self.slots[e]
             rest = (1 - (slot & 1)) * (self.sums[slot] - self.links[e] * trace[e])
-            out[e] = trace[e] - self.links[e] * (self.sums[slot ^ 1] + rest)
+            rest = trace[e] - self.links[e] * (self.sums[slot ^ 1] + rest)
+            image[e - first] = copy[e - first] = rest
 
     cdef void add(self, Size first, Size last, const double* after, const double* before,
                   double* trace) noexcept nogil:
         """Add a change on these pairs to the `trace` and to its sums."""
         cdef Size e
+        cdef double change
         for e in range(first, last):
-            trace[e] += after[e] - before[e]
-            self.sums[self.slots[e]] += self.links[e] * (after[e] - before[e])
+            change = after[e - first] - before[e - first]
+            trace[e] += change
+            self.sums[self.slots[e]] += self.links[e] * change
+
+    cdef void add_products(self, const double* trace, const double* a, const double* b,
+                           double* slopes, double* bends) noexcept nogil:
+        """Add the products of two steps with the `trace` to `slopes`, and a·a, a·b and b·b to
+        `bends`, all through the second derivative."""
+        cdef Size e, count = self.starts[self.width], slots = 2 * self.rows
+        if not self.coupled:
+            slopes[0] += fc_dot(a, trace, count)
+            slopes[1] += fc_dot(b, trace, count)
+            bends[0] += fc_dot(a, a, count)
+            bends[1] += fc_dot(a, b, count)
+            bends[2] += fc_dot(b, b, count)
+            return
+        cdef double* of_a = self.sums + slots
+        cdef double* of_b = of_a + slots
+        cdef double link, own, at = 0, bt = 0, aa = 0, ab = 0, bb = 0
+        memset(of_a, 0, 2 * slots * sizeof(double))
+        for e in range(count):
+            link = self.links[e]
+            of_a[self.slots[e]] += link * a[e]
+            of_b[self.slots[e]] += link * b[e]
+            own = 1 + (1 - (self.slots[e] & 1)) * link * link
+            at, bt = at + own * a[e] * trace[e], bt + own * b[e] * trace[e]
+            aa, ab, bb = aa + own * a[e] * a[e], ab + own * a[e] * b[e], bb + own * b[e] * b[e]
+        slopes[0] += at - self.across(of_a, self.sums)
+        slopes[1] += bt - self.across(of_b, self.sums)
+        bends[0] += aa - self.across(of_a, of_a)
+        bends[1] += ab - self.across(of_a, of_b)
+        bends[2] += bb - self.across(of_b, of_b)
+
+    cdef double across(self, const double* a, const double* b) noexcept nogil:
+        """The products of two sums, but for that of each likeliest class with itself."""
+        cdef Size i
+        cdef double total = 0
+        for i in range(self.rows):
+            total += a[2 * i] * (b[2 * i] + b[2 * i + 1]) + a[2 * i + 1] * b[2 * i]
+        return total
+
+    cdef void follow(self, double a, double b) noexcept nogil:
+        """The trace has moved by these multiples of the two steps of `add_products`."""
+        cdef Size slots = 2 * self.rows
+        if self.coupled:
+            fc_add_scaled(a, self.sums + slots, slots, self.sums)
+            fc_add_scaled(b, self.sums + 2 * slots, slots, self.sums)

@@ -15,9 +15,12 @@ ctypedef fused Index:
 
 cdef extern from "lanes.h" nogil:
     double fc_dot(const double* a, const double* b, Size n)
-    double fc_mixed_dot(const float* a, const double* b, Size n)
     double fc_largest(const double* a, Size n)
     double fc_total(const double* a, Size n)
+    void fc_dots(const void* a, bint single, int count, Size stride, const double* x, Size n,
+                 double* out, Size ahead)
+    void fc_combine(const void* a, bint single, int count, Size stride, const double* factors,
+                    Size n, double* out, Size ahead)
     void fc_add_scaled(double factor, const double* a, Size n, double* out)
 
 

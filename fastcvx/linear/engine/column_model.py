@@ -26,7 +26,7 @@ NEGLIGIBLE, FINER = 3e-3, 0.03
 ACCURACY, MAX_ROUNDS = 0.008, 100
 # It is also done once its own gap is this share of the wanted one. That shrinks by the second
 # factor each time that the run goes on even so.
-GAP_SHARE, DISTRUST = 0.5, 3
+GAP_SHARE, DISTRUST = 0.6, 3
 
 
 class ColumnModel(CoordinateModel):

@@ -69,7 +69,7 @@ class LinearObjective(Objective):
         self.budget = CurvatureBudget(problem, seed)
         self.working_set = WorkingSet(problem, self.budget, legacy)
         curvature = self.budget.at if self.prox is None else self.working_set.curvature
-        self.prover = Prover(problem, self.budget, curvature)
+        self.prover = Prover(problem, self.budget, curvature, self.working_set.has_matrix)
         self.goal = Goal(tol, self.prover.error_share)
         self._latest: Point | None = None
         self._rough: Problem | None = None
@@ -163,7 +163,8 @@ class LinearObjective(Objective):
         return image + problem.ridge * vector
 
     def coordinate_model(self, point: Point, coordinates: Indices, kinks: Kinks) -> CoordinateModel:
-        return self.working_set.model(point, coordinates, kinks, self.goal.wanted(point))
+        wanted = self.goal.wanted(point) * self.prover.plain_headroom(point)
+        return self.working_set.model(point, coordinates, kinks, wanted)
 
     @cached_property
     def rival_work(self) -> float:

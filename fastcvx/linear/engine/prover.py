@@ -32,6 +32,9 @@ L1_HEADROOM = 0.1, 0.6
 # Under L1 the plain proof goes first, until steps gain under this share of the value and no
 # longer halve its gap. Rounded margins then leave more gradient than the threshold allows.
 L1_SETTLED = 1e-14
+# But on under this share of the rows, a Newton proof costs less than the long passes that a plain
+# gap of so many times the wanted one would still take.
+L1_SKETCH, L1_FAR = 0.3, 30
 # After a proof in vain, the error has to fall to this share before the next. Rounding may keep it
 # from falling, so that limit grows by the factor that follows at each iterate.
 RETRY, RELENTING = 0.01, 2
@@ -44,9 +47,14 @@ class Prover:
     """Schedules the proofs of one run. `curvature` gives the estimate to correct a point with."""
 
     def __init__(
-        self, problem: Problem, budget: CurvatureBudget, curvature: Callable[[Point], Curvature]
+        self,
+        problem: Problem,
+        budget: CurvatureBudget,
+        curvature: Callable[[Point], Curvature],
+        has_matrix: Callable[[], bool],
     ) -> None:
         self._problem, self._budget, self._curvature = problem, budget, curvature
+        self._has_matrix = has_matrix
         self._retry_below = self._last_gap = math.inf
         self._proven: tuple[Point | None, Proof | None] = None, None
 
@@ -64,7 +72,7 @@ class Prover:
         proofs: list[Proof | None] = []
         if last and (problem.penalised or balances):
             proofs.append(prove(problem, point, Curvature(sketch), wanted))
-        elif gap <= self._plain_headroom(point) * wanted:
+        elif gap <= self.plain_headroom(point) * wanted:
             for proof in self._plain_proofs(point, sketch, wanted, balances):
                 proofs.append(proof)
                 if proof and proof.gap <= wanted:
@@ -72,7 +80,7 @@ class Prover:
         self._retry_below *= RELENTING
         stuck, self._last_gap = not gap < self._last_gap / 2, gap
         short = not any(proof and proof.gap <= wanted for proof in proofs)
-        ready = point.remaining <= min(self._headroom(point, wanted, stuck), self._retry_below)
+        ready = point.remaining <= min(self._headroom(point, wanted, gap, stuck), self._retry_below)
         if short and (ready or (last and point.remaining < point.value)):
             self._retry_below = RETRY * point.remaining
             proofs.append(prove(problem, point, self._curvature(point), wanted))
@@ -109,18 +117,21 @@ class Prover:
             return None
         return sums.sketch(point.cache.state, count, self._budget.steps, None)
 
-    def _plain_headroom(self, point: Point) -> float:
-        if not self._problem.by_column.l1:
+    def plain_headroom(self, point: Point) -> float:
+        """The share of the wanted gap that the plain one has to reach."""
+        penalty, weights = self._problem.by_column, point.x[: self._problem.weighted]
+        if not penalty.l1 or penalty.l2:
             return 1.0
-        weights = point.x[: self._problem.weighted]
-        return min(max(float(weights.dot(weights)) / 4, L1_HEADROOM[0]), L1_HEADROOM[1])
+        gain = max(float(weights.dot(weights)) / 4, 1 - point.cache.loss / point.value)
+        return min(max(gain, L1_HEADROOM[0]), L1_HEADROOM[1])
 
-    def _headroom(self, point: Point, wanted: float, stuck: bool) -> float:
-        """The error below which a Newton proof is worth its products."""
+    def _headroom(self, point: Point, wanted: float, gap: float, stuck: bool) -> float:
+        """The error below which a Newton proof is worth its products, beside this plain `gap`."""
+        share = self._budget.latest.sketch.sums.rows / self._problem.sums.rows
         if self._problem.by_column.l1 and point.cache.exact is None:
-            return L1_SETTLED * point.value if stuck else -1.0
-        latest = self._budget.latest
-        share = latest.sketch.sums.rows / self._problem.sums.rows
+            cheap = share < L1_SKETCH and gap > L1_FAR * wanted and self._has_matrix()
+            if not cheap or self._problem.sums.work < LONG_PASS:
+                return L1_SETTLED * point.value if stuck else -1.0
         if share < 1:
             return wanted * SKETCH_HEADROOM * share
         if self._problem.sums.defers and self._problem.by_column.l2:

@@ -13,13 +13,16 @@ from fastcvx.solvers.objective import Iterates, Vector
 # On a cross-tabulation, L-BFGS does without the pairs that it has no room for while it divides the
 # gap by this factor within so many iterations.
 SPARING_PACE = 100, 20
+# With so many rows for each weight in use, L1 seldom lets go of those that it has taken up.
+AMPLE_ROWS = 10
 
 
 def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     """The method that reaches the optimum of any data, however it is scaled."""
     kinks = objective.problem.kinks
     if kinks is not None:
-        return prox_newton(objective, x0, kinks)
+        sums = objective.problem.sums
+        return prox_newton(objective, x0, kinks, sums.rows * sums.width // AMPLE_ROWS)
     if affords_exact(objective.problem):
         return exact_steps(objective, x0)
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)

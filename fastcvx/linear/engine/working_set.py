@@ -97,6 +97,9 @@ class WorkingSet:
             self._hessian *= np.outer(units, units)
             self._hessian[diagonal] += problem.ridge[inside] - leap * old.ridge[inside] * units**2
 
+    def has_matrix(self) -> bool:
+        return self._hessian is not None
+
     def forget_point(self) -> None:
         """The latest model was at a guessed point, so the step from it tells nothing."""
         self._previous = None

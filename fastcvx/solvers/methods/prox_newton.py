@@ -30,6 +30,8 @@ UNSEEN, IDLE = 1e-15, 1e-18
 LEFT = 1e-3
 # A working set grows by at least this many coordinates, as fewer would not repay a pass.
 LEAST_GROWTH = 100
+# If this share of its new coordinates has stayed in use, it may grow by the second factor.
+KEPT, FAST_GROWTH = 0.5, 8
 # A stiffer penalty falls to this share at each step, or less: about the pace at which Newton's
 # method lowers the loss of separable data.
 RELAXING = 0.3
@@ -72,8 +74,11 @@ class MatrixModel(CoordinateModel):
         return Cholesky(self._hessian) if self._root is None else Cholesky.of_root(self._root)
 
 
-def _working_set(point: Point, kinks: Kinks, stiffest: float) -> tuple[Indices, float]:
-    """The coordinates in use, and as many again of those that most want to leave their kinks.
+def _working_set(
+    point: Point, kinks: Kinks, stiffest: float, least: int = 0
+) -> tuple[Indices, float]:
+    """The coordinates in use, and those that most want to leave their kinks: as many again, or
+    enough to make `least` in all.
 
     If more want to, it also gives the factor on the lasso, up to `stiffest`, that holds the others
     back. A step under that penalty does not take up coordinates that later steps would let go.
@@ -82,7 +87,7 @@ def _working_set(point: Point, kinks: Kinks, stiffest: float) -> tuple[Indices, 
         return np.arange(size), 1.0
     chosen, urges, factor = np.empty(size, np.intp), np.empty(size), 1.0
     count, used = _core.lasso.list_eager(point.x, point.gradient, *kinks, chosen, urges)
-    room = used + max(LEAST_GROWTH, int(2 * size**0.5), used)
+    room = used + max(LEAST_GROWTH, int(2 * size**0.5), used, least - used)
     if count > room and stiffest > 1:
         ratio = np.partition(urges[:count] / kinks.lasso[chosen[:count]], -room)[-room]
         if ratio < math.inf:
@@ -154,19 +159,20 @@ def _before_wall(predicted: float, rise: float, end_slope: float) -> float:
 
 
 @method("cd", Offer.GRADIENT | Offer.COORDINATE_MODEL, takes_prox=True)
-def prox_newton(objective: Objective, x0: Vector, kinks: Kinks) -> Iterates:
+def prox_newton(objective: Objective, x0: Vector, kinks: Kinks, ample: int = 0) -> Iterates:
     """x ← x + t·d, where d minimises ∇fᵀd + dᵀHd/2 + kinks(x + d) on a working set.
 
     The objective's prox term is `kinks`, and its ``coordinate_model`` gives the quadratic.
-    Once the signs settle the steps are Newton's, at Newton's rate.
+    Once the signs settle the steps are Newton's, at Newton's rate. Up to the size `ample`, a
+    working set grows faster while most of it stays in use.
     """
     point, idle, least = objective.evaluate(x0), 0, math.inf
-    factor = math.inf
+    factor, room = math.inf, 0
     while True:
         yield point
         following = None
         for stiffest in RELAXING * factor, 1.0:
-            chosen, factor = _working_set(point, kinks, stiffest)
+            chosen, factor = _working_set(point, kinks, stiffest, room)
             if len(chosen):
                 stiffer = kinks if factor == 1 else Kinks(factor * kinks.lasso, kinks.bounds)
                 target = _target(objective, point, chosen, stiffer)
@@ -181,4 +187,8 @@ def prox_newton(objective: Objective, x0: Vector, kinks: Kinks) -> Iterates:
         if following is None or idle > MAX_IDLE_STEPS:
             point.remaining = 0.0
             return STALLED
+        if len(point.x) > SMALL_SIZE:
+            before, after = (np.count_nonzero(at.x[chosen]) for at in (point, following))
+            kept = after - before > KEPT * (len(chosen) - before)
+            room = min(FAST_GROWTH * len(chosen), ample) if kept else 0
         point = following
