@@ -57,8 +57,8 @@ def pooled_inverse(half: Any, typical: float, shares: Vector, ridge: Vector) -> 
     factor = BlockCholesky(half / len(shares), typical, ridge)
     root = strtri(factor.factors[0].T, lower=True, overwrite_c=True)[0]
     # Only the data's part of the curvature follows a block's share, and that is this much of it.
-    data = 1 - np.mean(ridge * factor.scales**2)
-    growth = 1 + (np.maximum(shares * len(shares), FLATTEST) - 1) * data
+    data = 1 - ridge * factor.scales[0] ** 2
+    growth = 1 + np.outer(data, np.maximum(shares * len(shares), FLATTEST) - 1)
     scales = factor.scales.T / np.sqrt(growth)
 
     def solve(vector: Vector) -> Vector:

@@ -68,6 +68,8 @@ MAX_MOVE = 10
 MAX_FLAT_MOVE = 10
 # A Gram matrix that the margins share costs this many factorisations, with its inverse.
 POOLED_FACTORS = 2
+# Factors of their own divide the steps by up to this, and each entry costs so much in a step.
+OWN_GAIN, SOLVE_WORK = 8, 2
 # So many rows give the diagonal to a tenth, if no column rests on a few of them.
 DIAGONAL_ROWS = 1_000
 # Pivots below these are spoilt by the rounding of float32, and by damping and pins in float64.
@@ -349,8 +351,10 @@ class CurvatureBudget:
         """Whether the margins share a Gram matrix. They do until that has taken as many steps as
         factors of their own would cost, and looks like taking more."""
         if self.affords_factor():
-            cost = self._least_work(self._problem.scaling.size) / self.pass_work
-            slow = self.steps >= cost and self.pace.steps_left() > cost + SLOW_STEPS
+            size, left = self._problem.scaling.size, min(self.pace.steps_left(), 1e9)
+            cost = self._least_work(size) / self.pass_work
+            step = 1 + SOLVE_WORK * size * self._problem.dimension / self.pass_work
+            slow = self.steps >= cost and left > cost + step * max(left / OWN_GAIN, SLOW_STEPS / 2)
             self._apart |= slow or self._effort >= ROUGH_EFFORT
         return not self._apart and self._affords_pooled()
 

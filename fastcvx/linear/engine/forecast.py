@@ -41,6 +41,18 @@ SWEEP_CALLS_WORK = 600_000
 EXACT_SPEED = 12
 # Estimates skip the zeros of sparse rows, so a dense copy pays only at this share of the size.
 SPARSE_EXACT_SHARE = 0.25
+# Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
+# is bound by memory, and a copy in float32 pays for itself within so many steps.
+SINGLE_WIDTH, COPY_STEPS = 5, 24
+# A proximal term on a column has this share of the curvature that the rows' own columns leave to
+# it. A row's curvature is taken to be the inverse of the second number, as rare classes have.
+HELD_SHARE, FLATNESS = 0.12, 40
+# A copy of sparse rows pays if that leaves them at most this share of their square.
+# It also pays past this many fields, each of whose codes a step would have to wait for.
+SHRUNK_ENOUGH, SCATTERED_FIELDS = 0.85, 16
+# On such a copy, dual ascent takes at most so many more sweeps for each unit of the root of the
+# coupling, taken midway between that of the rows and that of the copy.
+SWEEPS_PER_ROOT = 3
 
 # Under L1, a model on columns costs this much for each entry to build, and to sweep. A pair of a
 # row and a class costs the third to choose, and as much in each sweep if classes are coupled.
@@ -69,16 +81,6 @@ def affords_exact(problem: Problem) -> bool:
         return False
     share = 1 if local.design.dense else SPARSE_EXACT_SHARE
     return exact_work(problem) + local.work <= share * SMALL_WORK
-
-
-# Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
-# is bound by memory, and a copy in float32 pays for itself within so many steps.
-SINGLE_WIDTH, COPY_STEPS = 5, 24
-# A proximal term on a column has this share of the curvature that the rows' own columns leave to
-# it. A row's curvature is taken to be the inverse of the second number, as rare classes have.
-HELD_SHARE, FLATNESS = 0.12, 40
-# A copy of sparse rows pays if that leaves them at most this share of their square.
-SHRUNK_ENOUGH = 0.85
 
 
 def coupling(problem: Problem) -> float:
@@ -135,37 +137,59 @@ def sweep_work(problem: Problem) -> float:
     return SERIAL * problem.sums.rows * row_work(problem) + SWEEP_CALLS_WORK
 
 
+def _shares(problem: Problem, squares: Vector, ties: Vector | None = None) -> Vector:
+    """What proximal terms leave of these mean `squares` of the columns. `ties` are the sums of each
+    column's shares of the rows, by default as if all rows were alike."""
+    whole = squares.sum() + (least := _least_square(problem))
+    ties = HELD_SHARE * (problem.sums.rows / whole * squares if ties is None else ties)
+    growth = whole / (squares @ (1 / np.maximum(ties, 1)) + least)  # The rows become shorter.
+    return np.asarray(1 / np.maximum(growth * ties, 1))
+
+
+def _least_square(problem: Problem) -> float:
+    return FLATNESS * problem.by_column.l2 * problem.sums.rows / problem.sums.mass
+
+
+def _centred_squares(problem: Problem, design: Rows) -> tuple[Vector, Vector]:
+    center = problem.statistics.center * design.dense
+    return center, problem.statistics.spread**2 + (problem.statistics.center - center) ** 2
+
+
 def dual_frame(problem: Problem, design: Rows) -> Scaling | None:
     """The coordinates of a copy of the rows for dual ascent, or None if a copy would not pay."""
-    sums, statistics = problem.sums, problem.statistics
-    center = statistics.center * design.dense
-    squares = statistics.spread**2 + (statistics.center - center) ** 2
-    least = FLATNESS * problem.by_column.l2 * sums.rows / sums.mass
-
-    def kept(curvatures: Vector) -> Vector:
-        shares = 1 / np.maximum(HELD_SHARE * curvatures, 1)
-        growth = (squares.sum() + least) / (squares @ shares + least)  # The rows become shorter.
-        return 1 / np.maximum(HELD_SHARE * growth * curvatures, 1)
-
-    shares = kept(sums.rows * squares / (squares.sum() + least))
-    if not (design.dense or squares @ shares < SHRUNK_ENOUGH * squares.sum()):
-        return None
-    if not problem.suits_single:
+    center, squares = _centred_squares(problem, design)
+    shares = _shares(problem, squares)
+    pays = squares @ shares < SHRUNK_ENOUGH * squares.sum() and sweeps(problem) > WIDE_SWEEPS
+    scattered = len(design.fields) > SCATTERED_FIELDS
+    if not (design.dense or pays or scattered) or not problem.suits_single:
         return None
     if shares.min() < 1:  # A column that is large in only a few rows does not tie the others.
-        frame = Scaling(center, np.ones(sums.columns), False)
-        shares = kept(design.squares(frame, 1 / (design.row_squares(frame) + least)[None])[:, 0])
+        frame = Scaling(center, np.ones(design.columns), False)
+        weights = 1 / (design.row_squares(frame) + _least_square(problem))
+        shares = _shares(problem, squares, design.squares(frame, weights[None])[:, 0])
     return Scaling(center, np.sqrt(shares), True)
 
 
-def dual_work(problem: Problem) -> float:
-    """Rows share what lies in the largest columns, as many as there are rows. The rest of a row's
-    length is its own, and lets its dual variable move without the others."""
-    sweeps, rows = LEAST_SWEEPS + SWEEPS_PER_COUPLING * coupling(problem), problem.sums.rows
-    if rows < problem.sums.columns and sweeps > WIDE_SWEEPS:
+def sweeps(problem: Problem, shrunk: Rows | None = None) -> float:
+    """The sweeps of dual ascent, on the rows as they are or on a copy of those to be `shrunk`.
+
+    Rows share what lies in the largest columns, as many as there are rows. The rest of a row's
+    length is its own, and lets its dual variable move without the others.
+    """
+    count, rows = LEAST_SWEEPS + SWEEPS_PER_COUPLING * coupling(problem), problem.sums.rows
+    if rows < problem.sums.columns and count > WIDE_SWEEPS:
         squares = np.partition(problem.statistics.sizes**2, -rows)
-        sweeps = min(sweeps, WIDE_SWEEPS * (squares.sum() / squares[:-rows].sum()) ** 0.5)
-    return sweeps * sweep_work(problem)
+        count = min(count, WIDE_SWEEPS * (squares.sum() / squares[:-rows].sum()) ** 0.5)
+    if shrunk is not None and not shrunk.dense and count > WIDE_SWEEPS:
+        squares = _centred_squares(problem, shrunk)[1]
+        kept = squares @ _shares(problem, squares) / squares.sum()
+        count = min(count, LEAST_SWEEPS + SWEEPS_PER_ROOT * (coupling(problem) * kept**0.5) ** 0.5)
+    return float(count)
+
+
+def dual_work(problem: Problem) -> float:
+    local = problem.sums.local
+    return sweeps(problem, local and local.design) * sweep_work(problem)
 
 
 def model_rows(sums: Sums, sides: Indices) -> Vector:

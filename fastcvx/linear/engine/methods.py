@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx.linear.engine.copied_columns import on_copied_columns, suits_copy
 from fastcvx.linear.engine.first_order import proven_gd, proven_sgd
-from fastcvx.linear.engine.forecast import sweep_work
+from fastcvx.linear.engine.forecast import DOUBT, sweep_work
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.engine.start import best_start, fit_row_space
@@ -52,6 +52,6 @@ def fastest(objective: LinearObjective, x0: Vector) -> Iterates:
         return second_order(objective, best.x if guess is None else best_start(objective, guess))
 
     problem, dual = objective.problem, objective.dual
-    sweeps = objective.rival_work / sweep_work(problem)
+    sweeps = DOUBT * objective.rival_work / sweep_work(problem)
     pace = closes(lambda: dual.wanted, lambda: problem.sums.passes, sweeps)
     return hand_over(dual_ascent(objective, x0, np.random.default_rng(objective.seed)), pace, then)

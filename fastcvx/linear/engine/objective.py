@@ -205,7 +205,7 @@ class LinearObjective(Objective):
         """Implicit steps serve where the metric of the others is only a diagonal, or dear."""
         problem, local = self.problem, self.problem.sums.local
         if local is not None and local.design.row_major and self._takes_dual_steps:
-            firm = forecast.dual_work(problem) < FIRM * forecast.sweep_work(problem)
+            firm = forecast.sweeps(problem) < FIRM
             if firm and (not is_full(problem) or self.dual is not None):
                 return ImplicitEpochs(problem, local, self.goal.wanted)
         return StochasticEpochs(problem, self.seed)

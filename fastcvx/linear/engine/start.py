@@ -13,11 +13,11 @@ from fastcvx.linear.data.scaling import Scaling
 from fastcvx.linear.engine.forecast import primal_work, row_space_work
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.problem import Problem
+from fastcvx.linear.engine.proof import plain_gap
 from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.penalty import ColumnPenalty
 from fastcvx.linear.sums import Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
-from fastcvx.solvers.loop import SECOND_ORDER, run
 from fastcvx.solvers.objective import Vector
 
 # The first fit is made on this share of the rows, if that leaves enough rows for each weight and
@@ -30,7 +30,9 @@ SAMPLE_PRIOR, SAMPLE_ERROR = 0.05, 0.01
 MAX_SAMPLE_STEPS = 30
 # This share of the largest product makes the rows independent, and the fit on them leaves most of
 # the tolerance to that change.
-ROW_DAMPING, ROW_SPACE_SHARE = 1e-13, 0.1
+ROW_DAMPING, ROW_SPACE_SHARE = 1e-13, 0.3
+# That fit is given up after this many steps, which only rounding would make it need.
+MAX_ROW_STEPS = 600
 
 
 def draw_sample(sums: Sums, seed: int) -> Sums | None:
@@ -87,9 +89,12 @@ def fit_row_space(objective: LinearObjective) -> Vector | None:
     statistics = ColumnStatistics.measure(square, scaling.intercept)
     problem = Problem.of(square, statistics, ColumnPenalty(0.0, penalty.l2))
     small = LinearObjective(problem, ROW_SPACE_SHARE * objective.goal.tol)
-    iterates = second_order(small, best_start(small, None))
-    x = run(small, iterates, small.goal, max_iter=SECOND_ORDER).point.x
-    solution = problem.scaling.to_weights(x)
+    # Only the plain gap carries over to the whole, where a Newton proof would have no factor.
+    for point in itertools.islice(second_order(small, best_start(small, None)), MAX_ROW_STEPS):
+        wanted = small.goal.wanted(point)
+        if point.remaining <= wanted and plain_gap(problem, point) <= wanted:
+            break
+    solution = problem.scaling.to_weights(point.x)
     factors = solve_triangular(root, solution[:-1], lower=True, trans=1, check_finite=False)
     weights = design.transposed_times(np.ascontiguousarray(factors))
     weights[:-1] -= scaling.center[:, None] * weights[-1]
