@@ -169,6 +169,7 @@ def logistic_dual_steps(Loss loss, const Size[::1] order, const double[::1] squa
     with nogil:
         for visit in range(order.shape[0]):
             i, ahead = order[visit], order[min(visit + VISITS_AHEAD, last)]
+            matrix.foresee(order[min(visit + 3 * VISITS_AHEAD, last)])
             matrix.prefetch(ahead)
             fc_prefetch(&dual[ahead, 0])
             fc_prefetch(&squares[ahead])

@@ -6,6 +6,8 @@ cdef struct Tile:
     # Consecutive rows that stay in cache between a product and its transpose.
     Size start, count
     bint cached  # Whether the weights of sparse rows are few enough to need no prefetching.
+    bint flat  # Whether `owners` holds the row of each of their entries.
+    uint8_t* owners
     # Dense values: `stride` lies between rows, or between columns if `by_column`.
     const void* values
     Size stride
@@ -62,7 +64,7 @@ cdef class Matrix:
     cdef Size tile_rows(self, Size width) noexcept nogil:
         """The most rows that a tile may have."""
         if width == 1:
-            return 256
+            return 256  # So a byte tells the rows apart.
         # Margins that lie a power of two apart would evict each other. Long tiles let the frequent
         # columns' weights stay in cache, where not all of them do.
         return max(8, min(72 if self.columns * width <= CACHED_WEIGHTS else 248, 65536 // width))
@@ -83,6 +85,9 @@ cdef class Matrix:
 
     cdef void load(self, Size start, Size count, Tile* tile) noexcept nogil:
         tile.start, tile.count = start, count
+
+    cdef void foresee(self, Size row) noexcept nogil:
+        """Start fetching what `prefetch` will read of this row."""
 
     cdef void prefetch(self, Size row) noexcept nogil:
         """Start fetching a row that will be needed out of order."""

@@ -1,6 +1,11 @@
 cdef enum:
     # Cached weights are multiplied by runs of this many entries. Others are fetched as far ahead.
     ENTRY_RUN = 12
+    # The processor cannot foresee where a row ends, which costs as much as this many entries. So a
+    # tile of shorter rows is multiplied in one loop, with each entry's row in a byte. Those are
+    # written so many at a time, which seldom leaves any to a second turn.
+    SHORT_ROW = 10
+    OWNER_RUN = 32
 
 
 cdef inline void move_entries(const Real* values, const Index* columns, Size first, Size last,
@@ -29,6 +34,11 @@ cdef void sparse_product(const Real* values, const Index* columns, const Index* 
                          const Size* chosen, Tile* tile, const double* weights, Size width,
                          double* out) noexcept nogil:
     cdef Size i, k, row, first, last
+    if tile.flat:
+        first = starts[tile.start]
+        for i in range(starts[tile.start + tile.count] - first):
+            out[tile.owners[i]] += values[first + i] * weights[columns[first + i]]
+        return
     for i in range(tile.count):
         row = chosen[tile.start + i] if chosen else tile.start + i
         first, last = starts[row], starts[row + 1]
@@ -47,6 +57,11 @@ cdef void sparse_transposed(const Real* values, const Index* columns, const Inde
                             const Size* chosen, Tile* tile, const double* factors, Size width,
                             double* out) noexcept nogil:
     cdef Size i, row, first, last
+    if tile.flat:
+        first = starts[tile.start]
+        for i in range(starts[tile.start + tile.count] - first):
+            out[columns[first + i]] += values[first + i] * factors[tile.owners[i]]
+        return
     if width > 1:
         memset(tile.buffer + width, 0, 3 * sizeof(double))
     for i in range(tile.count):
@@ -96,16 +111,39 @@ cdef class Sparse(Matrix):
         self.columns = columns
         self.choose(rows, len(starts) - 1)
 
+    cdef inline Size row_start(self, Size row) noexcept nogil:
+        return (<int64_t*>self.starts)[row] if self.long else (<int32_t*>self.starts)[row]
+
+    cdef Tile new_tile(self, Size width, Scratch scratch, bint rough=False) except *:
+        cdef Tile tile = Matrix.new_tile(self, width, scratch)
+        tile.owners = NULL
+        if width == 1 and not self.chosen:
+            tile.owners = <uint8_t*>scratch.take((SHORT_ROW * self.tile_rows(1) + OWNER_RUN) // 8)
+        return tile
+
+    cdef void load(self, Size start, Size count, Tile* tile) noexcept nogil:
+        cdef Size i, place, last, first = self.row_start(start) if tile.owners else 0
+        cdef uint8_t* owners = tile.owners
+        tile.start, tile.count = start, count
+        tile.flat = (owners != NULL and count > 1
+                     and self.row_start(start + count) - first <= SHORT_ROW * count)
+        for i in range(count if tile.flat else 0):
+            place, last = self.row_start(start + i) - first, self.row_start(start + i + 1) - first
+            memset(owners + place, <int>i, OWNER_RUN)
+            if last - place > OWNER_RUN:
+                memset(owners + place, <int>i, last - place)
+
+    cdef void foresee(self, Size row) noexcept nogil:
+        row = self.chosen[row] if self.chosen else row
+        fc_prefetch(<char*>self.starts + row * (8 if self.long else 4))
+
     cdef void prefetch(self, Size row) noexcept nogil:
         cdef Size first, last, line
         cdef Size value_size = 4 if self.single else 8, index_size = 8 if self.long else 4
         if row >= self.rows:
             return
         row = self.chosen[row] if self.chosen else row
-        if self.long:
-            first, last = (<int64_t*>self.starts)[row], (<int64_t*>self.starts)[row + 1]
-        else:
-            first, last = (<int32_t*>self.starts)[row], (<int32_t*>self.starts)[row + 1]
+        first, last = self.row_start(row), self.row_start(row + 1)
         for line in range(min((last - first) * value_size // 64 + 1, 24)):
             fc_prefetch(<char*>self.values + first * value_size + 64 * line)
         for line in range(min((last - first) * index_size // 64 + 1, 12)):

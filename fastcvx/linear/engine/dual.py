@@ -17,11 +17,12 @@ from fastcvx.linear.engine.proof import rounding_error
 from fastcvx.linear.losses.logistic import LogisticLoss
 from fastcvx.linear.sums import LocalSums
 from fastcvx.solvers.objective import Point, Vector
-from fastcvx.solvers.penalty import Penalty
 from fastcvx.solvers.revisits import worklist
 
 # Full sweeps between two evaluations of the primal, or a third of those so far if that is more.
 SWEEPS = 4
+# Sweeps that each divide the gap by this need no watching.
+BRISK = 2
 # The intercept acts as a column with this share of a row's square. More would slow every step.
 INTERCEPT_SHARE = 0.1
 # The sweeps' own estimate of the gap lags, so they pause within the first multiple of the wanted
@@ -99,20 +100,22 @@ class DualEpochs:
 
     def _revisit(self, rng: np.random.Generator) -> None:
         for hardest, repeats in worklist(self._gaps, row_work(self._problem)):
-            self._sweep(np.tile(rng.permutation(hardest), repeats))
+            self._sweep(rng.permutation(hardest)[None].repeat(repeats, axis=0).ravel())
 
     def run(
         self, point: Point, rng: np.random.Generator, evaluate: Callable[[Vector], Point]
     ) -> Point:
         """A few sweeps, fewer if the gap nears the wanted one, and then the primal point."""
         self.wanted = wanted = self._wanted(point)
-        for _ in range(max(SWEEPS, self._sweeps // 3)):
+        due, estimate = self._sweeps + max(SWEEPS, self._sweeps // 3), math.inf
+        while True:
             # Revisits come first, as they upset the other rows' margins until a sweep mends them.
             if self._sweeps:
                 self._revisit(rng)
             self._full_sweep(point, rng)
-            estimate, self._sweeps = self.estimate, self._sweeps + 1
-            if estimate < PAUSE_WITHIN * wanted:
+            earlier, estimate, self._sweeps = estimate, self.estimate, self._sweeps + 1
+            brisk = 0 < BRISK * estimate < earlier
+            if estimate < PAUSE_WITHIN * wanted or (self._sweeps >= due and not brisk):
                 break
         following = evaluate(self._x())
         following.remaining = estimate
@@ -148,7 +151,7 @@ class DualEpochs:
         residuals = self._costs[:, None] * dual[:, -sums.width :]
         weights = self._transposed_times(residuals)[:-1]
         linear = 0 if sums.terms.offset is None else np.vdot(residuals, sums.terms.offset)
-        return problem.by_column.l2 * Penalty(1.0).bound(float(entropy + linear), weights.ravel())
+        return problem.by_column.l2 * float(entropy + linear - np.vdot(weights, weights) / 2)
 
 
 class ShrunkEpochs(DualEpochs):
