@@ -44,6 +44,8 @@ SPARSE_EXACT_SHARE = 0.25
 # Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
 # is bound by memory, and a copy in float32 pays for itself within so many steps.
 SINGLE_WIDTH, COPY_STEPS = 5, 24
+# No copy of X has more values than this, as a larger X may be mapped from a file that fills memory.
+MOST_COPIED = 100_000_000
 # A proximal term on a column has this share of the curvature that the rows' own columns leave to
 # it. A row's curvature is taken to be the inverse of the second number, as rare classes have.
 HELD_SHARE, FLATNESS = 0.12, 40
@@ -121,7 +123,8 @@ def bound_by_arithmetic(sums: LocalSums) -> bool:
 
 def repays_copy(sums: LocalSums, budget: CurvatureBudget) -> bool:
     """Whether a run has so many steps before it that a float32 copy of X would save time."""
-    streamed = sums.design.storage.row_bytes > 4 * sums.columns and sums.work > CACHED_WORK
+    double = sums.design.storage.row_bytes > 4 * sums.columns
+    streamed = double and CACHED_WORK < sums.rows * sums.columns <= MOST_COPIED
     return streamed and min(2 * budget.steps, budget.pace.steps_left()) > COPY_STEPS
 
 
@@ -161,7 +164,8 @@ def dual_frame(problem: Problem, design: Rows) -> Scaling | None:
     shares = _shares(problem, squares)
     pays = squares @ shares < SHRUNK_ENOUGH * squares.sum() and sweeps(problem) > WIDE_SWEEPS
     scattered = len(design.fields) > SCATTERED_FIELDS
-    if not (design.dense or pays or scattered) or not problem.suits_single:
+    fits = design.rows * design.entries <= MOST_COPIED
+    if not ((design.dense or pays or scattered) and fits and problem.suits_single):
         return None
     if shares.min() < 1:  # A column that is large in only a few rows does not tie the others.
         frame = Scaling(center, np.ones(design.columns), False)
@@ -189,7 +193,7 @@ def sweeps(problem: Problem, shrunk: Rows | None = None) -> float:
 
 def dual_work(problem: Problem) -> float:
     local = problem.sums.local
-    return sweeps(problem, local and local.design) * sweep_work(problem)
+    return sweeps(problem, None if local is None else local.design) * sweep_work(problem)
 
 
 def model_rows(sums: Sums, sides: Indices) -> Vector:

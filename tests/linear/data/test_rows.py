@@ -160,3 +160,17 @@ def test_codes_fit_as_their_dummies_do(classes, settings):
     coded, plain = fit(blocks, y, 0.5, **settings), fit(sp.csr_array(X), y, 0.5, **settings)
     assert coded.success
     assert coded.fun == pytest.approx(plain.fun, rel=settings.get("tol", 1e-6))
+
+
+@pytest.mark.parametrize("width", [1, 3, 10, 17, 70])
+@pytest.mark.parametrize("shape", [(301, 5), (131, 141), (9, 1001)])
+def test_products_of_every_layout_and_remainder(each_build, shape, width):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape).astype(np.float32)
+    X[1:] *= rng.random(X[1:].shape) < 0.05
+    weights, factors = rng.normal(size=(shape[1] + 1, width)), rng.normal(size=(len(X), width))
+    for form in np.array, np.asfortranarray, sp.csr_array:
+        for dtype in np.float32, np.float64:
+            rows = Rows(form(X.astype(dtype)))
+            assert_allclose(rows.times(weights), with_ones(X) @ weights, atol=1e-11)
+            assert_allclose(rows.transposed_times(factors), with_ones(X).T @ factors, atol=1e-11)
