@@ -8,7 +8,7 @@ cdef double NO_CURVATURE = 1e-290
 # A coordinate leaves its kink once its slope passes its threshold by this share, unlike a copy's.
 cdef double EAGER = 1e-9
 # A round that adds less than this share to the fall is the last.
-cdef double LEAST_FALL = 1e-7
+cdef double LEAST_FALL = 1e-12
 
 cdef enum:
     MAX_ROUNDS = 40
@@ -31,7 +31,8 @@ cdef struct Gram:
     Size* members
     Size* places
     double damping
-    # Four vectors over the coordinates or the slots.
+    # Vectors over the coordinates or the slots.
+    double* spare
     double* start
     double* slopes
     double* direction
@@ -43,11 +44,11 @@ cdef int new_gram(Gram* gram, Scratch scratch, Coordinate* all, Size size, const
     cdef Size j, room = max(size + size // 8 + 4, root_rows)
     gram.size, gram.all, gram.hessian, gram.room, gram.slots = size, all, hessian, room, 0
     gram.root, gram.root_rows, gram.damping = root, root_rows, DAMPING
-    gram.gradient = scratch.take(room * (room + 7))
+    gram.gradient = scratch.take(room * (room + 8))
     gram.start, gram.slopes = gram.gradient + room, gram.gradient + 2 * room
     gram.direction, gram.work = gram.gradient + 3 * room, gram.gradient + 4 * room
     gram.members, gram.places = <Size*>gram.gradient + 5 * room, <Size*>gram.gradient + 6 * room
-    gram.factor = gram.gradient + 7 * room
+    gram.spare, gram.factor = gram.gradient + 7 * room, gram.gradient + 8 * room
     for j in range(size):
         gram.places[j] = -1
     return 0
@@ -195,14 +196,15 @@ cdef bint leap(Gram* gram, double length, double* fall) noexcept nogil:
     cdef Size j
     fall[0] += follow(gram)
     memcpy(gram.slopes, gram.start, gram.size * sizeof(double))
+    memcpy(gram.spare, gram.gradient, gram.size * sizeof(double))
     advance(gram, length)
     cdef double gain = follow(gram)
     if gain > 0:
         fall[0] += gain
         return True
     for j in range(gram.size):
-        gram.all[j].x = gram.slopes[j]
-    follow(gram)
+        gram.all[j].x = gram.start[j] = gram.slopes[j]
+        gram.gradient[j] = gram.spare[j]
     return False
 
 

@@ -294,6 +294,17 @@ def test_newton_steps_that_overshoot_a_sharp_bend():
         assert (model.predict(X, offset=offset) == y).all()
 
 
+@pytest.mark.parametrize(("rows", "columns", "classes"), [(600, 12, 40), (60, 400, 6)])
+def test_l1_with_many_classes_or_columns_takes_few_passes(rows, columns, classes):
+    X, y = random_problem(0, rows, columns, classes)
+    model = fc.LogisticRegression(C=5, l1_ratio=1).fit(X, y)
+    gradient = 5 * (model.predict_proba(X) - np.eye(classes)[y]).T @ X
+    used = model.coef_ != 0
+    np.testing.assert_allclose(gradient[used], -np.sign(model.coef_[used]), atol=1e-3)
+    assert np.abs(gradient).max() < 1 + 1e-4
+    assert model.result_.passes < 30
+
+
 def test_l1_on_word_counts_takes_few_passes(data_dir):
     lines = (data_dir / "SMSSpamCollection").read_text(encoding="utf-8").splitlines()
     y, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)

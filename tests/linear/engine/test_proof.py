@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import log_softmax, xlogy
 
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.engine.curvature import Curvature
 from fastcvx.linear.engine.objective import LinearObjective
-from fastcvx.linear.engine.proof import prove, prove_by_step
+from fastcvx.linear.engine.proof import prove, prove_by_step, prove_without_pass
 from fastcvx.linear.fit import Fitter, Settings
 from fastcvx.linear.losses.logistic import logistic_loss
 from fastcvx.linear.sums import LocalSums
@@ -70,6 +71,38 @@ def test_no_step_proves_more_than_the_optimum(seed, classes):
         proofs = (prove_by_step(problem, point, size * step, 1e-6) for size in (1, 0, 0.9, 2))
         bounds += [proof.bound - proof.error for proof in proofs if proof]
     assert best * (1 - 1e-8) <= max(bounds) <= best * (1 + 1e-14)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 1), (3, 1), (2, 0.5), (3, 0.5)])
+def test_no_bound_without_a_pass_passes_the_optimum(seed, classes, l1_ratio):
+    (problem, best, near), rng = drawn(seed, classes, 1, l1_ratio), np.random.default_rng(seed)
+    bounds, intercepts = [], np.arange(len(near)) >= problem.weighted
+    for distance in [0, 1e-7, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 1]:
+        for moved in near != 0, intercepts:
+            point = problem.evaluate(near + distance * moved * rng.normal(size=len(near)))
+            passes = problem.sums.passes
+            if proof := prove_without_pass(problem, point, 1e-6):
+                bounds.append(proof.bound - proof.error)
+            assert problem.sums.passes == passes
+    assert len(bounds) > 10
+    assert best * (1 - 1e-8) <= max(bounds) <= best * (1 + 1e-14)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("spread", [1, 8, 60])
+def test_shrinkage_bounds_the_divergence_of_scaled_slopes(classes, spread):
+    rng, loss = np.random.default_rng(spread), logistic_loss(classes)
+    labels, costs = rng.integers(classes, size=200).astype(np.int32), rng.lognormal(size=200)
+    logs = log_softmax(spread * rng.normal(size=(200, classes)), axis=1)
+    truth = np.eye(classes)[labels]
+    state = np.exp(logs.T if classes > 2 else logs[truth == 0][None])
+    with np.errstate(all="ignore"):
+        square, linear = loss.shrinkage(state, labels, costs)
+    for share in 1e-6, 1e-3, 0.1, 1:
+        moved = (1 - share) * np.exp(logs) + share * truth
+        divergence = costs @ (xlogy(moved, moved) - moved * logs).sum(axis=1)
+        assert divergence <= square * share**2 + linear * share
 
 
 def test_a_proof_changes_nothing():
