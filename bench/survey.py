@@ -29,7 +29,7 @@ FIRST_STEP, REPEATED_SECONDS = -4, 0.3
 
 
 def suited(draw):
-    """The few peers that are usually the fastest on such a problem."""
+    """The two or three peers that are usually the fastest on such a problem."""
     settings, classes, columns = draw.settings, draw.y.max() + 1, draw.X.shape[1]
     ratio, dense = settings["l1_ratio"], not sparse.issparse(draw.X)
     alike = "sample_weight" not in settings  # LIBLINEAR and skglm take no weights.
@@ -37,12 +37,12 @@ def suited(draw):
     newton = "scikit-learn newton-cd" + "-gram" * int(columns * (classes - 1) < 2_000)
     if ratio and classes > 2:
         return ["glmnet", newton, "scikit-learn saga"]
+    # Newton's method suits tall data, and skglm's working sets suit wide data.
+    third = "skglm" if alike and columns > len(draw.y) else newton
     if ratio == 1:
-        last = ["skglm" if dense else liblinear] * alike
-        return [newton, "scikit-learn liblinear", "glmnet", *last]
+        return ["scikit-learn liblinear" if dense else liblinear, "glmnet", third]
     if ratio:
-        other = "glum" if columns < 2_000 else "scikit-learn saga"
-        return [newton, "glmnet", other, *["skglm"] * alike]
+        return [third, "glmnet", "glum" if columns < 2_000 else "scikit-learn saga"]
     found = ["scikit-learn newton-cholesky"] * int(columns * (classes - 1) < 2_000)
     if classes == 2:  # The dual method cannot leave an intercept unpenalised.
         dual = alike and columns > len(draw.y) / 10 and not settings["fit_intercept"]

@@ -322,3 +322,26 @@ def minimise_matrix(const double[:, ::1] hessian, const double[:, ::1] root,
         minimise_gram(&gram)
         for j in range(size):
             x[j] = all[j].x
+
+
+def mend_matrix(double[:, ::1] hessian, const Size[::1] inside, const double[::1] start,
+                const double[::1] end, const double[::1] before, const double[::1] after,
+                double surprise):
+    """The BFGS correction of a Hessian on the coordinates `inside`, by a step and its gradients.
+    There is none if the step's curvature is off by more than the factor `surprise`."""
+    cdef Size j, size = inside.shape[0]
+    cdef Scratch scratch = Scratch()
+    cdef double* step = scratch.take(3 * size)
+    cdef double* change = step + size
+    cdef double* image = change + size
+    cdef double measured, modelled
+    with nogil:
+        for j in range(size):
+            step[j] = end[inside[j]] - start[inside[j]]
+            change[j] = after[inside[j]] - before[inside[j]]
+        for j in range(size):
+            image[j] = fc_dot(&hessian[j, 0], step, size)
+        measured, modelled = fc_dot(step, change, size), fc_dot(step, image, size)
+        for j in range(size if 0 < modelled / surprise < measured < surprise * modelled else 0):
+            fc_add_scaled(change[j] / measured, change, size, &hessian[j, 0])
+            fc_add_scaled(-image[j] / modelled, image, size, &hessian[j, 0])

@@ -131,3 +131,30 @@ def list_eager(const double[::1] x, const double[::1] gradient, const double[::1
             used += is_free(&at)
             count += urges[count] > 0
     return count, used
+
+
+def slope_along(const double[::1] gradient, const Size[::1] chosen, const double[::1] start,
+                const double[::1] end):
+    """The `gradient` times the way from `start` to `end`, which differ only where `chosen`."""
+    cdef Size c
+    cdef double total = 0
+    for c in range(chosen.shape[0]):
+        total += gradient[chosen[c]] * (end[chosen[c]] - start[chosen[c]])
+    return total
+
+
+def step_towards(const Size[::1] chosen, const double[::1] target, double length,
+                 const double[::1] lasso, const double[:, :] bounds, double[::1] x):
+    """Move x[chosen] that share of the way. Returns the change of Σ lasso·|x|, or None for no move.
+    """
+    cdef Size c, j
+    cdef double end, change = 0
+    cdef bint moved = False
+    for c in range(chosen.shape[0]):
+        j = chosen[c]
+        end = target[c] if length == 1 else x[j] + length * (target[c] - x[j])
+        if bounds is not None:
+            end = max(bounds[0, j], min(end, bounds[1, j]))
+        change += lasso[j] * (fabs(end) - fabs(x[j]))
+        moved, x[j] = moved or end != x[j], end
+    return change if moved else None

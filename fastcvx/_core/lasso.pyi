@@ -15,6 +15,19 @@ def list_eager(
     chosen: _Indices,
     urges: _Array,
 ) -> tuple[int, int]: ...
+def slope_along(gradient: _Array, chosen: _Indices, start: _Array, end: _Array) -> float: ...
+def step_towards(
+    chosen: _Indices, target: _Array, length: float, lasso: _Array, bounds: _Array | None, x: _Array
+) -> float | None: ...
+def mend_matrix(
+    hessian: _Array,
+    inside: _Indices,
+    start: _Array,
+    end: _Array,
+    before: _Array,
+    after: _Array,
+    surprise: float,
+) -> None: ...
 def penalty_gap(
     x: _Array,
     gradient: _Array,

@@ -145,7 +145,8 @@ class CurvatureBudget:
         self._lengths, owed = earlier._lengths, earlier._owed + max(extra, LEAST_OWED)
         if serves := usable and owed < cost:
             rows, chosen = earlier.latest.sketch
-            self._built(point, Sketch(rows.with_strength(self._sums.strength), chosen), cost)
+            rows = self._sums if chosen is None else rows.with_strength(self._sums.strength)
+            self._built(point, Sketch(rows, chosen), cost)
             self._exact, self._owed = earlier._exact, owed
         return serves
 

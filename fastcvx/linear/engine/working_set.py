@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcvx import _core
 from fastcvx._core.caching import cached_property
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.column_copy import ColumnCopy
@@ -51,7 +52,8 @@ class Legacy(NamedTuple):
 
     budget: CurvatureBudget
     problem: Problem
-    positions: Indices
+    covered: Indices
+    slots: Indices
     hessian: Array | None
     by_columns: ColumnModel | None
 
@@ -61,7 +63,9 @@ class WorkingSet:
 
     def __init__(self, problem: Problem, budget: CurvatureBudget, legacy: Legacy | None) -> None:
         self._problem, self._sums, self._budget = problem, problem.sums, budget
-        self._positions: Indices = np.zeros(0, np.intp)
+        # The coordinates of the Hessian or the table, and each coordinate's place there or −1.
+        self._covered: Indices = np.zeros(0, np.intp)
+        self._slots = self._covered
         self._hessian: Array | None = None
         self._root: Array | None = None
         self._table: Table | None = None
@@ -79,19 +83,20 @@ class WorkingSet:
     def legacy(self) -> Legacy | None:
         if self._problem.by_column.l1 and self._legacy is None:
             hessian = self._hessian if self._root is None else None
-            return Legacy(self._budget, self._problem, self._positions, hessian, self._by_columns)
+            kept = self._covered, self._slots, hessian, self._by_columns
+            return Legacy(self._budget, self._problem, *kept)
         return self._legacy
 
     def _inherit(self, legacy: Legacy, point: Point) -> None:
         """The loss's part of the Hessian is in proportion to C."""
-        problem, old, positions = self._problem, legacy.problem, legacy.positions
+        problem, old, inside = self._problem, legacy.problem, legacy.covered
         leap, self._legacy = self._sums.strength / old.sums.strength, None
         usable = legacy.hessian is not None and 1 < leap < MAX_LEAP and point.cache.exact is None
         if not self._budget.resume(legacy.budget, point, usable) or legacy.hessian is None:
             return
-        self._positions, self._hessian = positions, leap * legacy.hessian
+        self._covered, self._slots, self._hessian = inside, legacy.slots, leap * legacy.hessian
         if problem.by_column.l2:
-            inside, diagonal = problem.coordinates(positions), np.diag_indices_from(self._hessian)
+            diagonal = np.diag_indices_from(self._hessian)
             units = np.append(np.nan_to_num(problem.scaling.unit / old.scaling.unit, nan=1), 1)
             units = units[inside // self._sums.width]
             self._hessian *= np.outer(units, units)
@@ -111,38 +116,34 @@ class WorkingSet:
         problem, width, local = self._problem, self._sums.width, self._sums.local
         if self._legacy is not None:
             self._inherit(self._legacy, point)
-        needed = np.zeros(problem.scaling.size, bool)
-        needed[coordinates // width] = True
-        covered = np.count_nonzero(needed[self._positions]) == np.count_nonzero(needed)
         if self._table is not None:
             outdated = self._table.is_stale(problem, point) or self._suspects_close_columns(point)
-        elif self._hessian is None:
-            outdated = True
         else:
-            outdated = self._budget.due(point)
-        if outdated or not covered:
-            self._cover(point, needed, len(coordinates))
+            outdated = self._hessian is None or self._budget.due(point)
+        if outdated or self._slots[coordinates].min() < 0:
+            self._cover(point, coordinates)
         elif self._hessian is not None and self._root is None and self._previous is not None:
-            self._update(self._hessian, self._previous, point)
-        self._previous = point
-        if self._hessian is None and self._table is None and local is not None:
+            # This mends what sampling and age got wrong.
+            ends = self._previous.x, point.x, self._previous.gradient, point.gradient
+            _core.lasso.mend_matrix(self._hessian, self._covered, *ends, MAX_SURPRISE)
+        self._previous, hessian = point, self._hessian
+        if hessian is None and self._table is None and local is not None:
             self._by_columns = self._by_columns or ColumnModel(ColumnCopy(local.design))
             self._by_columns.load(problem, point, coordinates, kinks, wanted)
             return self._by_columns
-        ridge = problem.ridge[coordinates]
-        slots = np.searchsorted(self._positions, coordinates // width)
-        start = point.x[coordinates], point.gradient[coordinates], kinks.take(coordinates)
+        kinks = kinks.take(coordinates)
         if self._table is not None:
-            return CrosstabModel(problem, point, start[2], self._table, coordinates)
-        if self._hessian is not None:
-            inside, loss = slots * width + coordinates % width, self._sums.loss
-            root = None if self._root is None else self._root[:, inside]
-            model = *start, self._hessian[inside].take(inside, axis=1), root
-            kinked = coordinates[: coordinates.searchsorted(problem.unshiftable * width)]
-            if len(groups := loss.shift_groups(kinked)):
-                return ShiftingModel(*model, ridge=ridge, groups=groups, loss=loss)
-            return MatrixModel(*model)
-        return ProductModel(problem, point, coordinates, start[2])
+            return CrosstabModel(problem, point, kinks, self._table, coordinates)
+        if hessian is None:
+            return ProductModel(problem, point, coordinates, kinks)
+        if len(inside := self._slots[coordinates]) < len(hessian):
+            hessian = hessian.take(inside, axis=0).take(inside, axis=1)
+        root = None if self._root is None else self._root[:, inside]
+        model = point.x[coordinates], point.gradient[coordinates], kinks, hessian, root
+        loss, kinked = self._sums.loss, coordinates.searchsorted(problem.unshiftable * width)
+        if len(groups := loss.shift_groups(coordinates[:kinked])):
+            return ShiftingModel(*model, ridge=problem.ridge[coordinates], groups=groups, loss=loss)
+        return MatrixModel(*model)
 
     def curvature(self, point: Point) -> Curvature:
         """The curvature on the coordinates that are in use at `point`."""
@@ -187,30 +188,24 @@ class WorkingSet:
         """They show as huge weights or as a crawl. Copies alone are not worth the test."""
         return point.cache.exact is not None or self._budget.steps > CRAWL_STEPS
 
-    def _cover(self, point: Point, needed: Any, count: int) -> None:
-        whole = self._problem.scaling
-        suits_matrix = self._suits_matrix(int(np.count_nonzero(needed)), count)
-        self._positions = np.flatnonzero(needed)
-        scaling = whole.take(self._positions[: -whole.intercept or None])
+    def _cover(self, point: Point, coordinates: Indices) -> None:
+        positions = coordinates // self._sums.width
+        positions = positions[np.append(True, positions[1:] != positions[:-1])]
+        suits_matrix = self._suits_matrix(len(positions), len(coordinates))
         self._hessian = self._root = self._table = None
         suspects = self._suspects_close_columns(point)
-        if not (suspects and suits_matrix) and suits(self._problem, self._positions):
-            self._table = Table.at(self._problem, point, self._positions)
+        by_table = not (suspects and suits_matrix) and suits(self._problem, positions)
+        if by_table or suits_matrix:
+            self._covered = self._problem.coordinates(positions)
+            self._slots = np.full(self._problem.dimension, -1)
+            self._slots[self._covered] = np.arange(len(self._covered))
+        if by_table:
+            self._table = Table.at(self._problem, point, positions)
         elif suits_matrix:
-            terms = point, scaling, self._problem.coordinates(self._positions)
-            self._hessian = self._budget.hessian(*terms)
+            whole = self._problem.scaling
+            terms = point, whole.take(positions[: -whole.intercept or None]), self._covered
+            self._hessian = np.ascontiguousarray(self._budget.hessian(*terms))
             if suspects:
                 self._root = self._budget.root(*terms, Cholesky(self._hessian))
             if self._root is not None:
                 self._hessian = self._root.T @ self._root
-
-    def _update(self, hessian: Array, previous: Point, point: Point) -> None:
-        """The BFGS correction by the last step, which mends what sampling and age got wrong."""
-        inside = self._problem.coordinates(self._positions)
-        step = point.x[inside] - previous.x[inside]
-        change = point.gradient[inside] - previous.gradient[inside]
-        image = hessian @ step
-        measured, modelled = step @ change, step @ image
-        if 0 < modelled / MAX_SURPRISE < measured < MAX_SURPRISE * modelled:
-            vectors = np.array([change, image])
-            hessian += vectors.T @ (vectors / [[measured], [-modelled]])

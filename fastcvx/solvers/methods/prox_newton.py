@@ -124,21 +124,18 @@ def _search(
     objective: Objective, point: Point, chosen: Indices, target: Vector, kinks: Kinks
 ) -> Point | None:
     """Backtrack from x[chosen] = `target`. A step too small to judge is taken on trust."""
-    start, length = point.x[chosen], 1.0
+    length, slope_along = 1.0, _core.lasso.slope_along
     for _ in range(MAX_TRIALS):
         x = point.x.copy()
-        x[chosen] = target if length == 1 else kinks.clip(start + length * (target - start))
-        step = x[chosen] - start
-        if not step.any():
+        if (lasso_change := _core.lasso.step_towards(chosen, target, length, *kinks, x)) is None:
             break
-        lasso_change = float(kinks.lasso @ (np.abs(x[chosen]) - np.abs(start)))
-        predicted = float(point.gradient[chosen] @ step) + lasso_change
+        predicted = slope_along(point.gradient, chosen, point.x, x) + lasso_change
         if predicted > UNSEEN * abs(point.value):
             break
         trial = objective.evaluate(x)
         rise = trial.value - point.value
         blind = -predicted < UNSEEN * abs(point.value) and rise <= VALUE_NOISE * abs(point.value)
-        end_slope = float(trial.gradient[chosen] @ step) + lasso_change
+        end_slope = slope_along(trial.gradient, chosen, point.x, x) + lasso_change
         if blind or (predicted < 0 and decreases(point, trial, predicted, end_slope)):
             trial.remaining = LEFT * abs(predicted)
             return trial
@@ -176,7 +173,7 @@ def prox_newton(objective: Objective, x0: Vector, kinks: Kinks, ample: int = 0) 
             if len(chosen):
                 stiffer = kinks if factor == 1 else Kinks(factor * kinks.lasso, kinks.bounds)
                 target = _target(objective, point, chosen, stiffer)
-                following = _search(objective, point, chosen, target, kinks.take(chosen))
+                following = _search(objective, point, chosen, target, kinks)
             if following is not None or factor == 1:
                 break
         if not len(chosen):
