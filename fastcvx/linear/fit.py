@@ -3,13 +3,14 @@
 import copy
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fastcvx._checks import check_choice, check_number, check_seed, check_stopping
 from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.schema import Schema
+from fastcvx.linear.engine.curvature import STEP_WORK, WEIGHT_WORK
 from fastcvx.linear.engine.memory import Memory
 from fastcvx.linear.engine.methods import SMOOTH, horizon, iterates
 from fastcvx.linear.engine.objective import DEFAULT_TOL, LinearObjective
@@ -28,7 +29,7 @@ from fastcvx.linear.statistics.null_space import NullSpace, affords_matrix
 from fastcvx.linear.statistics.resolution import doubtful_directions, hidden_gain
 from fastcvx.linear.statistics.ties import Copies, DummySets
 from fastcvx.linear.statistics.unpenalised import run_with_free_columns
-from fastcvx.linear.sums import Sums
+from fastcvx.linear.sums import LocalSums, Sums
 from fastcvx.linear.sums.moments import ColumnStatistics
 from fastcvx.solvers.loop import ROUNDING, RelativeGap, Run, run
 from fastcvx.solvers.objective import Vector
@@ -102,7 +103,7 @@ class Fitter:
 
     def __init__(self, sums: Sums, settings: Settings, schema: Schema | None = None) -> None:
         self.sums, self.settings, self.schema = sums, settings, schema or Schema(sums.columns)
-        self._names = self.schema.labels
+        self._names: Any = self.schema.labels
         if settings.solver == "newton":
             check_side((sums.columns + 1) * sums.width, "solver='newton'", "use solver='auto'")
         self._reported = 0.0
@@ -123,15 +124,33 @@ class Fitter:
 
     def narrowed(self, columns: Indices) -> "Fitter":
         """The same on a copy of these columns, none of which is held at zero or has bounds."""
-        other, sums, shape = copy.copy(self), self.sums.local, self._by_column
-        assert sums is not None
+        other, sums, shape = copy.copy(self), cast(LocalSums, self.sums), self._by_column
         other.sums = sums.on(sums.design.of_columns(columns), sums.terms.offset)
         other.statistics = self.statistics.take(columns)
         own = (each[columns] if np.ndim(each) else each for each in (shape.factors, shape.scales))
         other._by_column, other.schema = ColumnPenalty(0.0, 0.0, *own), Schema(len(columns))
-        other._names = other._sample = other._dummies = other._latest = None
+        other._names = columns if self._names is None else [self._names[j] for j in columns]
+        other._sample = other._dummies = other._latest = None
         other._copies, other._doubtful = Copies(), {}
         return other
+
+    def widened(self, places: Any, weights: Array, result: Result | None = None) -> Array:
+        """The `weights` of a `narrowed` fit among zeros, also as the `x` of its `result`."""
+        whole = np.zeros((self.sums.columns + 1, self.sums.width))
+        whole[places] = weights
+        if result is not None:
+            result.x = whole[: len(whole) - (not self.settings.intercept)].T.flatten()
+        return whole
+
+    def _in_use(self, C: float) -> Indices | None:
+        """The columns that are not empty, if the work on the others outweighs a copy of them."""
+        sums, used = self.sums, self.statistics.spread
+        if sums.local is None or not self._by_column.plain or len(self.schema.first_levels):
+            return None
+        count = np.count_nonzero(used)
+        idle_work = WEIGHT_WORK * (sums.columns - count) * sums.width
+        worth = count and idle_work > sums.work + STEP_WORK and math.inf > C
+        return np.flatnonzero(used) if worth else None
 
     def references(self, C: float) -> Indices:
         """The columns that a fit at `C` holds at zero, as reference levels."""
@@ -178,6 +197,12 @@ class Fitter:
         The fits of a path share one `memory`, which each brings up to date. They may come with a
         guess at the `slopes` at their `start`.
         """
+        if memory is None and (columns := self._in_use(C)) is not None:
+            places, part = np.append(columns, -1), self.narrowed(columns)
+            part.sums = cast(LocalSums, part.sums).counted()  # Its passes read every entry.
+            weights, result = part.solve(C, None if start is None else start[places])
+            result.passes += self.sums.passes
+            return self.widened(places, weights, result), result
         problem, settings = self.problem(C), self.settings
         legacy = None if memory is None else memory.legacy
         objective = LinearObjective(problem, settings.tol, settings.seed, legacy)

@@ -305,6 +305,20 @@ def test_l1_with_many_classes_or_columns_takes_few_passes(rows, columns, classes
     assert model.result_.passes < 30
 
 
+@pytest.mark.parametrize(("l1_ratio", "classes"), [(0, 2), (1, 3)])
+def test_empty_columns_change_nothing(l1_ratio, classes):
+    X, y = random_problem(0, 80, 30, classes, density=0.3)
+    places = np.arange(30) * 1000 + 7
+    hashed = sp.csr_array(X) @ sp.csr_array((np.ones(30), (np.arange(30), places)), (30, 2**15))
+    compact, model = (fc.LogisticRegression(l1_ratio=l1_ratio, tol=1e-10) for _ in range(2))
+    np.testing.assert_allclose(
+        model.fit(hashed, y).coef_[:, places], compact.fit(X, y).coef_, atol=1e-4
+    )
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(compact.coef_)
+    assert np.count_nonzero(model.result_.x) == np.count_nonzero(compact.result_.x)
+    assert len(model.result_.x) == model.coef_.size + len(model.intercept_)
+
+
 def test_l1_on_word_counts_takes_few_passes(data_dir):
     lines = (data_dir / "SMSSpamCollection").read_text(encoding="utf-8").splitlines()
     y, texts = zip(*(line.split("\t", 1) for line in lines), strict=True)

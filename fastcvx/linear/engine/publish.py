@@ -27,9 +27,9 @@ def list_names(names: Sequence[str]) -> str:
 
 
 def name_columns(columns: Indices, names: Any) -> str:
-    """`columns` by their `names`, or by their places if those are None."""
-    shown = columns[: MAX_NAMED + 1]
-    return list_names([f"X[:, {j}]" if names is None else repr(str(names[j])) for j in shown])
+    """`columns` by their `names`, which may be places in X. None stands for their own places."""
+    shown = [j if names is None else names[j] for j in columns[: MAX_NAMED + 1]]
+    return list_names([f"X[:, {j}]" if isinstance(j, np.integer) else repr(str(j)) for j in shown])
 
 
 def imprecise(columns: Indices, names: Any) -> Ending:

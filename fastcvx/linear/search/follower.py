@@ -95,8 +95,7 @@ class Follower:
                 break
         self._recent = [*self._recent, Fit(C, weights, self._memory.slopes)][-REMEMBERED:]
         if not whole:
-            weights = self._whole(weights)
-            result.x = weights[: len(weights) - (not self.fitter.settings.intercept)].T.flatten()
+            weights = self.fitter.widened(self._places, weights, result)
         passes = self.fitter.sums.passes
         result.passes, self._passes = passes - self._passes, passes
         self._progress.add(result)
@@ -104,21 +103,16 @@ class Follower:
 
     def _choose(self, screen: Screen, C: float, tries: int) -> None:
         """Go on with the columns that a fit at `C` needs, after so many `tries` in vain."""
-        before = screen.columns
+        before, whole = screen.columns, functools.partial(self.fitter.widened, self._places)
         if self._recent and tries < MAX_TRIES:
-            screen.choose(C, lambda: self._whole(self._recent[-1].weights))
+            screen.choose(C, lambda: whole(self._recent[-1].weights))
         if not self._recent or (tries and screen.columns is before):
             screen.columns = None
         if (columns := screen.columns) is not before:
             places = EVERY if columns is None else np.append(columns, -1)
-            self._recent = [Fit(fit.C, self._whole(fit.weights)[places]) for fit in self._recent]
+            self._recent = [Fit(fit.C, whole(fit.weights)[places]) for fit in self._recent]
             self._part = self.fitter if columns is None else self.fitter.narrowed(columns)
             self._places, self._memory = places, Memory()
-
-    def _whole(self, weights: Array) -> Array:
-        whole = np.zeros((self.fitter.sums.columns + 1, weights.shape[1]))
-        whole[self._places] = weights
-        return whole
 
     def _guess(self, C: float) -> tuple[Array, Array | None]:
         """The weights at `C`, and after close L1 fits their slopes too."""
