@@ -55,6 +55,8 @@ SHRUNK_ENOUGH, SCATTERED_FIELDS = 0.85, 16
 # On such a copy, dual ascent takes at most so many more sweeps for each unit of the root of the
 # coupling, taken midway between that of the rows and that of the copy.
 SWEEPS_PER_ROOT = 3
+# So many wide dense rows are compared, and each usually has this share of its length to itself.
+PROBED_ROWS, USUAL_OWN_SHARE = 64, 0.5
 
 # Under L1, a model on columns costs this much for each entry to build, and to sweep. A pair of a
 # row and a class costs the third to choose, and as much in each sweep if classes are coupled.
@@ -174,6 +176,15 @@ def dual_frame(problem: Problem, design: Rows) -> Scaling | None:
     return Scaling(center, np.sqrt(shares), True)
 
 
+def _own_share(problem: Problem, design: Rows) -> float:
+    """About the least share of their length that a few dense rows have to themselves. Columns that
+    are mixtures of a few factors make it small, though their sizes do not show that."""
+    rows = design.to_matrix(np.arange(0, design.rows, design.rows // PROBED_ROWS + 1))
+    rows = (rows - problem.statistics.center) / problem.statistics.sizes.max()
+    values = np.linalg.eigvalsh(rows @ rows.T)
+    return float(max(values[len(values) // 8] / values.mean(), 1e-9))
+
+
 def sweeps(problem: Problem, shrunk: Rows | None = None) -> float:
     """The sweeps of dual ascent, on the rows as they are or on a copy of those to be `shrunk`.
 
@@ -184,6 +195,8 @@ def sweeps(problem: Problem, shrunk: Rows | None = None) -> float:
     if rows < problem.sums.columns and count > WIDE_SWEEPS:
         squares = np.partition(problem.statistics.sizes**2, -rows)
         count = min(count, WIDE_SWEEPS * (squares.sum() / squares[:-rows].sum()) ** 0.5)
+    if shrunk is not None and shrunk.dense and rows < shrunk.columns and count > WIDE_SWEEPS:
+        count *= max(USUAL_OWN_SHARE / _own_share(problem, shrunk), 1)
     if shrunk is not None and not shrunk.dense and count > WIDE_SWEEPS:
         squares = _centred_squares(problem, shrunk)[1]
         kept = squares @ _shares(problem, squares) / squares.sum()
