@@ -42,6 +42,12 @@ cdef class Secants:
             for k in range(memory):
                 self.inverse[k * memory + row] = (1 if k == row else -self.weights[k]) / curvature
 
+    def combine(self, const double[:, ::1] vectors, double[::1] out):
+        """out += Vᵀ·R⁻¹·S·gradient, during `direction`'s call of its preconditioner."""
+        with nogil:
+            add_combination(&vectors[0, 0], min(self.added, self.memory), self.size, self.size,
+                            self.weights, &out[0], 0)
+
     def direction(self, const double[::1] gradient, preconditioner, double scale):
         """−H⁻¹·gradient, for the updates of scale·M⁻¹, where `preconditioner` applies M⁻¹."""
         cdef Size k, size = self.size, used = min(self.added, self.memory)

@@ -1,5 +1,7 @@
 """The pieces that several methods share."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy import optimize, sparse
@@ -9,7 +11,7 @@ from fastcvx.solvers.factor import Cholesky, inverse_of
 from fastcvx.solvers.line_search import wolfe
 from fastcvx.solvers.linear_cg import conjugate_gradients
 from fastcvx.solvers.loop import RelativeGap, run
-from fastcvx.solvers.methods.lbfgs import InverseHessian
+from fastcvx.solvers.methods.lbfgs import FrugalInverse, InverseHessian
 from fastcvx.solvers.methods.subgradient import subgradient
 from fastcvx.solvers.objective import Objective, Point
 from fastcvx.solvers.status import Status
@@ -106,3 +108,16 @@ def test_only_a_stall_waives_the_share_of_the_error(max_iter, status):
 def test_progress(capsys, verbose, shown):
     fc.minimize(fc.objectives.quadratic([1, 2], 1), [0, 0], verbose=verbose)
     assert ("gap" in capsys.readouterr().err) == shown
+
+
+def test_the_frugal_inverse_gives_the_same_directions_with_half_the_solves():
+    rng, solve = np.random.default_rng(0), mock.Mock(side_effect=Cholesky(MATRIX))
+    plain, frugal = InverseHessian(3, Cholesky(MATRIX)), FrugalInverse(3, solve)
+    gradient = rng.normal(size=len(MATRIX))
+    for _ in range(6):
+        np.testing.assert_allclose(frugal.direction(gradient), plain.direction(gradient), rtol=1e-8)
+        step = rng.normal(size=len(MATRIX))
+        change = step * rng.uniform(1, 3, len(step))
+        assert frugal.update(step, change) == plain.update(step, change)
+        gradient = gradient + change
+    assert solve.call_count == 6

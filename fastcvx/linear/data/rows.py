@@ -29,7 +29,8 @@ SHORT_SIDE = 16
 MANY_GRAMS = 8
 # A term that is summed in twice the precision costs this many plain ones.
 EXACT_WORK = 15
-# Columns are centred in runs of this many, which stay in cache for their product.
+# Columns are centred in runs of this many, or of as many as the rows, so that adding up the runs'
+# products costs little.
 CENTRED_COLUMNS = 1024
 
 _ONE_PAIR, _UNTHINNED = np.zeros((1, 2), np.intp), np.zeros(1)
@@ -343,9 +344,9 @@ class Rows:
         rows = slice(None) if self.chosen is None else self.chosen
 
         def part(block: tuple[int, int]) -> Array:
-            total = np.zeros((self.rows, self.rows))
-            for start in range(*block, CENTRED_COLUMNS):
-                columns = slice(start, min(start + CENTRED_COLUMNS, block[1]))
+            total, run = np.zeros((self.rows, self.rows)), max(CENTRED_COLUMNS, self.rows)
+            for start in range(*block, run):
+                columns = slice(start, min(start + run, block[1]))
                 centred = self.matrix[rows, columns] - scaling.center[columns]
                 centred *= scaling.unit[columns]
                 total += centred @ centred.T

@@ -44,6 +44,8 @@ SPARSE_EXACT_SHARE = 0.25
 # Products in float32 pay from this many margins, and four times as many columns. With fewer, a pass
 # is bound by memory, and a copy in float32 pays for itself within so many steps.
 SINGLE_WIDTH, COPY_STEPS = 5, 24
+# A solve is dear if a pass costs less than this many times the entries of its factors.
+DEAR_SOLVE = 8
 # No copy of X has more values than this, as a larger X may be mapped from a file that fills memory.
 MOST_COPIED = 100_000_000
 # A proximal term on a column has this share of the curvature that the rows' own columns leave to
@@ -109,6 +111,14 @@ def row_space_work(problem: Problem, budget: CurvatureBudget) -> float:
         return math.inf
     products = sums.rows**2 * sums.columns / BLAS_SPEED + factor_work(sums.rows)
     return SECOND_FIT_WORK + products + primal_work(problem, budget) * sums.rows / sums.columns
+
+
+def has_dear_factors(problem: Problem, budget: CurvatureBudget) -> bool:
+    """Whether a solve with the factors of the margins is a good part of a step."""
+    sums, entries = problem.sums, problem.dimension * problem.scaling.size
+    if entries < max(SMALL_WORK, sums.work) / DEAR_SOLVE or not problem.by_column.l2:
+        return False
+    return sums.local is not None and (sums.local.design.dense or budget.affords_factor())
 
 
 def allows_single(problem: Problem) -> bool:

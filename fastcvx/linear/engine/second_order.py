@@ -3,7 +3,7 @@
 from functools import partial
 
 from fastcvx.linear.engine.exact import exact_steps
-from fastcvx.linear.engine.forecast import affords_exact
+from fastcvx.linear.engine.forecast import affords_exact, has_dear_factors
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.solvers.methods.dual import hand_over, shrinks
 from fastcvx.solvers.methods.lbfgs import FEWEST_PAIRS, lbfgs
@@ -27,6 +27,7 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
         return exact_steps(objective, x0)
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)
     if room >= FEWEST_PAIRS or objective.budget.crosstab_plan() is None:
-        return objective.roughly(partial(lbfgs, objective), x0)
+        frugal = has_dear_factors(objective.problem, objective.budget)
+        return objective.roughly(partial(lbfgs, objective, frugal=frugal), x0)
     sparing = lbfgs(objective, x0, max(int(room), 1))
     return hand_over(sparing, shrinks(*SPARING_PACE), lambda best: lbfgs(objective, best.x))

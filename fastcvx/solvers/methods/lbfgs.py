@@ -62,13 +62,16 @@ class InverseHessian:
             self._secants = _core.linear.Secants(self._memory, len(step))
         self._secants.add(self.pairs, step, change, curvature)
         self.pairs += 1
-        # γ = sᵀy / yᵀM⁻¹y
+        self._rescale(change, curvature)
+        return curvature
+
+    def _rescale(self, change: Vector, curvature: float) -> None:
+        """γ = sᵀy / yᵀM⁻¹y."""
         if self.preconditioner is None:
             length = norm(change)
             self.scale = curvature / length / length
         else:
             self.scale = curvature / (float(change.dot(self.preconditioner(change))) or curvature)
-        return curvature
 
     def __call__(self, vector: Vector) -> Vector:
         return -self.direction(vector)
@@ -83,6 +86,36 @@ class InverseHessian:
         return self.preconditioner(-gradient)
 
 
+class FrugalInverse(InverseHessian):
+    """The same with one solve for each step in place of two, and half as much memory again.
+
+    It keeps each M⁻¹y, as the change in M⁻¹·gradient. So `direction` must see every gradient.
+    """
+
+    _latest: tuple[Vector, float] | None = None
+    _solved: Vector | float = 0.0
+
+    def _rescale(self, change: Vector, curvature: float) -> None:
+        self._latest = change, curvature
+
+    def direction(self, gradient: Vector) -> Vector:
+        assert self.preconditioner is not None
+        solved, earlier = self.preconditioner(gradient), self._solved
+        latest, self._latest, self._solved = self._latest, None, solved
+        if not self.pairs:
+            self._changes = np.empty((self._memory, len(solved)))
+            return -solved
+        if latest is not None:
+            row = np.subtract(solved, earlier, out=self._changes[(self.pairs - 1) % self._memory])
+            self.scale = latest[1] / (abs(float(latest[0].dot(row))) or latest[1])
+
+        def solve(_: Vector) -> Vector:
+            self._secants.combine(self._changes, out := -solved)
+            return out
+
+        return cast(Vector, self._secants.direction(gradient, solve, self.scale))
+
+
 @method("lbfgs", Offer.GRADIENT)
 def lbfgs(
     objective: Objective,
@@ -91,13 +124,14 @@ def lbfgs(
     *,
     bold: bool = False,
     kinks: bool = False,
+    frugal: bool = False,
     precondition: Callable[[Point], LinearMap | None] | None = None,
 ) -> Iterates:
     """x ← x − t·H⁻¹∇f, with H⁻¹ built from the last `memory` steps and t from a Wolfe search.
 
     The rate is linear on a smooth, strongly convex function. A new preconditioner clears the
     memory, as it knows the present curvature better than old steps do. `precondition` may give it
-    in place of the objective.
+    in place of the objective. `frugal` suits a dear one, unless the run is `bold`.
 
     `bold` spends some vector work to save evaluations. After a step along which f is a parabola,
     the next starts from that parabola's minimum, whose gradient is interpolated: on a quadratic
@@ -106,7 +140,7 @@ def lbfgs(
     may end on any upward slope, and γ stays at 1, as a jump of the gradient would drive it to 0.
     """
     point, precondition = objective.evaluate(x0), precondition or objective.preconditioner
-    inverse = InverseHessian(memory, precondition(point))
+    inverse = (FrugalInverse if frugal else InverseHessian)(memory, precondition(point))
     # The next step starts from point.x + shift, where the gradient is about `gradient`.
     shift: Vector | None = None
     gradient, quadratic = point.gradient, True
