@@ -28,6 +28,9 @@ INTERCEPT_SHARE = 0.1
 # The sweeps' own estimate of the gap lags, so they pause within the first multiple of the wanted
 # gap, and a proof is worth its pass within the second.
 PAUSE_WITHIN, PROVE_WITHIN = 2, 10
+# Shrunk columns that nearly repeat each other are held too tightly. While they hold most of the
+# gap, their anchors run ahead by this share of their last move.
+MOMENTUM = 0.75
 
 
 class DualEpochs:
@@ -43,8 +46,9 @@ class DualEpochs:
         self._costs = np.full(sums.rows, self._sums.terms.costs)
         self._squares = self._row_squares()
         typical = float(np.average(self._squares, weights=sums.terms.weights))
-        self._intercept_square = INTERCEPT_SHARE * (typical or 1) * problem.scaling.intercept
-        self._gaps, self._sweeps = np.zeros(sums.rows), 0
+        typical = max(typical, sums.rows / self._sums.mass)  # Up to a coupling of 1 it slows none.
+        self._intercept_square = INTERCEPT_SHARE * typical * problem.scaling.intercept
+        self._gaps, self._sweeps, self._pause = np.zeros(sums.rows), 0, float(PAUSE_WITHIN)
         self._dual: Array | None = None
 
     def _row_squares(self) -> Vector:
@@ -115,11 +119,13 @@ class DualEpochs:
             self._full_sweep(point, rng)
             earlier, estimate, self._sweeps = estimate, self.estimate, self._sweeps + 1
             brisk = 0 < BRISK * estimate < earlier
-            if estimate < PAUSE_WITHIN * wanted or (self._sweeps >= due and not brisk):
+            if estimate < self._pause * wanted or (self._sweeps >= due and not brisk):
                 break
         following = evaluate(self._x())
         following.remaining = estimate
         following.bound = self.bound_near(following, wanted)
+        if wanted < (gap := following.value - following.bound) < math.inf:
+            self._pause = estimate / gap / PAUSE_WITHIN  # The estimate was too hopeful.
         return following
 
     @property
@@ -185,15 +191,21 @@ class ShrunkEpochs(DualEpochs):
             self._weights[:-1] += np.outer(frame.center, excess[-self._sums.width :])
             self._weights[-1] = point.x[-self._sums.width :] - frame.center @ self._weights[:-1]
         self._weights = frame.from_weights(self._weights).reshape(self._weights.shape)
-        self._anchor = self._weights[self._held]
+        self._anchor = self._last = self._weights[self._held]
         return dual
 
     def _visit_all(self, rng: np.random.Generator) -> None:
-        self._anchor, earlier = self._weights[self._held], self._anchor
+        now, earlier, lags = self._weights[self._held], self._anchor, self._lag > super().estimate
+        self._anchor, self._last = now + MOMENTUM * lags * (now - self._last), now
         self._weights[self._held] += (1 - self._units**2) * (self._anchor - earlier)
         super()._visit_all(rng)
 
     @property
-    def estimate(self) -> float:
+    def _lag(self) -> float:
+        """The part of the gap that the proximal terms hold."""
         pulls = (1 / self._units - self._units) * (self._weights[self._held] - self._anchor)
-        return super().estimate + self._problem.by_column.l2 * float(np.vdot(pulls, pulls)) / 2
+        return self._problem.by_column.l2 * float(np.vdot(pulls, pulls)) / 2
+
+    @property
+    def estimate(self) -> float:
+        return super().estimate + self._lag

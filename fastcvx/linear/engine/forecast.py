@@ -34,6 +34,9 @@ LEAST_SWEEPS, SWEEPS_PER_COUPLING, WIDE_SWEEPS = 6, 0.5, 12
 SERIAL, ROW_WORK, CLASS_WORK, DENSE_WEIGHT_WORK = 2, 150, 35, 2
 # Only dual ascent can be abandoned early, so it is tried even if it looks this many times dearer.
 DOUBT = 1.5
+# Its gap may stand still for a few sweeps, so once that is down to the first share of the value
+# at the start, it keeps the second share of the others' cost in any case.
+HOPEFUL, TRIAL_SHARE = 1e-3, 0.15
 # The interpreter's share of a sweep and its revisits.
 SWEEP_CALLS_WORK = 600_000
 # In cache, one unit pays for this many entries of a Gram matrix. A row's overhead is that of as

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx.linear.engine.copied_columns import on_copied_columns, suits_copy
 from fastcvx.linear.engine.first_order import proven_gd, proven_sgd
-from fastcvx.linear.engine.forecast import DOUBT, sweep_work
+from fastcvx.linear.engine.forecast import DOUBT, HOPEFUL, TRIAL_SHARE, sweep_work
 from fastcvx.linear.engine.objective import LinearObjective
 from fastcvx.linear.engine.second_order import second_order
 from fastcvx.linear.engine.start import best_start, fit_row_space
@@ -53,5 +53,11 @@ def fastest(objective: LinearObjective, x0: Vector) -> Iterates:
 
     problem, dual = objective.problem, objective.dual
     sweeps = DOUBT * objective.rival_work / sweep_work(problem)
-    pace = closes(lambda: dual.wanted, lambda: problem.sums.passes, sweeps)
+    closing = closes(lambda: dual.wanted, lambda: problem.sums.passes, sweeps)
+    trial = problem.sums.passes + TRIAL_SHARE * sweeps
+    hopeful = HOPEFUL * objective.evaluate(x0).value
+
+    def pace(gaps: list[float]) -> bool:
+        return closing(gaps) or (gaps[-1] < hopeful and problem.sums.passes < trial)
+
     return hand_over(dual_ascent(objective, x0, np.random.default_rng(objective.seed)), pace, then)
