@@ -31,6 +31,20 @@ cdef inline void write(const Column* column, double step, double* vector) noexce
         fc_combine(column.values, True, 1, 0, &step, column.length, vector, 0)
 
 
+cdef inline void spell_out(const Column* column, Size first, Size count, Size* entry,
+                           double* out) noexcept nogil:
+    """Write its values at so many places from `first`. A sparse one goes on from `entry`."""
+    cdef Size e
+    if not column.places:
+        for e in range(count):
+            out[e] = column.unit * column.values[first + e]
+        return
+    memset(out, 0, count * sizeof(double))
+    while entry[0] < column.length and column.places[entry[0]] < first + count:
+        out[column.places[entry[0]] - first] = column.unit * column.values[entry[0]]
+        entry[0] += 1
+
+
 cdef inline double cost_of(const Column* column) noexcept nogil:
     return VISIT_COST + column.length * (SPARSE_COST if column.places else 1.0)
 

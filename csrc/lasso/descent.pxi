@@ -45,7 +45,7 @@ cdef class Descent:
     cdef readonly Size rounds
 
     def __init__(self, Columns source, bint intercept):
-        cdef Size c, size = source.size, count = source.pairs.starts[source.pairs.width]
+        cdef Size c, size = source.size, count = source.pairs.count
         self.scratch, self.source, self.pairs = Scratch(), source, source.pairs
         self.all, self.columns, self.starts = source.all, source.columns, source.starts
         self.size, self.count, self.intercepts = size, count, intercept
@@ -61,7 +61,7 @@ cdef class Descent:
             self.ranks[source.origins[c]], self.order[c] = c, c
 
     def make_room_for_grams(self):
-        """All columns must be dense. `form_gram` must follow for each class."""
+        """`form_gram` must follow for each class."""
         cdef Size k, side
         self.grams = <Gram*>self.scratch.take(self.pairs.width * sizeof(Gram) // 8)
         for k in range(self.pairs.width):
@@ -77,14 +77,14 @@ cdef class Descent:
         cdef double* tile = scratch.take(side * TILE_PAIRS)
         cdef double* hessian = <double*>self.grams[k].hessian
         cdef const Column* columns = self.columns + self.starts[k]
-        cdef Size e, j, first = 0
+        cdef Size* read_so_far = <Size*>scratch.take(side)
+        cdef Size e, j, first = 0, rows = self.pairs.starts[k + 1] - self.pairs.starts[k]
         cdef double one = 1
         with nogil:
-            while side and first < columns[0].length:
-                length = <int>min(<Size>TILE_PAIRS, columns[0].length - first)
+            while side and first < rows:
+                length = <int>min(<Size>TILE_PAIRS, rows - first)
                 for j in range(side):
-                    for e in range(length):
-                        tile[j * length + e] = columns[j].unit * columns[j].values[first + e]
+                    spell_out(columns + j, first, length, read_so_far + j, tile + j * length)
                 dsyrk("U", "T", &side, &length, &one, tile, &length, &one, hessian, &side)
                 first += length
             for j in range(side):
@@ -101,12 +101,15 @@ cdef class Descent:
             self.squares += excess * excess / (2 * self.columns[j].ridge)
 
     cdef void solve_class(self, Size k, double* vector) noexcept nogil:
-        """Its columns lie side by side, so four at a time share the reading of `vector`."""
+        """Dense columns lie side by side, so four at a time share the reading of `vector`."""
         cdef Gram* gram = &self.grams[k]
         cdef Column* own = self.columns + self.starts[k]
-        cdef Size j, size = gram.size, whole = size - size % 4, length = own.length if size else 0
+        cdef Size j, size = gram.size, whole = 0, length = own.length
         cdef double* steps = self.gains
         cdef double slope
+        while whole < size and not own[whole].places:
+            whole += 1
+        whole -= whole % 4
         memset(gram.gradient, 0, size * sizeof(double))
         for j in range(0, whole, 4):
             fc_dots(own[j].values, True, 4, length, vector, length, gram.gradient + j, 4 * length)

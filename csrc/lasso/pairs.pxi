@@ -47,6 +47,7 @@ cdef class Pairs:
     cdef const double[::1] costs
     cdef const double[:, ::1] shares
     cdef Size rows, width
+    cdef readonly Size count
     cdef bint coupled
     cdef double negligible
     cdef Size* starts
@@ -80,6 +81,7 @@ cdef class Pairs:
                 self.draw_rows(sizes, wanted[0], seed << 40, kept)
             for i in range(self.rows * self.width):
                 count += kept[i] > 0
+        self.count = count
         self.slots = <int32_t*>self.scratch.take(count // 2 + 1)
         self.scales = self.scratch.take(count + 1)
         self.links = self.scratch.take(self.coupled * (count + 6 * self.rows))

@@ -55,6 +55,7 @@ class Scratch: ...
 
 @disjoint_base
 class Pairs:
+    count: int
     def __init__(
         self,
         costs: _Array,

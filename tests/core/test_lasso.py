@@ -47,7 +47,7 @@ def test_a_root_tells_columns_apart_that_agree_to_nine_digits(each_build):
 
 
 @pytest.mark.parametrize("width", [1, 4])
-@pytest.mark.parametrize("way", ["sparse", "dense", "grams"])
+@pytest.mark.parametrize("way", ["sparse", "dense", "sparse grams", "dense grams"])
 @pytest.mark.parametrize(("intercept", "bounded"), [(True, False), (False, False), (True, True)])
 def test_columns(each_build, width, way, intercept, bounded):
     rng, rows, columns = np.random.default_rng(width), 90, 11
@@ -65,7 +65,7 @@ def test_columns(each_build, width, way, intercept, bounded):
     lasso[columns * width :] = ridge[columns * width :] = 0
     if bounded:
         bounds[0, columns * width :], bounds[1, columns * width :] = -np.inf, np.inf
-    copy = ColumnCopy(Rows(sp.csr_array(X) if way == "sparse" else X))
+    copy = ColumnCopy(Rows(sp.csr_array(X) if "sparse" in way else X))
     every = None, np.full(width, np.inf), 0.0, 0
     pairs = _core.lasso.Pairs(costs, shares if width > 1 else None, *every)
     arrays = copy.arrays(scaling, chosen // width)
@@ -74,7 +74,7 @@ def test_columns(each_build, width, way, intercept, bounded):
     for part in range(3):
         source.fill(part, 3)
     descent = _core.lasso.Descent(source, intercept)
-    if way == "grams":
+    if "grams" in way:
         descent.make_room_for_grams()
         for k in range(width):
             descent.form_gram(k)

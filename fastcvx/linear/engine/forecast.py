@@ -70,6 +70,8 @@ FILL_WORK, ROUND_WORK, PAIR_WORK = 5, 2, 30
 USUAL_ROUNDS = 5
 # On dense data it keeps this many rows for each weight of a class, or what a pass would pay for.
 MODEL_ROWS_PER_WEIGHT = 20
+# The matrices of its classes may have so many entries for each unit of its work.
+GRAM_ROOM = 2
 # Columns in use are the frequent ones: about this many times as full as the mean column.
 FULLNESS = 4
 # A model on a matrix takes so many factorisations, and this much work for each of its entries.
@@ -230,10 +232,14 @@ def model_rows(sums: Sums, sides: Indices) -> Vector:
     return np.maximum(MODEL_ROWS_PER_WEIGHT * (sides + 10.0), affordable)
 
 
-def rounds_per_gram(work: float, sides: Indices) -> float:
-    """The sweeps over dense columns of this `work` that cost as much as a matrix for each class."""
+def rounds_per_gram(work: float, sides: Indices, rows: float) -> float:
+    """The sweeps over columns of this `work` that cost as much as a matrix for each class, which
+    has so many `rows`. It is inf if they would take too much room."""
+    squares = float(sides @ sides)
+    if squares > GRAM_ROOM * work:
+        return math.inf
     factors = FACTORISATIONS * sum(map(factor_work, sides.tolist()))
-    return float(work * sides.mean() / BLAS_SPEED + factors / 2) / (ROUND_WORK * work)
+    return float(rows * squares / BLAS_SPEED + factors / 2) / (ROUND_WORK * work)
 
 
 def column_model_work(problem: Problem, size: int, count: int, rounds: int) -> float:
@@ -244,7 +250,7 @@ def column_model_work(problem: Problem, size: int, count: int, rounds: int) -> f
     rows = min(sums.rows, model_rows(sums, sides)[0])
     if sums.local.design.dense:
         work = rows * count
-        rounds = min(rounds, USUAL_ROUNDS + int(rounds_per_gram(work, sides)))
+        rounds = int(min(rounds, USUAL_ROUNDS + rounds_per_gram(work, sides, rows)))
     else:
         share = min(1, FULLNESS * size / sums.columns) * count / size
         work = sums.rows * sums.local.design.entries * share * (SPARSE_WORK + 1)
