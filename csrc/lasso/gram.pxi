@@ -30,6 +30,7 @@ cdef struct Gram:
     Size slots, room
     Size* members
     Size* places
+    # Rounding may leave the matrix less than definite. So this share of its diagonal is added.
     double damping
     # Vectors over the coordinates or the slots.
     double* spare
@@ -57,6 +58,11 @@ cdef int new_gram(Gram* gram, Scratch scratch, Coordinate* all, Size size, const
 cdef inline double own_curvature(const Gram* gram, Size j) noexcept nogil:
     cdef double curvature = gram.hessian[j * gram.size + j]
     return curvature if curvature > NO_CURVATURE else 1.0
+
+
+cdef inline void add_column(Gram* gram, Size j, double step) noexcept nogil:
+    fc_add_scaled(step, gram.hessian + j * gram.size, gram.size, gram.gradient)
+    gram.gradient[j] += gram.damping * gram.hessian[j * gram.size + j] * step
 
 
 cdef void refactor(Gram* gram) noexcept nogil:
@@ -93,17 +99,22 @@ cdef inline void solve_triangle(Gram* gram, char* transposed, double* vector) no
     dtrsv("L", transposed, "N", &side, gram.factor, &stride, vector, &step)
 
 
-cdef void join(Gram* gram, Size j) noexcept nogil:
+cdef bint join(Gram* gram, Size j) noexcept nogil:
+    """False says that the matrix needs more damping."""
     cdef Size p, last = gram.slots
     cdef double* column = gram.work
     cdef double curvature = own_curvature(gram, j)
     for p in range(last):
         column[p] = 0 if gram.members[p] < 0 else gram.hessian[j * gram.size + gram.members[p]]
     solve_triangle(gram, "N", column)
-    column[last] = sqrt(max(curvature - fc_dot(column, column, last), 0) + gram.damping * curvature)
+    cdef double pivot = (1 + gram.damping) * curvature - fc_dot(column, column, last)
+    if not pivot > gram.damping * curvature / 4:
+        return False
+    column[last] = sqrt(pivot)
     for p in range(last + 1):
         gram.factor[p * gram.room + last] = column[p]
     gram.members[last], gram.places[j], gram.slots = j, last, last + 1
+    return True
 
 
 cdef void leave(Gram* gram, Size slot) noexcept nogil:
@@ -148,8 +159,8 @@ cdef void update_factor(Gram* gram) noexcept nogil:
         if gram.places[j] >= 0 and not is_free(&gram.all[j]):
             leave(gram, gram.places[j])
     for j in range(gram.size if count else 0):
-        if gram.places[j] < 0 and is_free(&gram.all[j]):
-            join(gram, j)
+        if gram.places[j] < 0 and is_free(&gram.all[j]) and not join(gram, j):
+            refactor(gram)
 
 
 cdef double follow(Gram* gram) noexcept nogil:
@@ -167,7 +178,7 @@ cdef double follow(Gram* gram) noexcept nogil:
                       gram.gradient)
     for j in range(0 if gram.root else size):
         if step[j] != 0:
-            fc_add_scaled(step[j], gram.hessian + j * size, size, gram.gradient)
+            add_column(gram, j, step[j])
     return fall - fc_dot(step, gram.gradient, size) / 2
 
 
@@ -265,7 +276,7 @@ cdef Size sweep_matrix(Gram* gram, bint all, double* fall) noexcept nogil:
         free, start = is_free(at), at.x
         if all if free else violation(at, gram.gradient[j]) > EAGER * at.lasso:
             step = descend(at, gram.gradient[j], curvature)
-            fc_add_scaled(step, gram.hessian + j * size, size, gram.gradient)
+            add_column(gram, j, step)
             fall[0] += curvature * step * step / 2
             changes += free != is_free(at) or start * at.x < 0
     return changes
@@ -328,13 +339,14 @@ def mend_matrix(double[:, ::1] hessian, const Size[::1] inside, const double[::1
                 const double[::1] end, const double[::1] before, const double[::1] after,
                 double surprise):
     """The BFGS correction of a Hessian on the coordinates `inside`, by a step and its gradients.
-    There is none if the step's curvature is off by more than the factor `surprise`."""
+    False says that there is none, as the curvature is off by over the factor `surprise`."""
     cdef Size j, size = inside.shape[0]
     cdef Scratch scratch = Scratch()
     cdef double* step = scratch.take(3 * size)
     cdef double* change = step + size
     cdef double* image = change + size
     cdef double measured, modelled
+    cdef bint usable
     with nogil:
         for j in range(size):
             step[j] = end[inside[j]] - start[inside[j]]
@@ -342,6 +354,8 @@ def mend_matrix(double[:, ::1] hessian, const Size[::1] inside, const double[::1
         for j in range(size):
             image[j] = fc_dot(&hessian[j, 0], step, size)
         measured, modelled = fc_dot(step, change, size), fc_dot(step, image, size)
-        for j in range(size if 0 < modelled / surprise < measured < surprise * modelled else 0):
+        usable = 0 < modelled / surprise < measured < surprise * modelled
+        for j in range(size if usable else 0):
             fc_add_scaled(change[j] / measured, change, size, &hessian[j, 0])
             fc_add_scaled(-image[j] / modelled, image, size, &hessian[j, 0])
+    return usable

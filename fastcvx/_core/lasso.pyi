@@ -27,7 +27,7 @@ def mend_matrix(
     before: _Array,
     after: _Array,
     surprise: float,
-) -> None: ...
+) -> bool: ...
 def penalty_gap(
     x: _Array,
     gradient: _Array,

@@ -256,7 +256,8 @@ class Fitter:
         if (x := self._copies.shared(problem, point)) is point.x:
             return ended
         blur = TIE * float(np.abs(x - point.x).sum()) * slope_mass(problem, point.cache.loss)
-        if is_trusted(blur, point.value, self.settings.tol) and point.cache.exact is None:
+        unclipped = problem.by_column.bounds is None and point.cache.exact is None
+        if unclipped and is_trusted(blur, point.value, self.settings.tol):
             value = point.cache.loss + problem.penalty.value(x)
             return moved(ended, replace(point, x=x, value=value))
         point = problem.evaluate(x)

@@ -186,6 +186,9 @@ class Objective:
         """Raise the dual, which the objective keeps, block by block, and give the primal point."""
         raise NotImplementedError
 
+    def overshot(self, trial: Point) -> None:
+        """Learn that the step to the minimum of the latest `coordinate_model` was too long."""
+
     def coordinate_model(self, point: Point, coordinates: NDArray[np.intp], kinks: Any) -> Any:
         """A `prox_newton.CoordinateModel` of f on these coordinates."""
         raise NotImplementedError

@@ -38,6 +38,15 @@ def test_a_matrix_even_if_singular(each_build, rows, size, bounded):
     assert steepest_fall(x, gradient + hessian @ (x - start), lasso, bounds) < 1e-6
 
 
+def test_a_matrix_that_rounding_left_indefinite_sends_nothing_far(each_build):
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(60, 150)).astype(np.float32)
+    gradient = A.T @ rng.normal(size=60)
+    hessian, x = (A.T @ A).astype(np.float64), np.zeros(150)
+    _core.lasso.minimise_matrix(hessian, None, gradient, np.full(150, 1e-4), None, x)
+    assert np.abs(x).max() < 2 and np.abs(gradient + hessian @ x).max() < 1e-2
+
+
 def test_a_root_tells_columns_apart_that_agree_to_nine_digits(each_build):
     root = np.array([[1.0, 1.0], [0.0, 1e-9]])
     x, wanted = np.array([1.0, 1.0]), np.array([-3.0, 5.0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcvx import _core
 from fastcvx._core.threads import MAX_BLOCK_WORK, checkpoint, map_blocks, split
-from fastcvx.linear.data.arrays import Array, Indices
+from fastcvx.linear.data.arrays import Indices
 from fastcvx.linear.data.column_copy import ColumnCopy
 from fastcvx.linear.engine import forecast
 from fastcvx.linear.engine.problem import Problem
@@ -19,8 +19,6 @@ from fastcvx.solvers.penalty import Kinks
 # by at most 1 over the damping. That starts at the most, as many of them move at once. It eases to
 # the least after whole steps, and stiffens after those that were cut.
 MOST_DAMPING, LEAST_DAMPING, EASING, STIFFENING = 0.6, 0.02, 0.6, 3
-# Rows that a step ran into keep the curvature that it met, which fades by this factor at each step.
-FADING = 0.3
 # Rows below this share of the mean curvature are sampled. They may be all that bends a flat valley,
 # so the share falls by the second factor after each step that was cut.
 NEGLIGIBLE, FINER = 3e-3, 0.03
@@ -44,33 +42,15 @@ class ColumnModel(CoordinateModel):
 
     def __init__(self, copy: ColumnCopy) -> None:
         self.copy, self._room = copy, np.empty(0, np.float32)
-        self._wall: Array | None = None
-        self._floor: Array | None = None
         self.rounds, self.spent, self._seed = forecast.USUAL_ROUNDS, 0.0, 0
-        self._damping, self._gap_share = MOST_DAMPING, GAP_SHARE
-        self._negligible = NEGLIGIBLE
+        self._damping, self._gap_share, self._negligible = MOST_DAMPING, GAP_SHARE, NEGLIGIBLE
 
     def next_run(self) -> None:
         self._damping, self._gap_share, self.spent = LEAST_DAMPING, GAP_SHARE, 0.0
-        self._wall = self._floor = None
 
-    def overshot(self, trial: Point) -> None:
-        if self._problem.sums.loss.kernel() and trial.value < math.inf:
-            self._wall = trial.cache.state
+    def overshot(self) -> None:
         self._damping = min(self._damping * STIFFENING, MOST_DAMPING) / EASING
         self._negligible *= FINER
-
-    def _guarded(self, state: Array) -> Array:
-        """The probabilities of `state`, raised to those of a parabola up to any wall."""
-        floor = None if self._floor is None else FADING * self._floor
-        if self._wall is not None:
-            way = np.log((self._wall + 1e-300) / (state + 1e-300))
-            met = np.where(way > 1, np.minimum(self._wall, 0.5) / (1 + way * way / 2), 0.0)
-            # A row that ran into one class is likely to run into another.
-            met = np.maximum(met, met.max(axis=0) / len(met))
-            floor = met if floor is None else np.maximum(floor, met)
-        self._wall, self._floor = None, floor
-        return state if floor is None else np.maximum(state, floor)
 
     def load(
         self, problem: Problem, point: Point, chosen: Indices, kinks: Kinks, wanted: float
@@ -85,7 +65,7 @@ class ColumnModel(CoordinateModel):
         self._sides = np.bincount(classes, minlength=sums.width)
         lengths = self.copy.lengths if sums.design.dense else None
         sampling = lengths, forecast.model_rows(sums, self._sides), self._negligible, self._seed
-        factors = sums.hessian_factors(self._guarded(point.cache.state))
+        factors = sums.hessian_factors(point.cache.state)
         self._pairs = pairs = _core.lasso.Pairs(*factors, *sampling)
         terms = point.x, point.gradient, problem.ridge, *kinks, self._damping, arrays
         self._columns = columns = _core.lasso.Columns(pairs, chosen, *terms)

@@ -239,7 +239,7 @@ def rounds_per_gram(work: float, sides: Indices, rows: float) -> float:
     if squares > GRAM_ROOM * work:
         return math.inf
     factors = FACTORISATIONS * sum(map(factor_work, sides.tolist()))
-    return float(rows * squares / BLAS_SPEED + factors / 2) / (ROUND_WORK * work)
+    return float(rows * squares / EXACT_SPEED + factors / 2) / (ROUND_WORK * work)
 
 
 def column_model_work(problem: Problem, size: int, count: int, rounds: int) -> float:

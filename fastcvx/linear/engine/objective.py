@@ -162,6 +162,9 @@ class LinearObjective(Objective):
         image = problem.loss_product(problem.sums, point.cache.state, vector)
         return image + problem.ridge * vector
 
+    def overshot(self, trial: Point) -> None:
+        self.working_set.overshot(trial)
+
     def coordinate_model(self, point: Point, coordinates: Indices, kinks: Kinks) -> CoordinateModel:
         wanted = self.goal.wanted(point) * self.prover.plain_headroom(point)
         return self.working_set.model(point, coordinates, kinks, wanted)

@@ -14,10 +14,11 @@ from fastcvx.linear.engine.crosstab_model import CrosstabModel, Table, suits
 from fastcvx.linear.engine.curvature import CRAWL_STEPS, Curvature, CurvatureBudget
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.product_model import ProductModel
+from fastcvx.linear.engine.walls import Walls
 from fastcvx.linear.losses.base import Loss
 from fastcvx.linear.sums.local import Sketch
 from fastcvx.solvers.factor import DAMPING, Cholesky
-from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, CoordinateModel, MatrixModel
+from fastcvx.solvers.methods.prox_newton import SMALL_SIZE, UNSEEN, CoordinateModel, MatrixModel
 from fastcvx.solvers.objective import LinearMap, Point, Vector
 from fastcvx.solvers.penalty import Kinks
 
@@ -70,6 +71,7 @@ class WorkingSet:
         self._root: Array | None = None
         self._table: Table | None = None
         self._previous: Point | None = None
+        self._walls = Walls(problem.sums)
         self._legacy = legacy if problem.by_column.l1 else None
         self._by_columns = None if legacy is None else legacy.by_columns
         if self._by_columns is not None:
@@ -102,6 +104,11 @@ class WorkingSet:
             self._hessian *= np.outer(units, units)
             self._hessian[diagonal] += problem.ridge[inside] - leap * old.ridge[inside] * units**2
 
+    def overshot(self, trial: Point) -> None:
+        self._walls.hit(trial)
+        if self._by_columns is not None:
+            self._by_columns.overshot()
+
     def has_matrix(self) -> bool:
         return self._hessian is not None
 
@@ -120,12 +127,10 @@ class WorkingSet:
             outdated = self._table.is_stale(problem, point) or self._suspects_close_columns(point)
         else:
             outdated = self._hessian is None or self._budget.due(point)
-        if outdated or self._slots[coordinates].min() < 0:
+        outdated = outdated or self._walls.active or self._slots[coordinates].min() < 0
+        if outdated or not self._mend(point):
+            point = self._walls.guarded(point)
             self._cover(point, coordinates)
-        elif self._hessian is not None and self._root is None and self._previous is not None:
-            # This mends what sampling and age got wrong.
-            ends = self._previous.x, point.x, self._previous.gradient, point.gradient
-            _core.lasso.mend_matrix(self._hessian, self._covered, *ends, MAX_SURPRISE)
         self._previous, hessian = point, self._hessian
         if hessian is None and self._table is None and local is not None:
             self._by_columns = self._by_columns or ColumnModel(ColumnCopy(local.design))
@@ -168,6 +173,16 @@ class WorkingSet:
 
         return Curvature(sketch, solve, damping)
 
+    def _mend(self, point: Point) -> bool:
+        """Correct the Hessian for what sampling and age got wrong. False if it is beyond that."""
+        previous = self._previous
+        if self._hessian is None or self._root is not None or not previous or previous.x is point.x:
+            return True
+        ends = previous.x, point.x, previous.gradient, point.gradient
+        mended = _core.lasso.mend_matrix(self._hessian, self._covered, *ends, MAX_SURPRISE)
+        # The last steps are too short for their gradients to tell anything.
+        return mended or previous.value - point.value < UNSEEN * point.value
+
     def _suits_matrix(self, size: int, count: int) -> bool:
         """Whether a matrix on `size` columns is the cheaper model for `count` coordinates."""
         problem, sums, side = self._problem, self._sums, size * self._sums.width
@@ -175,7 +190,7 @@ class WorkingSet:
             return False
         if sums.local is None:
             return side * side <= forecast.FULLNESS * sums.work
-        if side <= SMALL_SIZE or self._budget.steps > CRAWL_STEPS:
+        if side <= SMALL_SIZE:
             return True
         latest = self._by_columns
         rounds, spent = (latest.rounds, latest.spent) if latest else (forecast.USUAL_ROUNDS, 0.0)

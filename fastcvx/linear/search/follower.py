@@ -118,7 +118,8 @@ class Follower:
         """The weights at `C`, and after close L1 fits their slopes too."""
         Cs, known, slopes = zip(*self._recent, strict=True)
         if len(Cs) > 2 and MAX_SPAN * Cs[-3] > C and all(each is not None for each in slopes[-3:]):
-            a, b, c = _lagrange(list(np.log(Cs[-3:]) - math.log(C)), 0.0)
+            with np.errstate(all="ignore"):
+                a, b, c = _lagrange(list(np.log(Cs[-3:]) - math.log(C)), 0.0)
             if abs(a) + abs(b) + abs(c) < MAX_MAGNIFICATION:
                 start, guess = (a * at[-3] + b * at[-2] + c * at[-1] for at in (known, slopes))
                 return start, guess

@@ -48,9 +48,6 @@ class CoordinateModel:
     def damp(self, curvature: Vector) -> None:
         """Add `curvature` to the diagonal, unless the model bounds its steps by itself."""
 
-    def overshot(self, trial: Point) -> None:
-        """Learn that the step to `x`, which is `trial`, was too long."""
-
 
 class MatrixModel(CoordinateModel):
     """A model whose Hessian is a matrix. A `root` R, with RᵀR = H, keeps twice the digits."""
@@ -102,10 +99,8 @@ def _working_set(
     return np.sort(chosen[np.argpartition(urges[:count], -room)[-room:]]), factor
 
 
-def _minimised(
-    objective: Objective, point: Point, chosen: Indices, kinks: Kinks
-) -> CoordinateModel:
-    """A model at its minimum, with more curvature if it promises too much or cannot move."""
+def _target(objective: Objective, point: Point, chosen: Indices, kinks: Kinks) -> Vector:
+    """The minimum of the model, with more curvature if it promises too much or cannot move."""
     gradient = point.gradient[chosen]
     model = objective.coordinate_model(point, chosen, kinks)
     model.minimise()
@@ -114,25 +109,25 @@ def _minimised(
         model = objective.coordinate_model(point, chosen, kinks)
         model.damp(gradient / abs(point.value) * gradient / 2)
         model.minimise()
-    return model
+    return model.x
 
 
 def propose(objective: Objective, point: Point, kinks: Kinks) -> Vector:
     """Where a whole step from `point` would end."""
     x, (chosen, _) = point.x.copy(), _working_set(point, kinks, 1.0)
     if len(chosen):
-        x[chosen] = _minimised(objective, point, chosen, kinks).x
+        x[chosen] = _target(objective, point, chosen, kinks)
     return x
 
 
 def _search(
-    objective: Objective, point: Point, chosen: Indices, model: CoordinateModel, kinks: Kinks
+    objective: Objective, point: Point, chosen: Indices, target: Vector, kinks: Kinks
 ) -> Point | None:
-    """Backtrack from the minimum of the `model`. A step too small to judge is taken on trust."""
+    """Backtrack from x[chosen] = `target`. A step too small to judge is taken on trust."""
     length, slope_along = 1.0, _core.lasso.slope_along
     for _ in range(MAX_TRIALS):
         x = point.x.copy()
-        if (lasso_change := _core.lasso.step_towards(chosen, model.x, length, *kinks, x)) is None:
+        if (lasso_change := _core.lasso.step_towards(chosen, target, length, *kinks, x)) is None:
             break
         predicted = slope_along(point.gradient, chosen, point.x, x) + lasso_change
         if predicted > UNSEEN * abs(point.value):
@@ -145,7 +140,7 @@ def _search(
             trial.remaining = LEFT * abs(predicted)
             return trial
         if length == 1:
-            model.overshot(trial)
+            objective.overshot(trial)
         steep = end_slope > rise > -WALL * predicted > 0
         length *= _before_wall(predicted, rise, end_slope) if steep else CUT
     return None
@@ -179,8 +174,8 @@ def prox_newton(objective: Objective, x0: Vector, kinks: Kinks, ample: int = 0) 
             chosen, factor = _working_set(point, kinks, stiffest, room)
             if len(chosen):
                 stiffer = kinks if factor == 1 else Kinks(factor * kinks.lasso, kinks.bounds)
-                model = _minimised(objective, point, chosen, stiffer)
-                following = _search(objective, point, chosen, model, kinks)
+                target = _target(objective, point, chosen, stiffer)
+                following = _search(objective, point, chosen, target, kinks)
             if following is not None or factor == 1:
                 break
         if not len(chosen):

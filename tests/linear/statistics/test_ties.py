@@ -53,3 +53,14 @@ def test_columns_whose_shares_add_up_by_chance_are_left_alone():
     y = X @ [4, -1.5] + np.random.default_rng(1).logistic(size=ROWS) > 1
     apart = lasso(np.column_stack([X[:, 0], 9 - X[:, 1]]), y)
     assert_allclose(lasso(X, y).coef_, apart.coef_ * [1, -1], atol=1e-4)
+
+
+def test_a_bound_on_one_copy_leaves_the_rest_to_the_other():
+    rng = np.random.default_rng(0)
+    column = rng.normal(size=300)
+    y = 2 * column + rng.logistic(size=300) > 0
+    model = fc.LogisticRegression(l1_ratio=1, bounds=(None, [0.2, np.inf]))
+    model.fit(np.column_stack([column, column]), y)
+    alone = fc.LogisticRegression(l1_ratio=1).fit(column[:, None], y)
+    assert model.result_.success and model.coef_[0, 0] <= 0.2
+    assert model.coef_.sum() == pytest.approx(alone.coef_.item(), rel=1e-4)
