@@ -40,7 +40,7 @@ class Walls:
         """The first cut is no cause for new Hessians."""
         self._cuts += 1
         if self._cuts > 1 and self._sums and self._sums.kernel and trial.value < np.inf:
-            self._wall, self._fresh = trial.cache.state, True
+            self._wall, self._fresh = np.asarray(trial.cache.state), True
 
     def guarded(self, point: Point) -> Point:
         """`point`, with the probabilities that give that curvature."""
@@ -49,7 +49,8 @@ class Walls:
             self._floor = 0.0
             return point
         sums = cast(LocalSums, self._sums)
-        state, labels, loss = point.cache.state, sums.terms.labels, cast(LogisticLoss, sums.loss)
+        state, labels = np.asarray(point.cache.state), sums.terms.labels
+        loss = cast(LogisticLoss, sums.loss)
         self._floor *= FADING
         if self._fresh:
             way = np.log((self._wall + 1e-300) / (state + 1e-300))

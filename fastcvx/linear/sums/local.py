@@ -385,6 +385,6 @@ class LocalSums:
 
     def hessian_factors(self, state: State) -> tuple[Vector, Array | None]:
         """c and p for which row i's second derivative is ``cᵢ·(diag(pᵢ) − pᵢpᵢᵀ)``, or cᵢ alone."""
-        if (shares := self.loss.shares(state)) is None:
+        if (shares := self.loss.shares(state := np.asarray(state))) is None:
             return self.curvature(state)[0], None
         return np.full(self.rows, self.terms.costs), shares

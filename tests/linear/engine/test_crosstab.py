@@ -85,7 +85,13 @@ def test_nested_fields_take_few_passes(classes):
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
     ("levels", "settings"),
-    [(700, {}), (20, {}), (20, {"solver": "newton-cg"}), (20, {"solver": "sgd", "tol": 0.01})],
+    [
+        (700, {}),
+        (700, {"solver": "cd"}),
+        (20, {}),
+        (20, {"solver": "newton-cg"}),
+        (20, {"solver": "sgd", "tol": 0.01}),
+    ],
 )
 def test_a_fit_without_room_for_its_states_is_the_same(monkeypatch, classes, levels, settings):
     blocks, _, y = nested(3000, levels, classes=classes)
