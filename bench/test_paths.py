@@ -1,6 +1,8 @@
 """Lasso paths and cross-validation against their peers: speed, and the penalty they choose."""
 
+import subprocess
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from bench.data import cached
 from bench.harness import Job, measure
 
 GROUP, ACCURACY, TARGET = "Lasso paths", 1e-4, 3
-PEERS = {"glmnet": glmnet.fit, "adelie": adelie.fit}
+PEERS = {"glmnet": partial(glmnet.fit, timeout=30), "adelie": adelie.fit}
 # A peer gets the first of these that is accurate, or else the first that takes so many seconds.
 THRESHOLDS, PATIENCE = 10 ** -np.arange(4, 14, 0.5), 10
 
@@ -80,8 +82,11 @@ def ours(name, folds):
 @cached
 def loosest_threshold(name, peer):
     X, y, Cs = load(name)
-    for threshold in THRESHOLDS:
-        path = PEERS[peer](X, y, Cs, threshold=threshold)
+    for looser, threshold in pairwise([None, *THRESHOLDS]):
+        try:
+            path = PEERS[peer](X, y, Cs, threshold=threshold)
+        except subprocess.TimeoutExpired:  # It may oscillate for ever, so this errs in its favour.
+            return float(looser)
         if path.seconds > PATIENCE or excess(X, y, Cs, path.coefs, path.intercepts) <= ACCURACY:
             return float(threshold)
     raise AssertionError(f"{peer} is not accurate on {name}")

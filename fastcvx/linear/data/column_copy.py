@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcvx.linear.data.arrays import Indices
+from fastcvx.linear.data.arrays import Indices, aligned
 from fastcvx.linear.data.rows import Rows
 from fastcvx.linear.data.scaling import Scaling
 
@@ -35,7 +35,7 @@ class ColumnCopy:
         """
         if self._sources[positions].min() < 0:
             self._add(scaling, np.unique(positions[positions < scaling.count]))
-        return self._dense, self._peaks, *self._sparse, self._sources, scaling.unit
+        return self._dense, self._peaks, *self._sparse, self._sources, aligned(scaling.unit)
 
     def _add(self, scaling: Scaling, columns: Indices) -> None:
         full = np.logical_or(self._design.dense, scaling.center[columns])

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcvx import _core
-from fastcvx.linear.data.arrays import Array, Indices, aligned
+from fastcvx.linear.data.arrays import Array, Indices
 from fastcvx.linear.data.fields import Slots, crosstab_work
 from fastcvx.linear.data.rows import BLAS_SPEED
 from fastcvx.linear.engine.problem import Problem
@@ -136,9 +136,9 @@ def inverse(
 ) -> LinearMap:
     """The inverse of each margin's own block of the Hessian, without the positions `held`."""
     sums, scaling, state = problem.sums, problem.scaling, point.cache.state
-    totals = aligned(sums.total_at(LocalSums.curved_totals, state))
+    totals = sums.total_at(LocalSums.curved_totals, state)
     slots = _slots(problem, totals[:-1].sum(axis=1), held, sizes)
-    tables = aligned(sums.total_at(LocalSums.crosstabs, state, scaling, slots))
+    tables = sums.total_at(LocalSums.crosstabs, state, scaling, slots)
     parts = (each.reshape(-1, sums.width).T for each in (totals, ridge, gradient))
     return by_margin([_Inverse(problem, slots, *own) for own in zip(tables, *parts, strict=True)])
 

@@ -178,7 +178,8 @@ class ChunkedSums:
         return out
 
     def total(self, function: Callable[..., Out], *arguments: Any) -> Out:
-        out: Out = self.parts.then(partial(_call, function, arguments)).total()
+        total = self.parts.then(partial(_call, function, arguments)).total()
+        out: Out = aligned(total) if isinstance(total, np.ndarray) else total
         return out
 
     def total_at(self, function: Callable[..., Out], state: State | None, *arguments: Any) -> Out:
