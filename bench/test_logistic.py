@@ -23,7 +23,7 @@ MAX_PASSES = {
     "fashion-binary": 29,
     "a9a": 11,
     "news-binary": 26,
-    "news-l1": 36,
+    "news-l1": 24,
     "fashion-l1": 24,
     "bean-multi": 20,
     "letter-multi": 18,

@@ -64,7 +64,7 @@ cdef class Columns:
     cdef Size* origins  # Each coordinate's place among the chosen ones.
     cdef Coordinate* all
     cdef Column* columns
-    cdef const double[:, ::1] dense
+    cdef const float[:, ::1] dense
     cdef const double[::1] values, units, peaks
     cdef const int32_t[::1] rows
     cdef const Size[::1] firsts, sources, chosen
@@ -148,7 +148,7 @@ cdef class Columns:
         cdef Column* column = &self.columns[j]
         cdef const double* scales = self.pairs.scales + self.pairs.starts[k]
         cdef const int32_t* slots = self.pairs.slots + self.pairs.starts[k]
-        cdef const double* values
+        cdef const float* values
         cdef Size e, row, source = self.source_of(j), length = 0
         cdef Size position = self.chosen[self.origins[j]] // self.pairs.width
         cdef double unit = self.units[position] if position < self.units.shape[0] else 1.0
@@ -157,10 +157,10 @@ cdef class Columns:
             values, length, peak = &self.dense[source, 0], column.length, unit * self.peaks[source]
             if length == self.pairs.rows:
                 for e in range(length):
-                    work[e] = unit * values[e] * scales[e]
+                    work[e] = peak * values[e] * scales[e]
             else:
                 for e in range(length):
-                    work[e] = unit * values[slots[e] >> 1] * scales[e]
+                    work[e] = peak * values[slots[e] >> 1] * scales[e]
             overlap = fc_dot(work, scales, length)
         else:
             source, peak = source - self.dense.shape[0], 0

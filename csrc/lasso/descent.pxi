@@ -5,9 +5,8 @@ cdef enum:
 # A column keeps this share of its curvature when the intercept takes its mean, as float32 could
 # hide less. A direction gets the second share of its columns' own, which outweighs rounding.
 cdef double LEAST_OWN = 1e-6, LEAST_BEND = 1e-13
-# A coordinate is swept again if it gained the first multiple of the usual gain for its cost, and
-# stays on that list down to the second, as its gain is low just after its partner has waited.
-cdef double JOINS = 3, STAYS = 0.2
+# A coordinate is swept again for as long as it gains this multiple of the usual gain for its cost.
+cdef double REVISITED = 2
 # A gap within this factor of the wanted one is near it.
 cdef double NEAR = 100
 
@@ -168,7 +167,7 @@ cdef class Descent:
         self.last_fall += fall
         for c in range(count):
             budget += cost_of(&self.columns[order[c]])
-        usual = JOINS * fall / budget
+        usual = REVISITED * fall / budget
         while budget > 0 and count:
             kept = 0
             for c in range(count):
@@ -176,9 +175,7 @@ cdef class Descent:
                 if self.gains[j] > usual * cost_of(&self.columns[j]):
                     kept += 1
                     budget -= cost_of(&self.columns[j])
-            if order != self.again:
-                order, usual = self.again, usual * STAYS / JOINS
-            count = kept
+            order, count = self.again, kept
             if intercept >= 0:
                 budget -= cost_of(&self.columns[intercept])
             self.last_fall += self.sweep(order, count, intercept, vector, False)

@@ -7,7 +7,7 @@ import numpy as np
 from fastcvx import _core
 from fastcvx._core.threads import MAX_BLOCK_WORK, checkpoint, map_blocks, split
 from fastcvx.linear.data.arrays import Indices
-from fastcvx.linear.data.column_copy import ColumnCopy
+from fastcvx.linear.data.column_copy import GROWTH, ColumnCopy
 from fastcvx.linear.engine import forecast
 from fastcvx.linear.engine.problem import Problem
 from fastcvx.linear.engine.proof import USUAL_ODDS
@@ -70,7 +70,7 @@ class ColumnModel(CoordinateModel):
         terms = point.x, point.gradient, problem.ridge, *kinks, self._damping, arrays
         self._columns = columns = _core.lasso.Columns(pairs, chosen, *terms)
         if columns.entries >= len(self._room):  # It is kept, as fresh pages are slow.
-            self._room = np.empty(2 * columns.entries + 1, np.float32)
+            self._room = np.empty(int(GROWTH * columns.entries) + 1, np.float32)
         columns.lay_out(self._room)
         parts = len(split(len(chosen), forecast.FILL_WORK * columns.work, 2 * sums.rows))
         map_blocks(lambda part: columns.fill(part, parts), range(parts))

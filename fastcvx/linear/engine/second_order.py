@@ -22,7 +22,8 @@ def second_order(objective: LinearObjective, x0: Vector) -> Iterates:
     kinks = objective.problem.kinks
     if kinks is not None:
         sums = objective.problem.sums
-        return prox_newton(objective, x0, kinks, sums.rows * sums.width // AMPLE_ROWS)
+        dense = sums.local is not None and sums.local.design.dense
+        return prox_newton(objective, x0, kinks, sums.rows * sums.width // AMPLE_ROWS, dense)
     if affords_exact(objective.problem):
         return exact_steps(objective, x0)
     room = objective.problem.sums.spare_bytes / (2 * x0.nbytes)

@@ -158,15 +158,18 @@ def _before_wall(predicted: float, rise: float, end_slope: float) -> float:
 
 
 @method("cd", Offer.GRADIENT | Offer.COORDINATE_MODEL, takes_prox=True)
-def prox_newton(objective: Objective, x0: Vector, kinks: Kinks, ample: int = 0) -> Iterates:
+def prox_newton(
+    objective: Objective, x0: Vector, kinks: Kinks, ample: int = 0, stiffen: bool = False
+) -> Iterates:
     """x ← x + t·d, where d minimises ∇fᵀd + dᵀHd/2 + kinks(x + d) on a working set.
 
     The objective's prox term is `kinks`, and its ``coordinate_model`` gives the quadratic.
     Once the signs settle the steps are Newton's, at Newton's rate. Up to the size `ample`, a
-    working set grows faster while most of it stays in use.
+    working set grows faster while most of it stays in use. `stiffen` lets early steps take a
+    stiffer lasso, which pays where every coordinate is dear.
     """
     point, idle, least = objective.evaluate(x0), 0, math.inf
-    factor, room = math.inf, 0
+    factor, room = math.inf if stiffen else 1.0, 0
     while True:
         yield point
         following = None

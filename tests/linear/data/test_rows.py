@@ -98,10 +98,12 @@ def test_sums_in_standard_coordinates(each_build, monkeypatch, pair, step):
         for part in positions[::2], positions:
             dense, peaks, *sparse, places, units = copy.arrays(whole, part)
         sparse = sp.csr_array(tuple(sparse), (len(sparse[2]) - 1, len(X))).toarray()
-        every = np.vstack([dense, sparse])[places[positions]]
-        assert_allclose(every.T * np.append(units, 1)[positions], standard, atol=1e-12)
-        full = places[positions] < len(dense)
-        assert_array_equal(peaks[places[positions][full]], abs(every[full]).max(axis=1))
+        used = places[positions][places[positions] < len(dense)]
+        every = np.vstack([np.zeros(dense.shape), sparse])
+        every[used] = dense[used] * peaks[used, None]
+        every = every[places[positions]].T * np.append(units, 1)[positions]
+        assert_allclose(every, standard, rtol=1e-7, atol=1e-12)
+        assert abs(dense[used]).max() <= 1
 
 
 @pytest.mark.parametrize("form", [lambda X: None, np.array, np.asfortranarray, sp.csr_array])
