@@ -112,6 +112,8 @@ def race(draw, cap):
         joblib.dump(draw, file := Path(folder, "draw.pickle"))
         mine, fastest = measure(ours, file), "the cap"
         for peer in suited(draw):
+            if peer == "glmnet" and np.bincount(draw.y).min() < 2:
+                continue  # It refuses a class of one row.
             # The margin is for a fit at a tolerance that is tighter than it need be.
             if (seconds := peer_seconds(file, peer, mine, min(2 * cap + 0.5, CAP))) < cap:
                 fastest, cap = peer, seconds
